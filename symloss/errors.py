@@ -1,0 +1,25 @@
+"""The errors that a user can cause. Anything else that symloss raises is a bug in symloss."""
+
+
+class SymlossError(Exception):
+    """The base of every error that names a user's mistake."""
+
+
+class InputError(SymlossError, ValueError):
+    """An argument of a kernel has a wrong shape or value."""
+
+
+class InputTypeError(SymlossError, TypeError):
+    """An argument of a kernel is of a kind that kernels do not take."""
+
+
+class FormatError(SymlossError, ImportError):
+    """A generated module or a pickled kernel has a format that this version cannot read."""
+
+
+class DefinitionError(SymlossError, ValueError):
+    """A definition cannot be loaded, traced or derived."""
+
+
+class AccuracyError(SymlossError, ArithmeticError):
+    """A compiled kernel failed its checks and was not built."""

@@ -1,0 +1,62 @@
+"""A loss and its derivatives for one sample, as graphs over the real numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from symloss.runtime.graph import Node, Operand, Varies, constant, variable
+from symloss.runtime.signature import REAL, Array, Parameter, Signature
+
+
+def input_node(argument: Array | Parameter) -> Node:
+    varies = Varies.BY_SAMPLE if isinstance(argument, Array) else Varies.NEVER
+    return variable(argument.name, varies | Varies.BY_COLUMN if argument.vector else varies)
+
+
+def directions(signature: Signature) -> tuple[Array, ...]:
+    """The parts of the Hessian-vector product's vector, named so that no argument can clash."""
+    arrays = {array.name: array for array in signature.arrays}
+    return tuple(Array(f"vector[{name}]", REAL, arrays[name].vector) for name in signature.wrt)
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """Derivatives have one node per name in `signature.wrt`.
+
+    An output may vary less than its place: the Hessian of a square is a constant.
+    """
+
+    signature: Signature
+    value: Node
+    gradient: tuple[Node, ...]
+    hessian_diagonal: tuple[Node, ...]
+    hessian_product: tuple[Node, ...]
+    # What a sample adds to the mean's denominator, before its sample weight. Free of `wrt`.
+    mean_weight: Node
+
+    @classmethod
+    def trace(
+        cls,
+        signature: Signature,
+        value: Callable[..., Operand],
+        gradient: Callable[..., Sequence[Operand]],
+        hessian_diagonal: Callable[..., Sequence[Operand]],
+        hessian_product: Callable[..., Sequence[Operand]],
+        mean_weight: Callable[..., Operand] | None = None,
+    ) -> Formula:
+        """Run a generated module's functions. The product also takes the vector's parts, last."""
+        inputs = [input_node(argument) for argument in signature.inputs]
+        vector = [input_node(part) for part in directions(signature)]
+        return cls(
+            signature,
+            _node(value(*inputs)),
+            tuple(map(_node, gradient(*inputs))),
+            tuple(map(_node, hessian_diagonal(*inputs))),
+            tuple(map(_node, hessian_product(*inputs, *vector))),
+            _node(mean_weight(*inputs) if mean_weight else 1),
+        )
+
+
+def _node(operand: Operand) -> Node:
+    return operand if isinstance(operand, Node) else constant(operand)

@@ -1,0 +1,48 @@
+"""What makes a mathematical function: its floating-point body, its slopes and its exact value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from symloss.runtime.graph import Node, Operand, Type, apply, constant
+
+FUNCTIONS: dict[str, Function] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """Called on real nodes it makes one `call` node; on floating-point nodes it inlines its body."""
+
+    name: str
+    # Branch-free machine operations, for float32, float64 and double-double alike.
+    body: Callable[..., Node]
+    # The partial derivatives, as formulas. SymPy differentiates with these too.
+    slopes: Callable[..., Sequence[Operand]]
+    # The value for Arb balls, without cancellation, so that extreme arguments resolve.
+    exact: Callable[..., Any]
+    # The body's measured error, in units of eps * (|f| + sum |x df/dx|) where `conditioned`,
+    # else of eps * |f|.
+    error: float
+    conditioned: bool
+
+    def __call__(self, *operands: Operand) -> Node:
+        type = next((x.type for x in operands if isinstance(x, Node)), Type.REAL)
+        if type is Type.REAL:
+            return apply("call", *operands, data=self.name)
+        return self.body(*(x if isinstance(x, Node) else constant(x, type) for x in operands))
+
+
+def function(
+    *,
+    slopes: Callable[..., Sequence[Operand]],
+    exact: Callable[..., Any],
+    error: float,
+    conditioned: bool = False,
+) -> Callable[[Callable[..., Node]], Function]:
+    def register(body: Callable[..., Node]) -> Function:
+        FUNCTIONS[body.__name__] = Function(body.__name__, body, slopes, exact, error, conditioned)
+        return FUNCTIONS[body.__name__]
+
+    return register

@@ -1,0 +1,185 @@
+"""The operations of a graph besides Python's operators and the mathematical functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+from symloss.runtime.graph import (
+    Node,
+    Number,
+    Operand,
+    Type,
+    Varies,
+    apply,
+    constant,
+    make,
+)
+
+# In formulas and on the machine.
+
+
+def where(condition: Node, if_true: Operand, if_false: Operand) -> Node:
+    """A select. With two Python numbers the result is real: give a node for another type."""
+    return apply("where", condition, if_true, if_false)
+
+
+def equal(a: Operand, b: Operand) -> Node:
+    return apply("equal", a, b)
+
+
+def minimum(a: Operand, b: Operand) -> Node:
+    """`where(a < b, a, b)`, so a NaN in `b` survives and one in `a` does not."""
+    return apply("minimum", a, b)
+
+
+def maximum(a: Operand, b: Operand) -> Node:
+    """`where(a > b, a, b)`, so a NaN in `b` survives and one in `a` does not."""
+    return apply("maximum", a, b)
+
+
+def sqrt(x: Operand) -> Node:
+    return apply("sqrt", x)
+
+
+def pick(row: Operand, label: Node) -> Node:
+    """The element of `row` at `label`, which is an input."""
+    return apply("pick", row, label)
+
+
+def at_label(label: Node) -> Node:
+    """True in the column that `label`, an input, names."""
+    return apply("at_label", label)
+
+
+def row_length(type: Type = Type.REAL) -> Node:
+    return make("row_length", (), None, type, Varies.NEVER)
+
+
+# In formulas only.
+
+
+def ratio(numerator: int, denominator: int) -> Node:
+    """An exact constant: a float literal would limit the wider precisions to 53 bits."""
+    return constant(Fraction(numerator, denominator))
+
+
+pi = make("pi", (), None, Type.REAL, Varies.NEVER)
+
+
+def times(weight: Operand, x: Operand) -> Node:
+    """`weight * x`, and 0 where `weight` is 0 even if `x` is infinite or NaN."""
+    return apply("times", weight, x)
+
+
+def row_sum(row: Operand) -> Node:
+    return apply("row_sum", row)
+
+
+def row_rest(row: Node) -> Node:
+    """The sum of a non-negative row without (one of) its largest elements."""
+    return apply("row_rest", row)
+
+
+def others(row: Operand) -> Node:
+    """For each element, the sum of all the other ones, accurate even where it dwarfs them."""
+    return apply("others", row)
+
+
+def below_max(row: Node) -> Node:
+    """Each element minus the row's largest: exactly 0 at the largest, even an infinite one."""
+    return apply("below_max", row)
+
+
+# Guards, in formulas only. Each returns its argument, and marks the sample as doubtful where its
+# test fails; doubtful samples are computed again with more precision.
+
+GUARDS = ("finite", "not_huge", "not_tiny", "not_zero", "uncancelled", "balanced", "tracked")
+
+
+def finite(x: Node) -> Node:
+    """Doubt an infinite or NaN `x`."""
+    return apply("finite", x)
+
+
+def not_huge(x: Node) -> Node:
+    """Doubt an `x` that is NaN or beyond the fourth root of the largest float."""
+    return apply("not_huge", x)
+
+
+def not_tiny(x: Node) -> Node:
+    """Doubt a non-zero `x` below the fourth root of the smallest normal float."""
+    return apply("not_tiny", x)
+
+
+def not_zero(x: Node) -> Node:
+    """As `not_tiny`, and doubt 0 too, which may be an underflow."""
+    return apply("not_zero", x)
+
+
+def uncancelled(x: Node, term: Operand) -> Node:
+    """Doubt a sum `x` that is smaller than a quarter of its `term`."""
+    return apply("uncancelled", x, term)
+
+
+def balanced(total: Node, row: Node) -> Node:
+    """Doubt the sum `total` of a `row` that has an element above three quarters of it."""
+    return apply("balanced", total, row)
+
+
+def tracked(x: Node) -> Node:
+    """Carry a running error bound to `x`, and doubt it where that passes the accuracy bound."""
+    return apply("tracked", x)
+
+
+# On the machine only.
+
+
+def fma(a: Operand, b: Operand, c: Operand) -> Node:
+    """`a * b + c`, rounded once. Nothing else is ever fused, so all machines get the same bits."""
+    return apply("fma", a, b, c)
+
+
+def rint(x: Node) -> Node:
+    """The nearest whole number, ties to even."""
+    return apply("rint", x)
+
+
+def ldexp(x: Operand, power: Node) -> Node:
+    """`x * 2**power`, rounded once, with gradual underflow and overflow to infinity.
+
+    `power` is a whole number of the type of `x`, within ±252 for float32 and ±2044 for float64.
+    Where `x` is NaN, `power` may be NaN too, and so is the result.
+    """
+    return apply("ldexp", x, power)
+
+
+def exponent(x: Node) -> Node:
+    """`floor(log2(abs(x)))` for finite non-zero `x`, subnormals included; else unspecified."""
+    return apply("exponent", x)
+
+
+def copysign(magnitude: Operand, sign: Node) -> Node:
+    return apply("copysign", magnitude, sign)
+
+
+def convert(x: Node, type: Type) -> Node:
+    return x if x.type is type else apply("convert", x, data=type)
+
+
+@dataclass(frozen=True)
+class Fold:
+    """The one reduction that targets implement: an associative, commutative merge of states.
+
+    A state is a tuple of nodes. A target may merge the states of a row's elements in any order,
+    and pads with `identity`.
+    """
+
+    name: str
+    identity: tuple[Number, ...]
+    merge: Callable[[Sequence[Node], Sequence[Node]], Sequence[Node]]
+
+    def __call__(self, *state: Node) -> list[Node]:
+        """The merged state of a row, each of whose elements starts as `state`."""
+        return [apply("fold", *state, data=(self, index)) for index in range(len(state))]

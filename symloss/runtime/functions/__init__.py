@@ -1,1 +1,3 @@
-"""To be written."""
+"""The mathematical functions that formulas may call."""
+
+from symloss.runtime.functions.registry import FUNCTIONS as FUNCTIONS

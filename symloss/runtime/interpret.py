@@ -1,0 +1,115 @@
+"""The NumPy interpreter of machine graphs: the same bits as a compiled kernel, on any CPU."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from symloss.runtime.formats import rounded
+from symloss.runtime.fused import fused_multiply_add
+from symloss.runtime.graph import Node, Type, Varies, variable, walk
+from symloss.runtime.operations import Fold
+
+_DTYPES: dict[Type, Any] = {Type.BOOL: np.bool_, Type.FLOAT32: np.float32, Type.FLOAT64: np.float64}
+
+_ELEMENTWISE: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "subtract": np.subtract,
+    "multiply": np.multiply,
+    "divide": np.divide,
+    "negative": np.negative,
+    "abs": np.abs,
+    "sqrt": np.sqrt,
+    "fma": fused_multiply_add,
+    "minimum": lambda a, b: np.where(a < b, a, b),
+    "maximum": lambda a, b: np.where(a > b, a, b),
+    "rint": np.rint,
+    "ldexp": lambda x, power: np.ldexp(x, power.astype(np.int32)),
+    "exponent": lambda x: (np.frexp(x)[1] - 1).astype(x.dtype),
+    "copysign": np.copysign,
+    "less": np.less,
+    "less_equal": np.less_equal,
+    "equal": np.equal,
+    "and": np.logical_and,
+    "or": np.logical_or,
+    "not": np.logical_not,
+    "where": np.where,
+}
+
+
+def evaluate(outputs: Sequence[Node], inputs: Mapping[str, Any]) -> list[np.ndarray]:
+    """The values of machine nodes, for inputs given by name and rounded to their nodes' types.
+
+    Inputs broadcast: (N, 1) per sample, (N, K) per element, (1, K) per column, 0-d per call. So do
+    the results, which have only the axes they vary along. A label outside the row picks its nearest
+    element.
+    """
+    columns = max((np.shape(x)[-1] for x in inputs.values() if np.ndim(x)), default=1)
+    values: dict[Node, Any] = {}
+    folded: dict[tuple[Fold, tuple[Node, ...]], list[np.ndarray]] = {}
+    with np.errstate(all="ignore"):
+        for node in walk(outputs):
+            args = [values[arg] for arg in node.args]
+            match node.op:
+                case "input":
+                    value = np.asarray(inputs[node.data], _DTYPES[node.type])
+                case "constant":
+                    value = _constant(node)
+                case "convert":
+                    value = args[0].astype(_DTYPES[node.type])
+                case "row_length":
+                    value = _DTYPES[node.type](columns)
+                case "at_label":
+                    value = np.arange(columns)[None] == inputs[node.args[0].data]
+                case "pick":
+                    value = _pick(args[0], inputs[node.args[1].data], columns)
+                case "fold":
+                    fold, index = node.data
+                    if (fold, node.args) not in folded:
+                        types = tuple(arg.type for arg in node.args)
+                        folded[fold, node.args] = _fold(fold, types, args, columns)
+                    value = folded[fold, node.args][index]
+                case _:
+                    value = _ELEMENTWISE[node.op](*args)
+            values[node] = value
+    return [np.asarray(values[node]) for node in outputs]
+
+
+@functools.lru_cache(maxsize=4096)
+def _constant(node: Node) -> Any:
+    return _DTYPES[node.type](
+        node.data if node.type is Type.BOOL else rounded(node.data, node.type)
+    )
+
+
+def _pick(row: np.ndarray, label: Any, columns: int) -> np.ndarray:
+    shape = np.broadcast_shapes(row.shape, np.shape(label), (1, columns))
+    index = np.clip(np.asarray(label).astype(np.intp), 0, columns - 1)
+    index = np.broadcast_to(index, (*shape[:-1], 1))
+    return np.take_along_axis(np.broadcast_to(row, shape), index, axis=-1)
+
+
+def _fold(
+    fold: Fold, types: tuple[Type, ...], state: list[np.ndarray], columns: int
+) -> list[np.ndarray]:
+    """Merge the row's two halves until one column is left."""
+    left, right = (
+        [variable(f"{side}{i}", Varies.BY_ELEMENT, type) for i, type in enumerate(types)]
+        for side in ("left", "right")
+    )
+    merged = fold.merge(left, right)
+    shape = np.broadcast_shapes(*(part.shape for part in state), (1, columns))
+    state = [np.broadcast_to(part, shape) for part in state]
+    while columns > 1:
+        half = columns // 2
+        halves = {x.data: part[..., :half] for x, part in zip(left, state, strict=True)}
+        halves |= {x.data: part[..., -half:] for x, part in zip(right, state, strict=True)}
+        state = [
+            np.concatenate([new, old[..., half:-half]], axis=-1)
+            for new, old in zip(evaluate(merged, halves), state, strict=True)
+        ]
+        columns -= half
+    return state

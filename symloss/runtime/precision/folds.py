@@ -1,0 +1,26 @@
+"""The folds that row operations are lowered to."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from symloss.runtime.graph import Node
+from symloss.runtime.operations import Fold, maximum, minimum, where
+
+
+def _keep_largest(a: Sequence[Node], b: Sequence[Node]) -> list[Node]:
+    # The operands' order lets a NaN on either side survive in one of the two parts.
+    return [maximum(a[0], b[0]), a[1] + b[1] + minimum(b[0], a[0])]
+
+
+def _keep_largest_magnitude(a: Sequence[Node], b: Sequence[Node]) -> list[Node]:
+    a_wins = abs(a[0]) > abs(b[0])
+    return [where(a_wins, a[0], b[0]), a[1] + b[1] + where(a_wins, b[0], a[0])]
+
+
+SUM = Fold("sum", (0,), lambda a, b: [a[0] + b[0]])
+MAX = Fold("max", (-math.inf,), lambda a, b: [maximum(a[0], b[0])])
+# States are (one element, the sum of the rest). The first fold is for non-negative rows.
+LARGEST_AND_REST = Fold("largest_and_rest", (0, 0), _keep_largest)
+DOMINANT_AND_REST = Fold("dominant_and_rest", (0, 0), _keep_largest_magnitude)

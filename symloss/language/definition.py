@@ -1,0 +1,79 @@
+"""A traced definition: everything that later stages know about a loss."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+
+import sympy as sp
+
+from symloss.errors import DefinitionError
+from symloss.language.domains import assumptions
+from symloss.language.primitive import UserPrimitive
+from symloss.language.rows import ClassLabel, Element, Scalar
+from symloss.runtime.signature import LABEL, Array, Parameter, Signature
+
+
+def symbol_of(argument: Array | Parameter) -> Scalar:
+    kind = Element if argument.vector else ClassLabel if argument.domain == LABEL else Scalar
+    return kind(argument.name, **assumptions(argument.domain))
+
+
+@dataclass(frozen=True)
+class Location:
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True)
+class Definition:
+    signature: Signature
+    # One sample's probability where `signature.likelihood`, else its loss.
+    expression: sp.Expr
+    doc: str
+    location: Location
+    keep_constants: bool = False
+    mean_weight: sp.Expr = sp.S.One
+    closed_value: sp.Expr | None = None
+    closed_gradient: tuple[sp.Expr, ...] | None = None
+
+    @property
+    def name(self) -> str:
+        return self.signature.name
+
+    @cached_property
+    def symbols(self) -> dict[str, Scalar]:
+        return {argument.name: symbol_of(argument) for argument in self.signature.inputs}
+
+    @property
+    def wrt(self) -> tuple[Scalar, ...]:
+        return tuple(self.symbols[name] for name in self.signature.wrt)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of all that shapes the outputs. The source text and its place play no part."""
+        stated = sp.Tuple(self.expression, self.mean_weight, *(self.closed_gradient or ()))
+        parts = [self.signature, self.doc, self.keep_constants, sp.srepr(self.closed_value)]
+        parts += [sp.srepr(stated, order="none"), *_describe_primitives(stated, set())]
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+    def error(self, cause: str) -> DefinitionError:
+        return DefinitionError(f"{self.location}: {self.name}: {cause}")
+
+
+def _describe_primitives(expression: sp.Basic, seen: set[type]) -> list[str]:
+    descriptions = []
+    for call in sp.preorder_traversal(expression):
+        if isinstance(call, UserPrimitive) and type(call) not in seen:
+            kind = type(call)
+            seen.add(kind)
+            assert kind.body is not None
+            args = sp.symbols(f"x:{len(call.args)}", real=True)
+            forms = sp.Tuple(kind.meaning(*args), kind.body(*args), *kind.slopes(*args))
+            descriptions.append(f"{sp.srepr(forms, order='none')} {kind.bounds} {kind.latex}")
+            descriptions += _describe_primitives(forms, seen)
+    return descriptions

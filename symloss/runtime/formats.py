@@ -47,3 +47,8 @@ def rounded(value: Number, type: Type) -> float:
     size = round(size / spacing) * spacing
     nearest = float(size) if size < 2 ** (limits.max_power + 1) else math.inf
     return nearest if value > 0 else -nearest
+
+
+def leading(value: Number, type: Type) -> Fraction:
+    """The part of `value` that one machine word of `type` holds, so that the rest can follow."""
+    return Fraction(rounded(value, Type.FLOAT32 if type is Type.FLOAT32 else Type.FLOAT64))

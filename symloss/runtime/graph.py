@@ -221,6 +221,8 @@ def _simplify(op: str, args: tuple[Node, ...], type: Type) -> Node | None:
             return first * last
         case "negative" if first.op == "negative":
             return first.args[0]
+        case "negative" | "abs" if first.op == "constant":
+            return constant(_ARITHMETIC[op](first.data), type)
         case "abs" if first.op in ("negative", "abs"):
             return abs(first.args[0])
         case "row_sum" | "others" if is_constant(first, 0):

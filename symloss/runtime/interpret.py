@@ -10,7 +10,7 @@ import numpy as np
 
 from symloss.runtime.formats import rounded
 from symloss.runtime.fused import fused_multiply_add
-from symloss.runtime.graph import Node, Type, Varies, variable, walk
+from symloss.runtime.graph import Node, Type, walk
 from symloss.runtime.operations import Fold
 
 _DTYPES: dict[Type, Any] = {Type.BOOL: np.bool_, Type.FLOAT32: np.float32, Type.FLOAT64: np.float64}
@@ -96,10 +96,7 @@ def _fold(
     fold: Fold, types: tuple[Type, ...], state: list[np.ndarray], columns: int
 ) -> list[np.ndarray]:
     """Merge the row's two halves until one column is left."""
-    left, right = (
-        [variable(f"{side}{i}", Varies.BY_ELEMENT, type) for i, type in enumerate(types)]
-        for side in ("left", "right")
-    )
+    left, right = fold.operands(types)
     merged = fold.merge(left, right)
     shape = np.broadcast_shapes(*(part.shape for part in state), (1, columns))
     state = [np.broadcast_to(part, shape) for part in state]

@@ -15,6 +15,7 @@ from symloss.runtime.graph import (
     apply,
     constant,
     make,
+    variable,
 )
 
 # In formulas and on the machine.
@@ -128,9 +129,15 @@ def balanced(total: Node, row: Node) -> Node:
     return apply("balanced", total, row)
 
 
-def tracked(x: Node) -> Node:
-    """Carry a running error bound to `x`, and doubt it where that passes the accuracy bound."""
-    return apply("tracked", x)
+def tracked(x: Node, predictions: Sequence[Node] = (), data: Sequence[Node] = ()) -> Node:
+    """Carry a running error bound to `x`, and doubt it where that passes the accuracy bound.
+
+    The bound grows with the sensitivity of `x` to the listed inputs: to `predictions` everywhere,
+    and to `data` except where that is exactly 0 or 1. Leave labels and counts out. The node's
+    `data` holds `(name, is_prediction)` for each: `tracked(gradient, [logit], [target, gamma])`.
+    """
+    names = [(node.data, True) for node in predictions] + [(node.data, False) for node in data]
+    return apply("tracked", x, data=tuple(names))
 
 
 # On the machine only.
@@ -179,6 +186,15 @@ class Fold:
     name: str
     identity: tuple[Number, ...]
     merge: Callable[[Sequence[Node], Sequence[Node]], Sequence[Node]]
+
+    @staticmethod
+    def operands(types: Sequence[Type]) -> tuple[list[Node], list[Node]]:
+        """Two states of placeholder inputs, to trace `merge` on."""
+        left, right = (
+            [variable(f"{side}[{i}]", Varies.BY_ELEMENT, type) for i, type in enumerate(types)]
+            for side in ("left", "right")
+        )
+        return left, right
 
     def __call__(self, *state: Node) -> list[Node]:
         """The merged state of a row, each of whose elements starts as `state`."""

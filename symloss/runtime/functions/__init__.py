@@ -9,6 +9,15 @@ from symloss.runtime.functions.exponential import (
     exprel_slope,
     invexpm1,
 )
+from symloss.runtime.functions.gamma import (
+    digamma,
+    digamma_diff,
+    loggamma,
+    loggamma_diff,
+    tetragamma,
+    trigamma,
+    trigamma_diff,
+)
 from symloss.runtime.functions.hyperbolic import (
     acosh,
     asinh,
@@ -36,14 +45,23 @@ from symloss.runtime.functions.logistic import (
     softplus_deficit,
     softplus_ratio,
 )
+from symloss.runtime.functions.normal import erf, log_ndtr, mills, mills_gap, mills_gap_slope, ndtr
 from symloss.runtime.functions.registry import FUNCTIONS
+from symloss.runtime.functions.trigonometric import acos, asin, atan, cos, sin, tan
 
 __all__ = [
     "FUNCTIONS",
+    "acos",
     "acosh",
+    "asin",
     "asinh",
+    "atan",
     "atanh",
+    "cos",
     "cosh",
+    "digamma",
+    "digamma_diff",
+    "erf",
     "exp",
     "expm1",
     "expm1mx",
@@ -58,14 +76,26 @@ __all__ = [
     "log1p",
     "log1pmx",
     "log1pmx_slope",
+    "log_ndtr",
     "log_softplus",
     "logcosh",
+    "loggamma",
+    "loggamma_diff",
+    "mills",
+    "mills_gap",
+    "mills_gap_slope",
+    "ndtr",
     "power",
     "sech",
     "sigmoid",
+    "sin",
     "sinh",
     "softplus",
     "softplus_deficit",
     "softplus_ratio",
+    "tan",
     "tanh",
+    "tetragamma",
+    "trigamma",
+    "trigamma_diff",
 ]

@@ -1,0 +1,212 @@
+"""The logarithm of the gamma function, its derivatives, and their differences, for a >= 0.
+
+With z = a + shift and u = 1 / z, three bounded remainders R0, R1 and R2 make these exact:
+
+    ψ(a)   = -1/a  + log z + (a + 1/2) u - 1 + u² R0
+    ψ'(a)  =  1/a² + u + u² R1
+    ψ''(a) = -2/a³ + u² R2
+
+Each remainder is one polynomial in u over the whole half-line. A difference integrates the next
+line from a to a + d. As du = -u² da, that takes the polynomial's mean, in which nothing cancels.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from decimal import Decimal
+from fractions import Fraction
+
+from symloss.runtime.formats import FORMATS, LN2
+from symloss.runtime.functions.interpolation import chebyshev_points, interpolate, to_decimal
+from symloss.runtime.functions.logarithmic import log, log1p
+from symloss.runtime.functions.polynomial import Approximation, horner
+from symloss.runtime.functions.registry import function
+from symloss.runtime.functions.stirling import (
+    HALF_LOG_TWO_PI,
+    decimal_polygamma,
+    exact_difference,
+    exact_polygamma,
+)
+from symloss.runtime.graph import Node, Type, constant
+from symloss.runtime.operations import equal, fma, maximum, minimum, where
+
+_SHIFT = {Type.FLOAT32: 1.0, Type.FLOAT64: 1.5, Type.DOUBLE_DOUBLE: 2.0}
+_REMAINDER_TERMS = {
+    Type.FLOAT32: (6, 7, 11),
+    Type.FLOAT64: (17, 19, 22),
+    Type.DOUBLE_DOUBLE: (39, 43, 45),
+}
+# Where loggamma passes from a rational function to Stirling's series.
+_STIRLING_FROM = 4
+_LOGGAMMA_POLES = {Type.FLOAT32: 4, Type.FLOAT64: 8, Type.DOUBLE_DOUBLE: 15}
+
+
+@functools.cache
+def _remainder_fit(order: int, type: Type) -> list[Fraction]:
+    """R0, R1 or R2 as a polynomial in `_position`."""
+    shift = Decimal(_SHIFT[type])
+
+    def remainder(position: Decimal) -> Decimal:
+        z = 2 * shift / (1 - position)
+        a = z - shift
+        leading = (z.ln() + (2 * a + 1) / (2 * z) - 1, 1 / z, 0)[order]
+        return z * z * (decimal_polygamma(order, a + 1) - leading)
+
+    return interpolate(remainder, chebyshev_points(_REMAINDER_TERMS[type][order]))[0]
+
+
+def _shifted(a: Node) -> Node:
+    return a + _SHIFT[a.type]
+
+
+def _position(a: Node) -> Node:
+    """u, mapped so that it runs from -1 to 1 as `a` runs from 0 to infinity."""
+    return fma(-2 * _SHIFT[a.type], 1 / _shifted(a), 1)
+
+
+def _remainder(order: int, a: Node) -> Node:
+    return horner(_position(a), _remainder_fit(order, a.type))
+
+
+def _mean_remainder(order: int, a: Node, b: Node) -> Node:
+    """The mean over u between `a` and `b`: the divided difference of the antiderivative."""
+    start, end = _position(a), _position(b)
+    *lower, highest = (c / (n + 1) for n, c in enumerate(_remainder_fit(order, a.type)))
+    mean = partial = constant(highest, a.type)
+    for coefficient in reversed(lower):
+        partial = fma(partial, start, coefficient)
+        mean = fma(mean, end, partial)
+    return mean
+
+
+def _in_domain(a: Node, value: Node) -> Node:
+    return where(a >= 0, value, math.nan)
+
+
+@functools.cache
+def _loggamma_fit(type: Type) -> tuple[list[Fraction], list[Fraction]]:
+    """loggamma(1 + x) without its zeros at x = 0 and x = 1."""
+    poles = _LOGGAMMA_POLES[type]
+    points = [math.expm1(s) for s in chebyshev_points(2 * poles, 0, math.log(_STIRLING_FROM))]
+    return interpolate(lambda x: decimal_polygamma(-1, 1 + x) / (x * (x - 1)), points, poles)
+
+
+def _stirling_lack(inverse_square: Decimal) -> Decimal:
+    """`a` times what Stirling's formula lacks, given 1 / a²."""
+    a = 1 / inverse_square.sqrt()
+    formula = (2 * a - 1) / 2 * a.ln() - a + to_decimal(HALF_LOG_TWO_PI)
+    return a * (decimal_polygamma(-1, a) - formula)
+
+
+_STIRLING_LACK = Approximation(_stirling_lack, 0, _STIRLING_FROM**-2, (1, 7, 21))
+
+
+@function(slopes=lambda a: [digamma(a)], exact=lambda a: exact_polygamma(-1, a), error=4)
+def loggamma(a: Node) -> Node:
+    # Each factor is exact near its zero, so the result is accurate there too.
+    x = where(a < 1, a, a - 1)
+    zeros = (a - 1) * where(a < 1, a, a - 2)
+    above, below = (horner(x, part) for part in _loggamma_fit(a.type))
+    near = zeros * above / below - where(a < 1, log(a), 0)
+    inverse = 1 / abs(a)
+    series = _STIRLING_LACK(inverse * inverse)
+    far = fma(a - 0.5, log(a) - 1, fma(inverse, series, HALF_LOG_TWO_PI - Fraction(1, 2)))
+    return where(a < _STIRLING_FROM, near, far)
+
+
+@function(
+    slopes=lambda a: [trigamma(a)], exact=lambda a: exact_polygamma(0, a), error=2, conditioned=True
+)
+def digamma(a: Node) -> Node:
+    u = 1 / _shifted(a)
+    small = fma(u, _remainder(0, a), 0.5 - _SHIFT[a.type])
+    return _in_domain(a, fma(u, small, log(_shifted(a))) - 1 / abs(a))
+
+
+@function(slopes=lambda a: [tetragamma(a)], exact=lambda a: exact_polygamma(1, a), error=4)
+def trigamma(a: Node) -> Node:
+    u, inverse = 1 / _shifted(a), 1 / abs(a)
+    return _in_domain(a, fma(inverse, inverse, fma(u * u, _remainder(1, a), u)))
+
+
+@function(slopes=lambda a: [-3 * tetragamma(a) / a], exact=lambda a: exact_polygamma(2, a), error=4)
+def tetragamma(a: Node) -> Node:
+    """ψ''(a). Its slope is only a bound, up to half as large again, for tracking errors."""
+    u, inverse = 1 / _shifted(a), 1 / abs(a)
+    return _in_domain(a, fma(-2 * inverse, inverse * inverse, u * (u * _remainder(2, a))))
+
+
+class _Step:
+    """What the differences from a to b = a + d share."""
+
+    def __init__(self, a: Node, d: Node) -> None:
+        self.a, self.d = a, d
+        limits = FORMATS[a.type]
+        largest = (2 - max(limits.eps, 2.0**-52)) * 2.0**limits.max_power
+        self.b = minimum(largest, a + d)
+        self._valid = (a >= 0) & (self.b >= 0)
+        self.u = 1 / _shifted(a)
+        self.end_u = 1 / _shifted(self.b)
+        # Here and below, `minimum` gives the limit for an infinite d.
+        self.fall = minimum(d * self.end_u, 1)
+        self.growth = d * self.u
+        self.log_growth = log1p(self.growth)
+        self.share = minimum(d / self.b, 1)
+
+    def mean(self, order: int) -> Node:
+        return _mean_remainder(order, self.a, self.b)
+
+    def result(self, value: Node) -> Node:
+        return where(self._valid, where(equal(self.d, 0), 0, value), math.nan)
+
+
+def _log1p_quotient(d: Node, a: Node) -> Node:
+    """log1p(d / a), even where the quotient overflows, as a term beside d log d."""
+    power = 30 if a.type is Type.FLOAT32 else 120
+    # Beyond this d, the whole term is below the rounding error of its neighbour.
+    d = minimum(2**power, d)
+    huge = d > a * 2 ** (3 * power)
+    logarithm = log1p(d / where(huge, a * 2 ** (2 * power), a))
+    return where(huge, logarithm + 2 * power * LN2, logarithm)
+
+
+@function(
+    slopes=lambda a, d: [digamma_diff(a, d), digamma(a + d)],
+    exact=lambda a, d: exact_difference(-1, a, d),
+    error=4,
+    conditioned=True,
+)
+def loggamma_diff(a: Node, d: Node) -> Node:
+    """loggamma(a + d) - loggamma(a), for d >= -a / 2. Only near its zeros is it `conditioned`."""
+    step = _Step(a, d)
+    # z log1p(d / z) - d is negligible long before the quotient underflows.
+    negligible = abs(step.growth) < FORMATS[a.type].eps / 4
+    rest = where(negligible, 0, fma(_shifted(a), step.log_growth, -d))
+    rest = fma(0.5 - _SHIFT[a.type], step.log_growth, rest)
+    rest = fma(step.u * step.fall, step.mean(0), rest)
+    value = fma(d, log(_shifted(step.b)), rest) - _log1p_quotient(d, abs(a))
+    return step.result(where(maximum(a, d) < math.inf, value, d * math.inf))
+
+
+@function(
+    slopes=lambda a, d: [trigamma_diff(a, d), trigamma(a + d)],
+    exact=lambda a, d: exact_difference(0, a, d),
+    error=4,
+)
+def digamma_diff(a: Node, d: Node) -> Node:
+    """digamma(a + d) - digamma(a), for d >= -a / 2."""
+    step = _Step(a, d)
+    return step.result(fma(step.u * step.fall, step.mean(1), step.log_growth) + step.share / abs(a))
+
+
+@function(
+    slopes=lambda a, d: [tetragamma(a + d) - tetragamma(a), tetragamma(a + d)],
+    exact=lambda a, d: exact_difference(1, a, d),
+    error=4,
+)
+def trigamma_diff(a: Node, d: Node) -> Node:
+    """trigamma(a + d) - trigamma(a), for d >= -a / 2."""
+    step = _Step(a, d)
+    pole = step.share / abs(a) / abs(a)
+    return step.result(fma(pole, step.share - 2, step.u * step.fall * step.mean(2)))

@@ -72,7 +72,11 @@ def softplus_ratio(x: Node) -> Node:
     return 1 / (scaled * (1 + _decay(x)))
 
 
-@function(slopes=lambda x: [sigmoid(x) - softplus_deficit(x)], exact=_exact_deficit, error=4)
+@function(
+    slopes=lambda x: [sigmoid(-x) * (softplus(x) - softplus_deficit(x))],
+    exact=_exact_deficit,
+    error=4,
+)
 def softplus_deficit(x: Node) -> Node:
     """1 - softplus(x) / e^x."""
     decay = _decay(x)

@@ -32,8 +32,8 @@ def horner(x: Node, coefficients: Sequence[Number], lead: Node | None = None) ->
 class Approximation:
     """Interpolates `function` at the Chebyshev points of [low, high], which is nearly minimax.
 
-    `function` is never asked for its value at 0. `degrees` are for float32, float64 and, if the
-    approximation serves it, double-double.
+    The points are stretched to reach the ends, so that limits there come out exactly. `function`
+    is never asked for its value at 0. `degrees` are for float32, float64 and double-double.
     """
 
     function: Callable[[Decimal], Decimal]
@@ -56,9 +56,9 @@ class Approximation:
 @functools.cache
 def _interpolate(approximation: Approximation, degree: int) -> tuple[Fraction, ...]:
     low, high = approximation.low, approximation.high
+    cosines = [math.cos(math.pi * (k + 0.5) / (degree + 1)) for k in range(degree + 1)]
     # Rounding the points hides the last bits of the platform's cosine. The offset avoids 0.
-    cosines = (math.cos(math.pi * (k + 0.5) / (degree + 1)) for k in range(degree + 1))
-    steps = [round((low + high + (high - low) * cosine) * 2**19) for cosine in cosines]
+    steps = [round((low + high + (high - low) * c / cosines[0]) * 2**19) for c in cosines]
     with decimal.localcontext(_CONTEXT):
         points = [Decimal(2 * step + 1) / 2**21 for step in steps]
         differences = [approximation.function(point) for point in points]

@@ -13,7 +13,7 @@ FUNCTIONS: dict[str, Function] = {}
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """Called on real nodes it makes one `call` node; on floating-point nodes it inlines its body."""
+    """Called on real nodes it makes a `call` node; on floating-point nodes it inlines its body."""
 
     name: str
     # Branch-free machine operations, for float32, float64 and double-double alike.

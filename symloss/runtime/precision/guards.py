@@ -11,8 +11,13 @@ from typing import NamedTuple
 from symloss.runtime.formats import FORMATS
 from symloss.runtime.graph import Node, Type, Varies, constant, transform
 from symloss.runtime.operations import GUARDS, equal, pick, where
-from symloss.runtime.precision.values import Values, row_max
+from symloss.runtime.precision import rows
+from symloss.runtime.precision.error_bounds import ErrorBounds
+from symloss.runtime.precision.sensitivity import sensitivity
+from symloss.runtime.precision.values import Values
 
+# Just inside the accuracy bound's factor of 16, since both sides are estimates.
+_ALLOWANCE = 15
 _MIXING_COLUMNS = ("row_sum", "row_rest", "others", "below_max")
 
 
@@ -60,7 +65,7 @@ def in_any_column(conditions: Sequence[Node], type: Type) -> Node:
     by_sample = any_of(x for x in conditions if Varies.BY_COLUMN not in x.varies)
     if by_column.op == "constant":
         return by_sample
-    return by_sample | (row_max(_indicator(by_column, type)) > 0)
+    return by_sample | (rows.largest(_indicator(by_column, type)) > 0)
 
 
 def _indicator(condition: Node, type: Type) -> Node:
@@ -97,5 +102,8 @@ def _fails(guard: Node, values: Values) -> Node:
         case "balanced":
             row = guard.args[1]
             split = values.split(row)
-            return 0.75 * size < (abs(split[0]) if split else row_max(abs(values[row])))
-    raise NotImplementedError(guard.op)
+            return 0.75 * size < (abs(split[0]) if split else rows.largest(abs(values[row])))
+    assert guard.op == "tracked", guard.op
+    error = ErrorBounds([guard], values, sharp=False)[guard]
+    scale = size + sensitivity(guard, values, guard.data)
+    return ~(error < _ALLOWANCE * limits.eps * scale + _ALLOWANCE * limits.smallest_normal)

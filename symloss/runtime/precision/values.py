@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from symloss.runtime.formats import PI
 from symloss.runtime.functions import FUNCTIONS
-from symloss.runtime.graph import Node, Type, Varies, constant, rebuild, variable, walk
+from symloss.runtime.functions.registry import Function
+from symloss.runtime.graph import Node, Type, Varies, constant, is_constant, rebuild, variable, walk
 from symloss.runtime.operations import (
     GUARDS,
     at_label,
@@ -17,7 +18,8 @@ from symloss.runtime.operations import (
     row_length,
     where,
 )
-from symloss.runtime.precision.folds import DOMINANT_AND_REST, LARGEST_AND_REST, MAX, SUM
+from symloss.runtime.precision import rows
+from symloss.runtime.precision.rows import DOMINANT_AND_REST, LARGEST_AND_REST
 
 
 class Values:
@@ -53,8 +55,9 @@ class Values:
 
     def split(self, row: Node) -> list[Node] | None:
         """The row's dominant element and the sum of the rest, if some output needs those."""
-        fold = self._splits.get(row)
-        return fold(self[row], constant(0, self.type)) if fold else None
+        if row not in self._splits or Varies.BY_COLUMN not in self[row].varies:
+            return None
+        return self._splits[row](self[row], constant(0, self.type))
 
     def _lower(self, node: Node, args: list[Node]) -> Node:
         match node.op:
@@ -81,24 +84,25 @@ class Values:
         return rebuild(node, args)
 
     def _lower_row(self, op: str, row: Node) -> Node:
-        value, length = self[row], row_length(self.type)
+        value, split = self[row], self.split(row)
         if op == "below_max":
             # The difference is NaN at an infinite maximum, and `minimum` drops that.
-            return minimum(value - row_max(value), 0)
-        if Varies.BY_COLUMN not in value.varies:
-            return length * value if op == "row_sum" else times(length - 1, value)
-        split = self.split(row)
+            return minimum(value - rows.largest(value), 0)
         if split is None:
-            return SUM(value)[0]
+            return rows.total(value) if op == "row_sum" else rows.others(value)
         top, rest = split
-        if op == "row_sum":
-            return top + rest
-        return (top - value) + rest if op == "others" else where(equal(top, top), rest, top)
+        if op == "row_rest":
+            return where(equal(top, top), rest, top)
+        return top + rest if op == "row_sum" else rows.others(value, self._splits[row])
 
 
 def times(weight: Node, x: Node) -> Node:
-    return where(equal(weight, 0), 0, weight * x)
+    return weight if is_constant(weight, 0) else where(equal(weight, 0), 0, weight * x)
 
 
-def row_max(row: Node) -> Node:
-    return MAX(row)[0] if Varies.BY_COLUMN in row.varies else row
+def slopes_at(function: Function, args: Sequence[Node]) -> list[Node]:
+    """The function's partial derivatives at these machine nodes."""
+    places = [variable(f"argument[{i}]", arg.varies) for i, arg in enumerate(args)]
+    slopes = [x if isinstance(x, Node) else constant(x) for x in function.slopes(*places)]
+    values = Values(slopes, args[0].type, given=dict(zip(places, args, strict=True)))
+    return [values[slope] for slope in slopes]

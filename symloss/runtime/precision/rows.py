@@ -1,12 +1,12 @@
-"""The folds that row operations are lowered to."""
+"""Row operations on machine nodes, as folds. A row that does not vary by column is K copies."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 
-from symloss.runtime.graph import Node
-from symloss.runtime.operations import Fold, maximum, minimum, where
+from symloss.runtime.graph import Node, Varies, constant
+from symloss.runtime.operations import Fold, equal, maximum, minimum, row_length, where
 
 
 def _keep_largest(a: Sequence[Node], b: Sequence[Node]) -> list[Node]:
@@ -24,3 +24,18 @@ MAX = Fold("max", (-math.inf,), lambda a, b: [maximum(a[0], b[0])])
 # States are (one element, the sum of the rest). The first fold is for non-negative rows.
 LARGEST_AND_REST = Fold("largest_and_rest", (0, 0), _keep_largest)
 DOMINANT_AND_REST = Fold("dominant_and_rest", (0, 0), _keep_largest_magnitude)
+
+
+def largest(row: Node) -> Node:
+    return MAX(row)[0] if Varies.BY_COLUMN in row.varies else row
+
+
+def total(row: Node) -> Node:
+    return SUM(row)[0] if Varies.BY_COLUMN in row.varies else row_length(row.type) * row
+
+
+def others(row: Node, split: Fold = DOMINANT_AND_REST) -> Node:
+    if Varies.BY_COLUMN not in row.varies:
+        return where(equal(row_length(row.type), 1), 0, (row_length(row.type) - 1) * row)
+    top, rest = split(row, constant(0, row.type))
+    return (top - row) + rest

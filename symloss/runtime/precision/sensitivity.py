@@ -1,0 +1,91 @@
+"""How much a value moves with its inputs, which the accuracy bound allows for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from symloss.runtime.functions import FUNCTIONS
+from symloss.runtime.graph import Node, Type, Varies, constant, is_constant, transform
+from symloss.runtime.operations import GUARDS, Fold, equal, pick, where
+from symloss.runtime.precision import rows
+from symloss.runtime.precision.values import Values, slopes_at
+
+
+def sensitivity(output: Node, values: Values, inputs: Sequence[tuple[str, bool]]) -> Node:
+    """A lower bound of sum |x df/dx| over the inputs, given as `(name, is_prediction)`.
+
+    Each input takes one forward sweep, in which a row's elements all move together.
+    """
+    total = constant(0, values.type)
+    for name, is_prediction in inputs:
+        term = abs(_tangent(output, values, name, is_prediction))
+        if not is_constant(term, 0):
+            total += where(term < math.inf, term, 0)
+    return total
+
+
+def _tangent(output: Node, values: Values, name: str, is_prediction: bool) -> Node:
+    zero = constant(0, values.type)
+
+    def visit(node: Node, tangents: list[Node]) -> Node:
+        if node.op == "input" and node.data == name:
+            return values[node] if is_prediction else where(equal(values[node], 1), 0, values[node])
+        if node.type is Type.BOOL or all(tangent is zero for tangent in tangents):
+            return zero
+        return _chain(node, tangents, values)
+
+    return transform([output], visit)[0]
+
+
+def _chain(node: Node, tangents: list[Node], values: Values) -> Node:
+    result, args, first = values[node], [values[arg] for arg in node.args], tangents[0]
+    match node.op:
+        case "add":
+            return first + tangents[1]
+        case "subtract":
+            return first - tangents[1]
+        case "negative":
+            return -first
+        case "abs":
+            return where(args[0] < 0, -first, first)
+        case "multiply" | "times":
+            return _dot(tangents, args[::-1])
+        case "divide":
+            return (first - _dot(tangents[1:], [result])) / args[1]
+        case "sqrt":
+            return first / (2 * result)
+        case "minimum" | "maximum":
+            return where(equal(result, args[0]), first, tangents[1])
+        case "where":
+            return where(args[0], tangents[1], tangents[2])
+        case "call":
+            return _dot(tangents, slopes_at(FUNCTIONS[node.data], args))
+        case "pick":
+            return pick(first, values.input(node.args[1]))
+        case "row_sum":
+            return rows.total(first)
+        case "others":
+            return rows.others(first)
+        case "row_rest" | "below_max" if Varies.BY_COLUMN not in args[0].varies:
+            return rows.others(first) if node.op == "row_rest" else constant(0, values.type)
+        case "row_rest" | "below_max":
+            _, at_largest, rest = _AT_LARGEST(args[0], first, constant(0, values.type))
+            return rest if node.op == "row_rest" else first - at_largest
+    assert node.op in GUARDS, node.op
+    return first
+
+
+def _dot(tangents: Sequence[Node], slopes: Sequence[Node]) -> Node:
+    terms = [t * slope for t, slope in zip(tangents, slopes, strict=True) if not is_constant(t, 0)]
+    return sum(terms, constant(0, tangents[0].type))
+
+
+def _follow_largest(a: Sequence[Node], b: Sequence[Node]) -> list[Node]:
+    a_wins = a[0] > b[0]
+    rest = a[2] + b[2] + where(a_wins, b[1], a[1])
+    return [where(a_wins, a[0], b[0]), where(a_wins, a[1], b[1]), rest]
+
+
+# States are (the largest element, its tangent, the sum of the other elements' tangents).
+_AT_LARGEST = Fold("at_largest", (-math.inf, 0, 0), _follow_largest)

@@ -35,7 +35,7 @@ _SHIFT = {Type.FLOAT32: 1.0, Type.FLOAT64: 1.5, Type.DOUBLE_DOUBLE: 2.0}
 _REMAINDER_TERMS = {
     Type.FLOAT32: (6, 7, 11),
     Type.FLOAT64: (17, 19, 22),
-    Type.DOUBLE_DOUBLE: (39, 43, 45),
+    Type.DOUBLE_DOUBLE: (40, 42, 45),
 }
 # Where loggamma passes from a rational function to Stirling's series.
 _STIRLING_FROM = 4
@@ -99,7 +99,7 @@ def _stirling_lack(inverse_square: Decimal) -> Decimal:
     return a * (decimal_polygamma(-1, a) - formula)
 
 
-_STIRLING_LACK = Approximation(_stirling_lack, 0, _STIRLING_FROM**-2, (1, 7, 21))
+_STIRLING_LACK = Approximation(_stirling_lack, 0, _STIRLING_FROM**-2, (1, 7, 23))
 
 
 @function(slopes=lambda a: [digamma(a)], exact=lambda a: exact_polygamma(-1, a), error=4)
@@ -137,28 +137,36 @@ def tetragamma(a: Node) -> Node:
     return _in_domain(a, fma(-2 * inverse, inverse * inverse, u * (u * _remainder(2, a))))
 
 
+def _over_shifted(x: Node, a: Node) -> Node:
+    """x / z. Double-double divides, because the low part of u underflows for a huge `a`."""
+    return x / _shifted(a) if a.type is Type.DOUBLE_DOUBLE else x * (1 / _shifted(a))
+
+
 class _Step:
     """What the differences from a to b = a + d share."""
 
     def __init__(self, a: Node, d: Node) -> None:
-        self.a, self.d = a, d
         limits = FORMATS[a.type]
         largest = (2 - max(limits.eps, 2.0**-52)) * 2.0**limits.max_power
+        self.a, self.d = a, d
         self.b = minimum(largest, a + d)
-        self._valid = (a >= 0) & (self.b >= 0)
-        self.u = 1 / _shifted(a)
-        self.end_u = 1 / _shifted(self.b)
-        # Here and below, `minimum` gives the limit for an infinite d.
-        self.fall = minimum(d * self.end_u, 1)
-        self.growth = d * self.u
+        self.growth = _over_shifted(d, a)
         self.log_growth = log1p(self.growth)
-        self.share = minimum(d / self.b, 1)
+        # Lifted, a tiny d keeps its digits through the divisions.
+        tiny, lift = abs(d) < limits.smallest_normal / limits.eps, 2**limits.bits
+        self.lifted_a, self.lifted_d = (where(tiny, x * lift, x) for x in (abs(a), d))
+        share = where(d < math.inf, self.lifted_d / self.b, 1)
+        # d / b, and 1 / a - 1 / b.
+        self.share = where(tiny, share * Fraction(1, lift), share)
+        self.pole = share / self.lifted_a
 
-    def mean(self, order: int) -> Node:
-        return _mean_remainder(order, self.a, self.b)
+    def integral(self, order: int, plus: Node) -> Node:
+        """`plus`, and the integral of u² times a remainder from a to b."""
+        span = minimum(_over_shifted(self.d, self.b), 1) * (1 / _shifted(self.a))
+        return fma(span, _mean_remainder(order, self.a, self.b), plus)
 
     def result(self, value: Node) -> Node:
-        return where(self._valid, where(equal(self.d, 0), 0, value), math.nan)
+        return where((self.a >= 0) & (self.b >= 0), where(equal(self.d, 0), 0, value), math.nan)
 
 
 def _log1p_quotient(d: Node, a: Node) -> Node:
@@ -184,8 +192,8 @@ def loggamma_diff(a: Node, d: Node) -> Node:
     negligible = abs(step.growth) < FORMATS[a.type].eps / 4
     rest = where(negligible, 0, fma(_shifted(a), step.log_growth, -d))
     rest = fma(0.5 - _SHIFT[a.type], step.log_growth, rest)
-    rest = fma(step.u * step.fall, step.mean(0), rest)
-    value = fma(d, log(_shifted(step.b)), rest) - _log1p_quotient(d, abs(a))
+    value = fma(d, log(_shifted(step.b)), step.integral(0, rest))
+    value -= _log1p_quotient(step.lifted_d, step.lifted_a)
     return step.result(where(maximum(a, d) < math.inf, value, d * math.inf))
 
 
@@ -197,7 +205,7 @@ def loggamma_diff(a: Node, d: Node) -> Node:
 def digamma_diff(a: Node, d: Node) -> Node:
     """digamma(a + d) - digamma(a), for d >= -a / 2."""
     step = _Step(a, d)
-    return step.result(fma(step.u * step.fall, step.mean(1), step.log_growth) + step.share / abs(a))
+    return step.result(step.integral(1, step.log_growth) + step.pole)
 
 
 @function(
@@ -208,5 +216,4 @@ def digamma_diff(a: Node, d: Node) -> Node:
 def trigamma_diff(a: Node, d: Node) -> Node:
     """trigamma(a + d) - trigamma(a), for d >= -a / 2."""
     step = _Step(a, d)
-    pole = step.share / abs(a) / abs(a)
-    return step.result(fma(pole, step.share - 2, step.u * step.fall * step.mean(2)))
+    return step.result(step.integral(2, step.pole / abs(a) * (step.share - 2)))

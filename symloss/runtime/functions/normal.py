@@ -75,6 +75,8 @@ def _decaying_fit(
     poles, median = _GAP_FIT[type]
     poles += extra_poles
     points = [median * (1 + s) / (1 - s) for s in chebyshev_points(2 * poles)]
+    # Rounding errors are largest near 0, so the fit is made exact there.
+    points = [t - 0.999 * points[0] for t in points]
     scale = _far(type) ** (poles // 2)
     return [[c / scale for c in part] for part in interpolate(f, points, poles)]
 

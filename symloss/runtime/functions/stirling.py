@@ -42,6 +42,8 @@ def decimal_polygamma(order: int, a: Decimal) -> Decimal:
 
 def exact_polygamma(order: int, a: Any) -> Any:
     """The value for an Arb ball."""
+    if a.is_zero():
+        return a.pos_inf() if order % 2 else a.neg_inf()
     if not a > 0:
         return a.nan()
     if order <= 0:

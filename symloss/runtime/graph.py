@@ -217,7 +217,7 @@ def _simplify(op: str, args: tuple[Node, ...], type: Type) -> Node | None:
             return last
         case "multiply" if is_constant(first, 1):
             return last
-        case "times" if first.op == "constant" or last.op == "constant":
+        case "times" if isinstance(first.data, Fraction) or isinstance(last.data, Fraction):
             return first * last
         case "negative" if first.op == "negative":
             return first.args[0]

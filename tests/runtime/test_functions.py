@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections import Counter
+from fractions import Fraction
 
 import flint
 import numpy as np
@@ -14,7 +15,7 @@ from symloss.runtime.formats import FORMATS, LN2, PI
 from symloss.runtime.functions import FUNCTIONS, exponential, hyperbolic, logarithmic, logistic
 from symloss.runtime.graph import Type, Varies, constant, variable, walk
 from symloss.runtime.interpret import evaluate
-from symloss.runtime.operations import convert, ratio
+from symloss.runtime.operations import convert
 from symloss.runtime.precision import lower
 from symloss.runtime.precision.double_double import expand
 from symloss.runtime.precision.values import slopes_at
@@ -133,7 +134,7 @@ def worst_error(name, type, count, body=None):
 @pytest.mark.parametrize("type", TYPES)
 @pytest.mark.parametrize("name", NAMES)
 def test_error_is_as_declared(name, type):
-    error, args = worst_error(name, type, 60)
+    error, args = worst_error(name, type, 120)
     assert error <= FUNCTIONS[name].error, args
 
 
@@ -161,7 +162,7 @@ def test_power_at_the_edges(type):
 def test_power_keeps_a_constant_exponent_exact(type):
     x = points(type, 20)
     x = x[x > 0]
-    (result,) = run(lambda x: functions.power(x, ratio(1, 3).data), type, x)
+    (result,) = run(lambda x: functions.power(x, Fraction(1, 3)), type, x)
     exact = [float(arb(value).root(3)) for value in x.tolist()]
     np.testing.assert_allclose(result, exact, rtol=2 * FORMATS[type].eps)
 

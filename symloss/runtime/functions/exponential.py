@@ -1,5 +1,8 @@
 """The exponential, and the differences and ratios of it that cancel when written out."""
 
+# Slopes name functions that are defined further down.
+# mypy: disable-error-code="has-type"
+
 from __future__ import annotations
 
 import math
@@ -82,7 +85,7 @@ def exp(x: Node) -> Node:
     return Exponential.of(_clamp(x)).value
 
 
-@function(slopes=lambda x: [exp(x)], exact=lambda x: x.expm1(), error=2)
+@function(slopes=lambda x: [exp(x)], exact=lambda x: x.expm1(), error=1.5)
 def expm1(x: Node) -> Node:
     return Exponential.of(_clamp(x)).minus_one()
 
@@ -91,7 +94,7 @@ def _exact_expm1mx(x: Any) -> Any:
     return x * x / 2 * x.hypgeom_1f1(1, 3) if abs(x.mid()) < 1 else x.expm1() - x
 
 
-@function(slopes=lambda x: [expm1(x)], exact=_exact_expm1mx, error=2)
+@function(slopes=lambda x: [expm1(x)], exact=_exact_expm1mx, error=2.5)
 def expm1mx(x: Node) -> Node:
     """e^x - 1 - x."""
     return where(abs(x) < 2, x * _SECOND_TAIL(x) * x, exp(x) - (1 + _cap(x)))
@@ -101,7 +104,7 @@ def _exact_invexpm1(x: Any) -> Any:
     return -(-x).exp() / (-x).expm1() if x.mid() > 1 else 1 / x.expm1()
 
 
-@function(slopes=lambda x: [invexpm1(x) * invexpm1(-x)], exact=_exact_invexpm1, error=3)
+@function(slopes=lambda x: [invexpm1(x) * invexpm1(-x)], exact=_exact_invexpm1, error=2)
 def invexpm1(x: Node) -> Node:
     """1 / (e^x - 1)."""
     decay = Exponential.decaying(x)
@@ -115,14 +118,14 @@ def _exact_exprel(x: Any, order: int = 0) -> Any:
     return (x.exp() - order * _exact_exprel(x, order - 1) if order else x.expm1()) / x
 
 
-@function(slopes=lambda x: [exprel_slope(x)], exact=_exact_exprel, error=2)
+@function(slopes=lambda x: [exprel_slope(x)], exact=_exact_exprel, error=1.5)
 def exprel(x: Node) -> Node:
     """(e^x - 1) / x, and 1 at 0."""
     parts = Exponential.of(_clamp(x))
     return where(equal(parts.power, 0), parts.secant, parts.minus_one(_cap(x)))
 
 
-@function(slopes=lambda x: [exprel_curvature(x)], exact=lambda x: _exact_exprel(x, 1), error=4)
+@function(slopes=lambda x: [exprel_curvature(x)], exact=lambda x: _exact_exprel(x, 1), error=2.5)
 def exprel_slope(x: Node) -> Node:
     bounded, inverse = _clamp(x), 1 / x
     parts = Exponential.of(bounded)
@@ -135,7 +138,7 @@ def exprel_slope(x: Node) -> Node:
     # This cancels near 0, but it is a third derivative, and only error bounds use those.
     slopes=lambda x: [(exp(x) - 3 * exprel_curvature(x)) / x],
     exact=lambda x: _exact_exprel(x, 2),
-    error=4,
+    error=3,
 )
 def exprel_curvature(x: Node) -> Node:
     bounded, inverse = _clamp(x), 1 / x

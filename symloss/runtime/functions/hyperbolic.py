@@ -1,5 +1,8 @@
 """The hyperbolic functions and their inverses."""
 
+# Slopes name functions that are defined further down.
+# mypy: disable-error-code="has-type"
+
 from __future__ import annotations
 
 from decimal import Decimal
@@ -40,13 +43,13 @@ def _dwarfs_one(x: Node) -> Node:
     return x > 2.0 ** (FORMATS[x.type].bits + 4)
 
 
-@function(slopes=lambda x: [cosh(x)], exact=lambda x: x.sinh(), error=2)
+@function(slopes=lambda x: [cosh(x)], exact=lambda x: x.sinh(), error=1.5)
 def sinh(x: Node) -> Node:
     large = copysign(_half_exp(x) - 0.25 / _half_exp(x), x)
     return where(abs(x) < _SMALL, fma(x * x * _SINH_TAIL(x * x), x, x), large)
 
 
-@function(slopes=lambda x: [sinh(x)], exact=lambda x: x.cosh(), error=1.5)
+@function(slopes=lambda x: [sinh(x)], exact=lambda x: x.cosh(), error=1.25)
 def cosh(x: Node) -> Node:
     return _half_exp(x) + 0.25 / _half_exp(x)
 
@@ -72,19 +75,19 @@ def _exact_logcosh(x: Any) -> Any:
     return abs(x) + _exact_decay(2 * x).log1p() - x.const_log2()
 
 
-@function(slopes=lambda x: [sech(x) ** 2], exact=lambda x: x.tanh(), error=3)
+@function(slopes=lambda x: [sech(x) ** 2], exact=lambda x: x.tanh(), error=2.5)
 def tanh(x: Node) -> Node:
     decay = Exponential.decaying(x)
     drop = decay.minus_one()
     return copysign(fma(drop, decay.value, drop) * _shared_inverse(x), x)
 
 
-@function(slopes=lambda x: [-sech(x) * tanh(x)], exact=_exact_sech, error=2.5)
+@function(slopes=lambda x: [-sech(x) * tanh(x)], exact=_exact_sech, error=2)
 def sech(x: Node) -> Node:
     return Exponential.decaying(x).value * (2 * _shared_inverse(x))
 
 
-@function(slopes=lambda x: [tanh(x)], exact=_exact_logcosh, error=3)
+@function(slopes=lambda x: [tanh(x)], exact=_exact_logcosh, error=2.5)
 def logcosh(x: Node) -> Node:
     small = abs(x) < _SMALL
     # The floor changes no result, and keeps the square from being a slow subnormal.
@@ -115,13 +118,13 @@ def _log1p_or_log_double(excess: Node, x: Node) -> Node:
     return where(_dwarfs_one(x), logarithm + LN2, logarithm)
 
 
-@function(slopes=lambda x: [1 / hypot1(x)], exact=lambda x: x.asinh(), error=2.5)
+@function(slopes=lambda x: [1 / hypot1(x)], exact=lambda x: x.asinh(), error=2)
 def asinh(x: Node) -> Node:
     size = abs(x)
     return copysign(_log1p_or_log_double(fma(size, size / (1 + hypot1(x)), size), size), x)
 
 
-@function(slopes=lambda x: [1 / (sqrt(x - 1) * sqrt(x + 1))], exact=lambda x: x.acosh(), error=2.5)
+@function(slopes=lambda x: [1 / (sqrt(x - 1) * sqrt(x + 1))], exact=lambda x: x.acosh(), error=2)
 def acosh(x: Node) -> Node:
     return _log1p_or_log_double(x - 1 + sqrt((x - 1) * abs(x + 1)), x)
 
@@ -130,6 +133,6 @@ def _exact_atanh(x: Any) -> Any:
     return x * x.pos_inf() if abs(x) == 1 else x.atanh()
 
 
-@function(slopes=lambda x: [1 / (1 - x * x)], exact=_exact_atanh, error=2.5)
+@function(slopes=lambda x: [1 / (1 - x * x)], exact=_exact_atanh, error=2)
 def atanh(x: Node) -> Node:
     return copysign(0.5 * log1p(2 * abs(x) / (1 - abs(x))), x)

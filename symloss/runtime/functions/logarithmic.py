@@ -1,5 +1,8 @@
 """Logarithms and powers."""
 
+# Slopes name functions that are defined further down.
+# mypy: disable-error-code="has-type"
+
 from __future__ import annotations
 
 import math
@@ -88,7 +91,7 @@ def _exact_log(x: Any) -> Any:
     return x.neg_inf() if x.is_zero() else x.log()
 
 
-@function(slopes=lambda x: [1 / x], exact=_exact_log, error=1.5)
+@function(slopes=lambda x: [1 / x], exact=_exact_log, error=1.25)
 def log(x: Node) -> Node:
     return _with_limits(_Logarithm.of(x).value, x, 0, x)
 
@@ -97,7 +100,7 @@ def _exact_log1p(x: Any) -> Any:
     return x.log1p() if abs(x.mid()) < 1 else _exact_log(1 + x)
 
 
-@function(slopes=lambda x: [1 / (1 + x)], exact=_exact_log1p, error=2)
+@function(slopes=lambda x: [1 / (1 + x)], exact=_exact_log1p, error=1.5)
 def log1p(x: Node) -> Node:
     return _with_limits(_Logarithm.of_one_plus(x).value, x, -1, x)
 
@@ -126,7 +129,7 @@ def _exact_log1mexp(x: Any) -> Any:
     return (-(-x).exp()).log1p() if x.mid() > 1 else _exact_log(-(-x).expm1())
 
 
-@function(slopes=lambda x: [invexpm1(x)], exact=_exact_log1mexp, error=3)
+@function(slopes=lambda x: [invexpm1(x)], exact=_exact_log1mexp, error=2)
 def log1mexp(x: Node) -> Node:
     """log(1 - e^-x)."""
     decay = Exponential.decaying(x)
@@ -150,7 +153,7 @@ def _exact_power(x: Any, y: Any) -> Any:
 @function(
     slopes=lambda x, y: [y * power(x, y - 1), log(x) * power(x, y)],
     exact=_exact_power,
-    error=2,
+    error=1.5,
     conditioned=True,
 )
 def power(x: Node, y: Node) -> Node:

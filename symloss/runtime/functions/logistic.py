@@ -1,5 +1,8 @@
 """The logistic family. At x and -x, all share one e^-|x|, one division and one logarithm."""
 
+# Slopes name functions that are defined further down.
+# mypy: disable-error-code="has-type"
+
 from __future__ import annotations
 
 from typing import Any
@@ -17,7 +20,10 @@ def _decay(x: Node) -> Node:
 
 def _scaled_softplus(x: Node) -> Node:
     """softplus(x), over e^x where x is negative, so that it never underflows."""
-    return where(x < 0, unit_log1p_secant(_decay(x)), softplus(x))
+    decay = _decay(x)
+    # More accurate than softplus's own, shorter polynomial, for the sake of the logarithm.
+    secant = fma(decay, unit_log1p_tail(decay), 1)
+    return where(x < 0, secant, fma(decay, secant, x))
 
 
 def _exact_sigmoid(x: Any) -> Any:
@@ -44,13 +50,13 @@ def _exact_ratio(x: Any) -> Any:
     return _exact_sigmoid(x) / _exact_softplus(x)
 
 
-@function(slopes=lambda x: [sigmoid(x) * sigmoid(-x)], exact=_exact_sigmoid, error=2.5)
+@function(slopes=lambda x: [sigmoid(x) * sigmoid(-x)], exact=_exact_sigmoid, error=2)
 def sigmoid(x: Node) -> Node:
     larger = 1 / (1 + _decay(x))
     return where(x < 0, _decay(x) * larger, larger)
 
 
-@function(slopes=lambda x: [sigmoid(x)], exact=_exact_softplus, error=2.5)
+@function(slopes=lambda x: [sigmoid(x)], exact=_exact_softplus, error=2)
 def softplus(x: Node) -> Node:
     """log(1 + e^x)."""
     return fma(_decay(x), unit_log1p_secant(_decay(x)), maximum(x, 0))
@@ -64,18 +70,19 @@ def log_softplus(x: Node) -> Node:
 
 
 @function(
-    slopes=lambda x: [-(softplus_ratio(x) ** 2) * softplus_deficit(x)], exact=_exact_ratio, error=3
+    slopes=lambda x: [-(softplus_ratio(x) ** 2) * softplus_deficit(x)],
+    exact=_exact_ratio,
+    error=2.5,
 )
 def softplus_ratio(x: Node) -> Node:
     """sigmoid(x) / softplus(x)."""
-    scaled = _scaled_softplus(x)
-    return 1 / (scaled * (1 + _decay(x)))
+    return 1 / (_scaled_softplus(x) * (1 + _decay(x)))
 
 
 @function(
     slopes=lambda x: [sigmoid(-x) * (softplus(x) - softplus_deficit(x))],
     exact=_exact_deficit,
-    error=4,
+    error=3.5,
 )
 def softplus_deficit(x: Node) -> Node:
     """1 - softplus(x) / e^x."""

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import decimal
 import functools
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 
+from symloss.runtime.functions.interpolation import chebyshev_points, interpolate
 from symloss.runtime.graph import Node, Number, Type, constant
 from symloss.runtime.operations import convert, fma
 
 _TYPES = (Type.FLOAT32, Type.FLOAT64, Type.DOUBLE_DOUBLE)
-# Ample for the cancellation in the approximated functions and in their divided differences.
-_CONTEXT = decimal.Context(prec=90, rounding=decimal.ROUND_HALF_EVEN)
 
 
 def horner(x: Node, coefficients: Sequence[Number], lead: Node | None = None) -> Node:
@@ -42,7 +39,7 @@ class Approximation:
     degrees: tuple[int, ...]
 
     def __call__(self, x: Node) -> Node:
-        coefficients = _interpolate(self, self.degrees[_TYPES.index(x.type)])
+        coefficients = _coefficients(self, self.degrees[_TYPES.index(x.type)])
         if x.type is not Type.DOUBLE_DOUBLE:
             return horner(x, coefficients)
         # The last terms are so small that plain float64 will do for them.
@@ -54,21 +51,8 @@ class Approximation:
 
 
 @functools.cache
-def _interpolate(approximation: Approximation, degree: int) -> tuple[Fraction, ...]:
+def _coefficients(approximation: Approximation, degree: int) -> list[Fraction]:
     low, high = approximation.low, approximation.high
-    cosines = [math.cos(math.pi * (k + 0.5) / (degree + 1)) for k in range(degree + 1)]
-    # Rounding the points hides the last bits of the platform's cosine. The offset avoids 0.
-    steps = [round((low + high + (high - low) * c / cosines[0]) * 2**19) for c in cosines]
-    with decimal.localcontext(_CONTEXT):
-        points = [Decimal(2 * step + 1) / 2**21 for step in steps]
-        differences = [approximation.function(point) for point in points]
-        for order in range(1, degree + 1):
-            for k in range(degree, order - 1, -1):
-                span = points[k] - points[k - order]
-                differences[k] = (differences[k] - differences[k - 1]) / span
-        # Multiply out Newton's form.
-        coefficients: list[Decimal] = []
-        for point, difference in zip(reversed(points), reversed(differences), strict=True):
-            pairs = zip([difference, *coefficients], [*coefficients, Decimal(0)], strict=True)
-            coefficients = [lower - point * same for lower, same in pairs]
-    return tuple(map(Fraction, coefficients))
+    unit = chebyshev_points(degree + 1)
+    points = [(low + high + (high - low) * x / unit[-1]) / 2 for x in unit]
+    return interpolate(approximation.function, [round(x, 6) or 1e-7 for x in points])[0]

@@ -146,7 +146,7 @@ class ErrorBounds:
         rest = value - leading(value, self.type)
         if self._wide:
             rest -= leading(rest, self.type)
-        return max(abs(rest), self._underflow) if rest else 0
+        return max(abs(rest), Fraction(self._underflow)) if rest else 0
 
     def _reach(self, node: Node) -> Node:
         """The largest magnitude that the true value can have."""
@@ -176,10 +176,16 @@ class ErrorBounds:
         floor = minimum(self._reach(a), minimum(self._reach(b), self._underflow))
         if self._sharp:
             floor = where(self.size(node) < self._underflow / self._roundoff**2, floor, 0)
-            infinite = _is_infinite(self.size(a)) | _is_infinite(self.size(b))
-            rounding = where(infinite, 0, rounding)
         carried = _scaled(a_error, self._reach(b)) + _scaled(b_error, self.size(a))
-        return carried + maximum(floor, rounding)
+        return self._unless_infinite(a, b, carried + maximum(floor, rounding))
+
+    def _unless_infinite(self, a: Node, b: Node, error: Node) -> Node:
+        """A product or quotient with a true infinity is exact once the other sign is sure."""
+        if not self._sharp:
+            return error
+        signs_known = (self[a] < self.size(a)) & (self[b] < self.size(b))
+        infinite = _is_infinite(self.size(a)) | _is_infinite(self.size(b))
+        return where(infinite & signs_known, 0, error)
 
     def _dividend_error(self, node: Node) -> Node:
         """Double-double quotients and roots work on a remainder, which can underflow."""
@@ -196,7 +202,8 @@ class ErrorBounds:
         least = self.size(b) if is_constant(self[b], 0) else maximum(0, self.size(b) - self[b])
         # Dividing first keeps the product of two small numbers from underflowing.
         carried = _scaled(self._dividend_error(a), least, Node.__truediv__)
-        return rounding + carried + _scaled(self[b], least, lambda e, x: e / x * self.size(node))
+        carried += _scaled(self[b], least, lambda error, x: error / x * self.size(node))
+        return self._unless_infinite(a, b, carried + rounding)
 
     def _root(self, node: Node) -> Node:
         error, size = self._dividend_error(node.args[0]), self.size(node.args[0])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from symloss.runtime.formats import FORMATS
 from symloss.runtime.graph import Node, Type, Varies, constant, transform
-from symloss.runtime.operations import GUARDS, equal, pick, where
+from symloss.runtime.operations import GUARDS, equal, minimum, pick, where
 from symloss.runtime.precision import rows
 from symloss.runtime.precision.error_bounds import ErrorBounds
 from symloss.runtime.precision.sensitivity import sensitivity
@@ -105,5 +105,6 @@ def _fails(guard: Node, values: Values) -> Node:
             return 0.75 * size < (abs(split[0]) if split else rows.largest(abs(values[row])))
     assert guard.op == "tracked", guard.op
     error = ErrorBounds([guard], values, sharp=False)[guard]
-    scale = size + sensitivity(guard, values, guard.data)
+    # An allowance that overflowed would pass anything.
+    scale = minimum(2.0**limits.max_power, size + sensitivity(guard, values, guard.data))
     return ~(error < _ALLOWANCE * limits.eps * scale + _ALLOWANCE * limits.smallest_normal)

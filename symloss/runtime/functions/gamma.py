@@ -10,6 +10,9 @@ Each remainder is one polynomial in u over the whole half-line. A difference int
 line from a to a + d. As du = -u² da, that takes the polynomial's mean, in which nothing cancels.
 """
 
+# Slopes name functions that are defined further down.
+# mypy: disable-error-code="has-type"
+
 from __future__ import annotations
 
 import functools
@@ -149,6 +152,7 @@ class _Step:
         limits = FORMATS[a.type]
         largest = (2 - max(limits.eps, 2.0**-52)) * 2.0**limits.max_power
         self.a, self.d = a, d
+        # A sum that overflows still has a finite logarithm.
         self.b = minimum(largest, a + d)
         self.growth = _over_shifted(d, a)
         self.log_growth = log1p(self.growth)
@@ -162,6 +166,7 @@ class _Step:
 
     def integral(self, order: int, plus: Node) -> Node:
         """`plus`, and the integral of u² times a remainder from a to b."""
+        # The change in u. `minimum` gives the limit for an infinite d.
         span = minimum(_over_shifted(self.d, self.b), 1) * (1 / _shifted(self.a))
         return fma(span, _mean_remainder(order, self.a, self.b), plus)
 

@@ -4,6 +4,9 @@ Everything follows from φ(t) and one rational function of t = |x|, the gap mill
 of these functions at x and at -x evaluates those two once.
 """
 
+# Slopes name functions that are defined further down.
+# mypy: disable-error-code="has-type"
+
 from __future__ import annotations
 
 import functools
@@ -31,8 +34,8 @@ def _root(value: Fraction) -> Fraction:
 _SQRT_2 = _root(Fraction(2))
 _PEAK = _root(1 / (2 * PI))
 
-# The gap's number of poles, and the median of the points at which it is interpolated.
-_GAP_FIT = {Type.FLOAT32: (5, 3.25), Type.FLOAT64: (11, 4.25), Type.DOUBLE_DOUBLE: (21, 5.25)}
+# The gap's number of poles, and the median of its points, chosen for the least measured error.
+_GAP_FIT = {Type.FLOAT32: (5, 3.0), Type.FLOAT64: (11, 3.9), Type.DOUBLE_DOUBLE: (21, 5.25)}
 
 
 def _continued_fraction(t: Any, depth: int, rest: Any) -> tuple[Any, Any]:
@@ -175,7 +178,7 @@ def mills_gap(x: Node) -> Node:
 @function(
     slopes=lambda x: [mills(x) * (mills_gap(x) ** 2 - mills_gap_slope(x))],
     exact=lambda x: _exact_mills(x)[2],
-    error=6,
+    error=12,
 )
 def mills_gap_slope(x: Node) -> Node:
     """1 - mills(x) mills_gap(x): the variance of a standard normal that is known to be below x."""

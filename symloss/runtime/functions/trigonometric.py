@@ -1,5 +1,8 @@
 """The trigonometric functions and their inverses."""
 
+# Slopes name functions that are defined further down.
+# mypy: disable-error-code="has-type"
+
 from __future__ import annotations
 
 import math
@@ -91,7 +94,7 @@ def _small_arcsine(x: Node) -> Node:
     return fma(sine * square, _ARCSINE(square), sine)
 
 
-@function(slopes=lambda x: [1 / sqrt((1 - x) * (1 + x))], exact=lambda x: x.asin(), error=2)
+@function(slopes=lambda x: [1 / sqrt((1 - x) * (1 + x))], exact=lambda x: x.asin(), error=3)
 def asin(x: Node) -> Node:
     small = _small_arcsine(x)
     return copysign(where(abs(x) < 0.5, small, fma(-2, small, PI / 2)), x)

@@ -1,0 +1,48 @@
+"""Machine code on disk, under the hash of everything that made it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import platformdirs
+
+_CHECKSUM_BYTES = 32
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("SYMLOSS_CACHE_DIR") or platformdirs.user_cache_dir("symloss"))
+
+
+@functools.cache
+def _runtime_digest() -> bytes:
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
+
+
+def key_of(description: str) -> str:
+    """Any edit or upgrade of the runtime changes every key."""
+    return hashlib.sha256(_runtime_digest() + description.encode()).hexdigest()
+
+
+def cached(key: str, make: Callable[[], bytes]) -> bytes:
+    """What `make` returns. A damaged entry is made again; an unwritable cache is done without."""
+    path = cache_folder() / "machine-code" / key
+    with contextlib.suppress(OSError):
+        stored = path.read_bytes()
+        checksum, content = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+        if checksum == hashlib.sha256(content).digest():
+            return content
+    content = make()
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            draft = Path(folder, key)
+            draft.write_bytes(hashlib.sha256(content).digest() + content)
+            draft.replace(path)
+    return content

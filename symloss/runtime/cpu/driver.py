@@ -1,0 +1,190 @@
+"""A thread's work on a job: claim tasks, stage their chunks, run blocks, settle doubtful samples."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+from llvmlite import ir
+
+from symloss.runtime.cpu.code import DOUBLE, INT, VOID, WORD, Code, Record, Word
+from symloss.runtime.cpu.records import (
+    MAX_UNRESOLVED,
+    Axis,
+    Chunk,
+    Job,
+    Operand,
+    Problem,
+    Report,
+    Share,
+    View,
+)
+
+CACHE_LINE = 64
+
+
+class Total:
+    """A compensated sum of float64 values."""
+
+    def __init__(self, code: Code) -> None:
+        self._builder = code.builder
+        self._sum, self._error = code.variable(DOUBLE(0)), code.variable(DOUBLE(0))
+
+    def add(self, x: ir.Value) -> None:
+        add, subtract, old = self._builder.fadd, self._builder.fsub, self._sum.value
+        self._sum.value = new = add(old, x)
+        taken = subtract(new, old)
+        lost = add(subtract(old, subtract(new, taken)), subtract(x, taken))
+        self._error.value = add(self._error.value, lost)
+
+    @property
+    def value(self) -> ir.Value:
+        builder, total, error = self._builder, self._sum.value, self._error.value
+        # The error of an infinite sum is NaN.
+        usable = builder.fcmp_ordered("ord", error, error)
+        return builder.select(usable, builder.fadd(total, error), total)
+
+
+def first_task(share: Record, thread: Word) -> Word:
+    return share.tasks * thread // Record(Job, share.job).threads
+
+
+@contextlib.contextmanager
+def each_operand(code: Code, job: Word) -> Iterator[tuple[Word, Record]]:
+    with code.loop(0, Record(Job, job).operands) as index:
+        yield index, Record(Operand, job + 8 * len(Job._fields), index)
+
+
+def write_work(module: ir.Module, prefix: str) -> Code:
+    """`work(share, seat)`. A thread starts on its own range of tasks, then helps with the others'.
+
+    So it meets the same data call after call, and nobody waits for a thread that is slow to come.
+    """
+    stage, refine = _write_stage(module, prefix), _write_refine(module, prefix)
+    code = Code(module, prefix + "work", 2, VOID)
+    address, seat = code.arguments
+    share = Record(Share, address)
+    job = Record(Job, share.job)
+    allocation = code.call("PyMem_RawMalloc", job.memory + CACHE_LINE)
+    with code.when(allocation == 0):
+        _report(share, Problem.NO_MEMORY.value)
+        code.leave()
+    memory = (allocation + CACHE_LINE) & -CACHE_LINE
+    chunk_address = code.words(len(Chunk._fields))
+    chunk = Record(Chunk, chunk_address)
+    chunk.views, chunk.numbers = code.words(job.operands * len(View._fields)), share.numbers
+    chunk.columns, chunk.group = job.columns, job.group
+    chunk.scratch, chunk.doubtful = memory, memory + job.doubtful
+
+    with code.loop(seat, seat + job.threads) as turn:
+        owner = turn % job.threads
+        cursor, end = share.cursors + owner * CACHE_LINE, first_task(share, owner + 1)
+        task = code.variable(cursor.atomic("add", 1))
+        with code.repeat(lambda: task.value < end):
+            first = job.start + task.value * job.task
+            stop = (first + job.task).at_most(job.stop)
+            total = Total(code)
+            with code.loop(first, stop, job.chunk) as start:
+                chunk.samples = (stop - start).at_most(job.chunk)
+                code.call(stage, address, chunk_address, start, 0)
+                total.add(code.call(job.block, chunk_address, result=DOUBLE))
+                with code.when(chunk.problems != 0):
+                    _report(share, chunk.problems)
+                with code.when(chunk.doubts != 0):
+                    total.add(code.call(refine, address, chunk_address, start))
+                code.call(stage, address, chunk_address, start, 1)
+            share.sums[task.value] = total.value
+            task.value = cursor.atomic("add", 1)
+    code.call("PyMem_RawFree", allocation, result=VOID)
+    code.leave()
+    return code
+
+
+def _report(share: Record, problems: Word | int) -> None:
+    Record(Report, share.report).place("problems").atomic("or", problems)
+
+
+def _write_stage(module: ir.Module, prefix: str) -> Code:
+    """`stage(share, chunk, start, outward)`: set the views and fill the buffers, or empty them."""
+    code = Code(module, prefix + "stage", 4, VOID)
+    share, chunk = Record(Share, code.arguments[0]), Record(Chunk, code.arguments[1])
+    start, outward = code.arguments[2:]
+    with each_operand(code, share.job) as (index, operand):
+        view, base = Record(View, chunk.views, index), share.bases[index]
+        buffer, staged = chunk.scratch + operand.buffer, operand.mover != 0
+        view.address = staged.choose(buffer, base + start * operand.sample_step)
+        view.sample_step, view.column_step = operand.sample_step, operand.column_step
+        done = code.variable(0)
+        wanted = staged & (operand.is_output == outward)
+        # Each move stays within one line of the array's fastest sample axis.
+        with code.repeat(lambda: wanted & (done.value < chunk.samples)):
+            sample, axes = start + done.value, share.job + operand.axes
+            address, rest = code.variable(base), code.variable(sample)
+            with code.loop(0, operand.rank) as number:
+                axis = Record(Axis, axes, number)
+                address.value += rest.value % axis.length * axis.step
+                rest.value //= axis.length
+            line = Record(Axis, axes)
+            count = (line.length - sample % line.length).at_most(chunk.samples - done.value)
+            theirs = address.value, line.step, operand.array_column_step
+            ours = buffer + done.value * view.sample_step, view.sample_step, view.column_step
+            pairs = zip((*ours, *theirs), (*theirs, *ours), strict=True)
+            ends = [(outward != 0).choose(a, b) for a, b in pairs]
+            code.call(operand.mover, *ends, count, operand.columns, result=VOID)
+            done.value += count
+    code.leave()
+    return code
+
+
+def _write_refine(module: ir.Module, prefix: str) -> Code:
+    """`refine(share, chunk, start)`: gather the doubtful samples, run the wide block, put back."""
+    code = Code(module, prefix + "refine", 3, DOUBLE)
+    share, chunk = Record(Share, code.arguments[0]), Record(Chunk, code.arguments[1])
+    job, start = Record(Job, share.job), code.arguments[2]
+    with code.when(job.wide == 0):
+        _report(share, Problem.NEEDS_WIDE.value)
+        code.leave(DOUBLE(0))
+    address = code.words(len(Chunk._fields))
+    wide = Record(Chunk, address)
+    for field in ("numbers", "columns", "group", "scratch"):
+        setattr(wide, field, getattr(chunk, field))
+    wide.views, wide.samples = code.words(job.operands * len(View._fields)), chunk.doubts
+    wide.doubtful = chunk.doubtful + job.chunk * 8
+
+    with each_operand(code, share.job) as (index, operand):
+        view, spare = Record(View, chunk.views, index), Record(View, wide.views, index)
+        shared = view.sample_step == 0
+        spare.address = shared.choose(view.address, chunk.scratch + operand.spare)
+        spare.sample_step = shared.choose(0, operand.spare_sample_step)
+        spare.column_step = shared.choose(view.column_step, operand.spare_column_step)
+        with code.when(~shared & (operand.is_output == 0)):
+            _copy_doubtful(code, chunk, operand, view, spare)
+    total = code.call(job.wide, address, result=DOUBLE)
+    with each_operand(code, share.job) as (index, operand):
+        view, spare = Record(View, chunk.views, index), Record(View, wide.views, index)
+        with code.when((view.sample_step != 0) & (operand.is_output != 0)):
+            _copy_doubtful(code, chunk, operand, view, spare, back=True)
+
+    with code.loop(0, wide.doubts) as index:
+        _report(share, Problem.UNRESOLVED.value)
+        position = Record(Report, share.report).place("unresolved").atomic("add", 1)
+        with code.when(position < MAX_UNRESOLVED):
+            sample = start + chunk.doubtful[wide.doubtful[index]]
+            share.report[position + len(Report._fields)] = sample
+    code.leave(total)
+    return code
+
+
+def _copy_doubtful(
+    code: Code, chunk: Record, operand: Record, view: Record, spare: Record, back: bool = False
+) -> None:
+    doubtful, doubts = chunk.doubtful, chunk.doubts
+    with code.either(operand.itemsize == 4) as branches:
+        for branch, element in zip(branches, (INT, WORD), strict=True):
+            with branch, code.loop(0, operand.columns) as column:
+                all_rows, all_step = view.address + column * view.column_step, view.sample_step
+                few_rows, few_step = spare.address + column * spare.column_step, spare.sample_step
+                with code.loop(0, doubts) as index:
+                    ends = all_rows + doubtful[index] * all_step, few_rows + index * few_step
+                    source, target = ends[::-1] if back else ends
+                    target.store(source.load(element))

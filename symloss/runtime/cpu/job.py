@@ -1,0 +1,202 @@
+"""How one program runs on arrays of one layout: chunks, tasks, threads and staging buffers."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from symloss.runtime.cpu import block, movers, threads
+from symloss.runtime.cpu.driver import CACHE_LINE
+from symloss.runtime.cpu.movers import Mover, Pattern
+from symloss.runtime.cpu.records import MAX_THREADS, Axis, Job, Operand
+from symloss.runtime.cpu.rows import group_size, runs_across
+from symloss.runtime.cpu.simd import WIDTHS
+from symloss.runtime.intake import Call
+from symloss.runtime.program import Program
+
+# These fix the order of a sum, so they depend on nothing but the shape and the dtype.
+_CHUNK_SAMPLES = 4096
+_TILE_BYTES = 8192
+_MAX_CHUNK_ELEMENTS = 1 << 20
+_TASK_ELEMENTS = 4096
+_MAX_TASKS = 512
+
+# Work is counted in operations on one byte of an element; a core does some 150,000 a microsecond.
+_MEMORY_OPERATIONS = 12
+_WORK_PER_THREAD = 700_000
+_WORK_WITH_GIL = 400_000
+
+_ONES = {np.dtype(dtype): np.ones(_CHUNK_SAMPLES, dtype) for dtype in (np.float32, np.float64)}
+
+
+class Placed(NamedTuple):
+    """An array of a call, without its data. Its last axis runs along a row where `is_row`."""
+
+    source: int
+    dtype: np.dtype
+    strides: tuple[int, ...]
+    is_row: bool
+    is_label: bool = False
+    is_output: bool = False
+
+
+def fixed(address: int = 0, source: int = -1, column_step: int = 0) -> Operand:
+    """An operand that all samples share. At address 0 it is an output that nobody wants."""
+    blank = Operand(*[0] * len(Operand._fields))
+    return blank._replace(source=source, address=address, column_step=column_step)
+
+
+def unit_weights(dtype: np.dtype) -> Operand:
+    return fixed(_ONES[dtype].ctypes.data)
+
+
+class JobMaker:
+    """`order` is that in which samples are counted, "C" or "F"."""
+
+    def __init__(
+        self, program: Program, call: Call, order: str, operands: Sequence[Placed | Operand]
+    ) -> None:
+        self.program, self.dtype, self.columns = program, call.dtype, max(call.columns, 1)
+        self.shape, self.order, self.operands = call.samples, order, operands
+        self.count = math.prod(call.samples)
+        self.across = runs_across(program, self.columns)
+        self.width = WIDTHS[program.type]
+        self.group = self.width if self.across else group_size(program.type, self.columns)
+        has_rows = any(isinstance(x, Placed) and x.is_row for x in operands)
+        elements = self.columns if has_rows else 1
+        self.chunk = self._chunk(elements)
+        tasks = min(max(self.count * elements // _TASK_ELEMENTS, 1), _MAX_TASKS)
+        self.task = _round_up(max(-(-self.count // tasks), 1), self.chunk)
+        self.work = (
+            self.count * elements * self.dtype.itemsize * (program.size + _MEMORY_OPERATIONS)
+        )
+        useful = min(self.work // _WORK_PER_THREAD, -(-self.count // self.task), MAX_THREADS)
+        self.threads = min(useful, call.n_threads or threads.default_count()) if useful > 1 else 1
+
+    def _chunk(self, elements: int) -> int:
+        if self.across:
+            return _round_up(_TILE_BYTES // (self.dtype.itemsize * elements), self.width)
+        if elements * self.width <= _CHUNK_SAMPLES:
+            return _CHUNK_SAMPLES // elements // self.width * self.width
+        # A vector of rows transposes best, but few long rows must be shared out among threads.
+        return max(min(self.width, self.count // 16, _MAX_CHUNK_ELEMENTS // elements), self.group)
+
+    def pack(self, wide: Program | None = None, samples: range | None = None) -> bytes:
+        """The job, with its operands and their axes."""
+        samples = range(self.count) if samples is None else samples
+        blocks = [block.compiled(x, self.across) for x in (self.program, wide) if x is not None]
+        memory = _Memory()
+        scratch_elements = self.group * _round_up(self.columns, 1 if self.across else self.width)
+        memory.reserve(max(x.scratch for x in blocks) * scratch_elements)
+        doubtful = memory.reserve(2 * 8 * self.chunk * self.program.has_doubt)
+        words: list[int] = []
+        axes: list[int] = []
+        tables = len(Job._fields) + len(self.operands) * len(Operand._fields)
+        for operand in self.operands:
+            if isinstance(operand, Placed):
+                own = self._axes(operand)
+                operand = self._operand(operand, own, memory, wide is not None)
+                operand = operand._replace(axes=8 * (tables + len(axes)))
+                axes += (word for axis in own for word in axis)
+            words += operand
+        job = Job(
+            block=blocks[0].address,
+            wide=0 if wide is None else blocks[1].address,
+            start=samples.start,
+            stop=samples.stop,
+            task=self.task,
+            chunk=self.chunk,
+            columns=self.columns,
+            group=self.group,
+            threads=self.threads,
+            releases_gil=self.work > _WORK_WITH_GIL,
+            memory=memory.size,
+            doubtful=doubtful,
+            operands=len(self.operands),
+        )
+        return struct.pack(f"{tables + len(axes)}q", *job, *words, *axes)
+
+    def _axes(self, array: Placed) -> list[Axis]:
+        """The sample axes, fastest first, with those merged that continue one another."""
+        pairs = list(zip(self.shape, array.strides or [0] * len(self.shape), strict=False))
+        axes: list[Axis] = []
+        for length, step in pairs if self.order == "F" else reversed(pairs):
+            if axes and step == axes[-1].length * axes[-1].step:
+                axes[-1] = Axis(axes[-1].length * length, axes[-1].step)
+            elif length > 1:
+                axes.append(Axis(length, step))
+        if axes and self.count:
+            return axes
+        return [Axis(1, array.dtype.itemsize * (self.columns if array.is_row else 1))]
+
+    def _operand(self, array: Placed, axes: list[Axis], memory: _Memory, wide: bool) -> Operand:
+        dtype = np.dtype(np.int64) if array.is_label else self.dtype
+        size, columns = dtype.itemsize, self.columns if array.is_row else 1
+        column_step = array.strides[-1] if columns > 1 and array.strides else 0
+        theirs = axes[0].step, column_step if columns > 1 else array.dtype.itemsize
+        samples_are_inner = self.across or not array.is_row
+        rows = min(self.chunk, max(self.count, 1))
+        if samples_are_inner:
+            # An odd number of cache lines between columns spreads them over the cache's sets.
+            ours = size, _round_up(rows * size, CACHE_LINE) | CACHE_LINE
+            room = columns * ours[1]
+        else:
+            ours = _round_up(columns * size, CACHE_LINE), size
+            room = rows * ours[0]
+        direct = array.dtype == dtype and len(axes) == 1 and theirs[not samples_are_inner] == size
+        mover = (
+            0 if direct else movers.compiled(self._mover(array, dtype, theirs, samples_are_inner))
+        )
+        sample_step, column_step = theirs if direct else ours
+        return Operand(
+            source=array.source,
+            address=0,
+            is_output=array.is_output,
+            itemsize=size,
+            columns=columns,
+            sample_step=sample_step,
+            column_step=column_step,
+            mover=mover,
+            buffer=memory.reserve(0 if direct else room),
+            array_column_step=theirs[1],
+            rank=len(axes),
+            axes=0,
+            spare=memory.reserve(room if wide else 0),
+            spare_sample_step=ours[0],
+            spare_column_step=ours[1],
+        )
+
+    def _mover(
+        self, array: Placed, dtype: np.dtype, steps: tuple[int, int], samples_are_inner: bool
+    ) -> Mover:
+        ends = (dtype, array.dtype) if array.is_output else (array.dtype, dtype)
+        inner, outer = steps if samples_are_inner else steps[::-1]
+        size = array.dtype.itemsize
+        if inner == size:
+            return Mover(*ends, Pattern.COPY, samples_are_inner)
+        if inner == 0:
+            return Mover(*ends, Pattern.REPEAT, samples_are_inner)
+        if outer != size or not array.is_row:
+            return Mover(*ends, Pattern.SCATTERED, samples_are_inner)
+        pattern = Pattern.SPLIT if samples_are_inner != array.is_output else Pattern.JOIN
+        packed = self.across and inner == self.columns * size and 2 * self.columns <= self.width
+        return Mover(*ends, pattern, packed_columns=self.columns if packed else 0)
+
+
+class _Memory:
+    """Hands out offsets into a thread's memory."""
+
+    def __init__(self) -> None:
+        self.size = 0
+
+    def reserve(self, size: int) -> int:
+        offset, self.size = self.size, self.size + _round_up(size, CACHE_LINE)
+        return offset
+
+
+def _round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple

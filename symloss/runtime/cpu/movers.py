@@ -1,0 +1,191 @@
+"""Functions that copy a chunk between an array, as the user holds it, and a block's buffer."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+from llvmlite import ir
+
+from symloss.runtime.cpu.code import DOUBLE, INT, VOID, WORD, Code, Word, WordLike
+from symloss.runtime.cpu.compile import load
+from symloss.runtime.cpu.rows import Strided
+from symloss.runtime.cpu.simd import Lanes, Simd
+from symloss.runtime.graph import Type
+from symloss.runtime.printer import SCALARS, Printer, mangled
+
+# What a label becomes if it is no int64. No row is that long, and it cannot be ignored.
+_BAD_LABEL = -(2**63)
+
+
+class Pattern(enum.Enum):
+    # Source and target are contiguous along the inner axis.
+    COPY = enum.auto()
+    # The source has one value along the inner axis, and the target is contiguous.
+    REPEAT = enum.auto()
+    # The source is contiguous along columns, and the target along samples; and the reverse.
+    SPLIT = enum.auto()
+    JOIN = enum.auto()
+    SCATTERED = enum.auto()
+
+
+@dataclass(frozen=True)
+class Mover:
+    """Takes the source's address and two steps, the target's, and the numbers of rows and columns."""
+
+    source: np.dtype
+    target: np.dtype
+    pattern: Pattern
+    samples_are_inner: bool = True
+    # For a transposition of adjacent rows so short that several share a vector: their length.
+    packed_columns: int = 0
+
+
+@functools.cache
+def compiled(mover: Mover) -> int:
+    def write(module: ir.Module, prefix: str, avx512: bool) -> None:
+        code = Code(module, prefix + "move", 8, VOID)
+        _MoverWriter(mover, Simd(code, 64 // mover.target.itemsize, avx512)).write()
+
+    return load(repr(mover), write)("move")
+
+
+class _MoverWriter:
+    def __init__(self, mover: Mover, simd: Simd) -> None:
+        self.mover, self.simd, self.code = mover, simd, simd.code
+        arguments = self.code.arguments
+        self.source, self.target = Strided(*arguments[:3]), Strided(*arguments[3:6])
+        self.samples, self.columns = arguments[6:]
+        self.stored = ir.IntType(8 * mover.source.itemsize)
+
+    def write(self) -> None:
+        if self.mover.pattern in (Pattern.SPLIT, Pattern.JOIN):
+            whole = self.samples & -self.simd.width
+            with self.code.loop(0, whole, self.simd.width) as sample:
+                self._transpose_rows(sample)
+            with self.code.loop(whole, self.samples) as sample:
+                self._line(Pattern.SCATTERED, sample, samples_are_inner=False)
+        else:
+            inner = self.mover.samples_are_inner
+            with self.code.loop(0, self.columns if inner else self.samples) as outer:
+                self._line(self.mover.pattern, outer, inner)
+        self.code.leave()
+
+    def _line(self, pattern: Pattern, outer: Word, samples_are_inner: bool) -> None:
+        length = self.samples if samples_are_inner else self.columns
+        step = 1 if pattern is Pattern.SCATTERED else self.simd.width
+        with self.code.loop(0, length, step) as inner:
+            place = (inner, outer) if samples_are_inner else (outer, inner)
+            source, target = _at(self.source, *place), _at(self.target, *place)
+            if pattern is Pattern.COPY:
+                lanes = Lanes(self.simd, length - inner)
+                lanes.store(target, self._read(lanes, source))
+                return
+            value = _convert(Printer(self.code.builder), source.load(self.stored), self.mover)
+            if pattern is Pattern.REPEAT:
+                Lanes(self.simd, length - inner).store(target, self.simd.splat(value))
+            else:
+                target.store(value)
+
+    def _read(self, lanes: Lanes, address: Word) -> ir.Value:
+        return _convert(self.simd, lanes.load(address, self.stored), self.mover)
+
+    def _transpose_rows(self, sample: Word) -> None:
+        width, packed = self.simd.width, self.mover.packed_columns
+        transpose = self._split if self.mover.pattern is Pattern.SPLIT else self._join
+        if packed:
+            transpose(sample, self.code.word(0), packed, 1 << (packed - 1).bit_length())
+        else:
+            with self.code.loop(0, self.columns, width) as column:
+                transpose(sample, column, self.columns - column, width)
+
+    def _split(self, sample: Word, column: Word, length: WordLike, padded: int) -> None:
+        """Rows of `length` elements are padded to a power of two, and unzipped into columns."""
+        simd, rows = self.simd, self.simd.width // padded
+        lanes = Lanes(simd, length * rows)
+        vectors = [
+            self._read(lanes, _at(self.source, sample + i * rows, column)) for i in range(padded)
+        ]
+        if isinstance(length, int):
+            spread = [lane // padded * length + lane % padded for lane in range(simd.width)]
+            vectors = [simd.shuffle(x, x, spread) for x in vectors]
+        for _ in range(padded.bit_length() - 1):
+            pairs = list(zip(vectors[::2], vectors[1::2], strict=True))
+            vectors = [simd.unzip(a, b, parity) for parity in (0, 1) for a, b in pairs]
+        for i, vector in enumerate(vectors):
+            with self.code.when(self.code.word(i) < length):
+                _at(self.target, sample, column + i).store(vector)
+
+    def _join(self, sample: Word, column: Word, length: WordLike, padded: int) -> None:
+        simd, width, rows = self.simd, self.simd.width, self.simd.width // padded
+        last = self.code.word(length) - 1
+        whole = Lanes(simd, width)
+        vectors = [
+            self._read(whole, _at(self.source, sample, column + last.at_most(i)))
+            for i in range(padded)
+        ]
+        zipped = [lane // 2 + lane % 2 * width for lane in range(2 * width)]
+        for _ in range(padded.bit_length() - 1):
+            pairs = list(zip(vectors[: padded // 2], vectors[padded // 2 :], strict=True))
+            vectors = [
+                simd.shuffle(a, b, zipped[i : i + width]) for a, b in pairs for i in (0, width)
+            ]
+        if isinstance(length, int):
+            closed = [(lane // length * padded + lane % length) % width for lane in range(width)]
+            vectors = [simd.shuffle(x, x, closed) for x in vectors]
+        lanes = Lanes(simd, length * rows)
+        for i, vector in enumerate(vectors):
+            lanes.store(_at(self.target, sample + i * rows, column), vector)
+
+
+def _at(view: Strided, sample: Word, column: Word) -> Word:
+    return view.address + sample * view.sample_step + column * view.column_step
+
+
+def _convert(printer: Printer, bits: ir.Value, mover: Mover) -> ir.Value:
+    """The source's values, given as their bits, in the target's dtype: a float, or a label."""
+    builder, source = printer.builder, mover.source
+    if not source.isnative:
+        bits = printer.call(f"llvm.bswap.{mangled(bits.type)}", bits.type, bits)
+    if source.kind == "b":
+        bits = builder.icmp_unsigned("!=", bits, bits.type(None))
+    if mover.target.kind == "i":
+        return _label(printer, bits, source)
+    target = printer.shaped(SCALARS[Type(mover.target.name)])
+    if source.kind != "f":
+        return (builder.sitofp if source.kind == "i" else builder.uitofp)(bits, target)
+    resize = builder.fpext if source.itemsize < mover.target.itemsize else builder.fptrunc
+    return resize(_float(printer, bits, source), target)
+
+
+def _float(printer: Printer, bits: ir.Value, source: np.dtype) -> ir.Value:
+    builder = printer.builder
+    if source.itemsize > 2:
+        return builder.bitcast(bits, printer.shaped(SCALARS[Type(source.name)]))
+    # Not every CPU converts float16, so its fields are moved into a float32 and rescaled.
+    extended = builder.sext(bits, printer.shaped(INT))
+    sign = builder.and_(extended, printer.literal(INT, -(2**31)))
+    size = builder.and_(extended, printer.literal(INT, 0x7FFF))
+    special = builder.icmp_signed(">=", size, printer.literal(INT, 0x7C00))
+    top = builder.select(special, printer.literal(INT, 0x7F800000), printer.literal(INT, 0))
+    moved = builder.or_(builder.or_(sign, top), builder.shl(size, printer.literal(INT, 13)))
+    unscaled = builder.bitcast(moved, printer.shaped(ir.FloatType()))
+    return builder.fmul(unscaled, printer.constant(2**112, Type.FLOAT32))
+
+
+def _label(printer: Printer, bits: ir.Value, source: np.dtype) -> ir.Value:
+    builder, words = printer.builder, printer.shaped(WORD)
+    if source.kind == "i":
+        return builder.sext(bits, words)
+    if source.kind == "f":
+        value = builder.fpext(_float(printer, bits, source), printer.shaped(DOUBLE))
+        size = printer.call(f"llvm.fabs.{mangled(value.type)}", value.type, value)
+        fits = builder.fcmp_ordered("<", size, printer.constant(2**63, Type.FLOAT64))
+        label = builder.fptosi(builder.select(fits, value, value.type(None)), words)
+        exact = builder.fcmp_ordered("==", builder.sitofp(label, value.type), value)
+    else:
+        label = builder.zext(bits, words)
+        exact = builder.icmp_signed(">=", label, words(None))
+    return builder.select(exact, label, printer.literal(WORD, _BAD_LABEL))

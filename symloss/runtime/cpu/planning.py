@@ -1,0 +1,238 @@
+"""Plans: functions that run every call of one layout, with as little Python as it allows."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from symloss.runtime.cpu import block
+from symloss.runtime.cpu.entry import entry_points
+from symloss.runtime.cpu.job import JobMaker, Placed, fixed, unit_weights
+from symloss.runtime.cpu.records import MAX_UNRESOLVED, Operand, Problem
+from symloss.runtime.cpu.rows import runs_across
+from symloss.runtime.intake import Call, check_writable, checked_parameter
+from symloss.runtime.program import Program
+from symloss.runtime.scaling import SHRINK, Scales, mean_scales
+from symloss.runtime.signature import LABEL, Array, Parameter
+from symloss.runtime.validation import WEIGHT, first_offender
+from symloss.runtime.versions import Version, Versions
+
+
+def plan(versions: Versions, call: Call, argument_count: int) -> Callable[..., Any]:
+    for version in versions.all:
+        for program in (version.program, version.denominator):
+            block.compiled(program, runs_across(program, call.columns))
+    return _Plan(versions.choose(call), call, argument_count).fastest()
+
+
+class _Plan:
+    """It keeps none of the call's arrays. `run` gets the arguments, then the arrays of results."""
+
+    def __init__(self, version: Version, call: Call, argument_count: int) -> None:
+        self.version, self.signature, self.method = version, call.signature, call.method
+        self.dtype, self.samples, self.count = call.dtype, call.samples, math.prod(call.samples)
+        self.reduction, self.positions = call.reduction, call.positions
+        self.returns_total = call.method.has_value and not call.keeps_values
+        self.largest = float(np.finfo(call.dtype).max)
+        self.run = entry_points().run
+        self.vector_parameters = [x for x in self.signature.parameters if x.name in call.arrays]
+        # Vector parameters that were given as one number.
+        self.filled: dict[str, np.ndarray] = {}
+
+        program = version.program
+        self.order = _order(call)
+        differentiated = call.method.differentiated(call.signature)
+        outputs = [Array("value", WEIGHT.domain)] * call.keeps_values + differentiated
+        self.shapes = [call.shape(x) for x in outputs]
+        self.shared = [False] * call.keeps_values + [call.is_shared(x) for x in differentiated]
+        self.out_count = sum(x is not None for x in call.out)
+        self.layout = self._layout(call, program)
+        placed: list[Placed | Operand] = [fixed()] * self.returns_total
+        for index, (output, out) in enumerate(zip(outputs, call.out, strict=True)):
+            if out is None or self.shared[index]:
+                strides = _strides(self.shapes[index], call.dtype.itemsize, self.layout)
+            else:
+                strides = out.strides
+            source = argument_count + index
+            placed.append(Placed(source, call.dtype, strides, output.vector, is_output=True))
+        self.maker = JobMaker(program, call, self.order, self._inputs(program, call) + placed)
+        self.job = self.maker.pack()
+
+        parameters = [call.numbers[name] for name in program.numbers[len(Scales._fields) + 1 :]]
+        self.ignored = call.ignored or 0
+        self.fixed_numbers = (call.ignored is not None, *parameters)
+        self.pack = struct.Struct(f"q{len(program.numbers)}d").pack
+        self.scales, self.divisor = Scales(), 1.0
+        self.denominator = None
+        if call.reduction == "mean" and version.divides_by_count(call):
+            self.scales, self.divisor = mean_scales(self.count, 1.0, self.count, call.type)
+        elif call.reduction == "mean":
+            operands = [*self._inputs(version.denominator, call), fixed()]
+            self.denominator = JobMaker(version.denominator, call, self.order, operands).pack()
+
+    def _layout(self, call: Call, program: Program) -> Any:
+        """Results are in Fortran order where the input is, if that saves a transposition."""
+        across = runs_across(program, call.columns) or not call.signature.has_rows
+        return self.order if across else "C"
+
+    def _inputs(self, program: Program, call: Call) -> list[Placed | Operand]:
+        return [self._input(array, call) for array in program.arrays]
+
+    def _input(self, array: Array | Parameter, call: Call) -> Placed | Operand:
+        name, size = array.name, call.dtype.itemsize
+        if isinstance(array, Parameter) and name in call.arrays:
+            return fixed(source=call.positions[name], column_step=size)
+        if isinstance(array, Parameter):
+            if name not in self.filled:
+                self.filled[name] = np.full(call.columns, call.numbers[name], call.dtype)
+            return fixed(self.filled[name].ctypes.data, column_step=size)
+        if name not in call.arrays:
+            return unit_weights(call.dtype)
+        data, is_label = call.arrays[name], array.domain == LABEL
+        return Placed(call.positions[name], data.dtype, data.strides, array.vector, is_label)
+
+    def fastest(self) -> Callable[..., Any]:
+        """`general`, or for the commonest calls its work without the steps that they do not need."""
+        needs_more = (
+            self.denominator or self.vector_parameters or self.out_count or any(self.shared)
+        )
+        if needs_more or () in self.shapes or len(self.shapes) > 1 or not self.count:
+            return self.general
+        run, numbers, largest = self.run, self._numbers(self.scales), self.largest
+        divisor, scalar, empty, layout = self.divisor, self.dtype.type, np.empty, self.layout
+        dtype, general, returns_total = self.dtype, self.general, self.returns_total
+        shape = self.shapes[0] if self.shapes else None
+
+        def total_only(*arguments: Any) -> Any:
+            total = run(self.job, numbers, *arguments)
+            if type(total) is float and -largest < total < largest:
+                return scalar(total / divisor)
+            return general(*arguments, first=(total, []))
+
+        def one_array(*arguments: Any) -> Any:
+            result = empty(shape, dtype, layout)
+            total = run(self.job, numbers, *arguments, result)
+            if type(total) is float and -largest < total < largest:
+                return (scalar(total / divisor), result) if returns_total else result
+            return general(*arguments, first=(total, [result]))
+
+        return one_array if self.shapes else total_only
+
+    def general(self, *arguments: Any, first: tuple[Any, list[np.ndarray]] | None = None) -> Any:
+        """`first` is the outcome and the results of a run that has been made already."""
+        out = arguments[len(arguments) - self.out_count :]
+        if out:
+            check_writable(out, {name: arguments[i] for name, i in self.positions.items()})
+        if self.vector_parameters:
+            arguments = self._with_checked_parameters(arguments)
+        scales, divisor = self._mean(arguments) if self.denominator else (self.scales, self.divisor)
+        if first:
+            total, results = first
+        else:
+            results = self._allocate(out)
+            total = self.run(self.job, self._numbers(scales), *arguments, *results)
+        if type(total) is not float:
+            total = self._resolve(total, arguments, results, scales)
+        total /= divisor
+        if self.returns_total and not -self.largest < total < self.largest:
+            total = self._beyond_range(total, divisor, arguments, results, scales)
+        if any(self.shared) or () in self.shapes:
+            results = self._scalars(results, out)
+        if self.returns_total:
+            results = [self.dtype.type(total), *results]
+        return self.method.pack(results, len(self.signature.wrt))
+
+    def _numbers(self, scales: Scales) -> bytes:
+        return self.pack(self.ignored, *scales, *self.fixed_numbers)
+
+    def _with_checked_parameters(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
+        checked = list(arguments)
+        for parameter in self.vector_parameters:
+            position = self.positions[parameter.name]
+            checked[position] = checked_parameter(parameter, checked[position], self.dtype)
+        return tuple(checked)
+
+    def _allocate(self, out: Sequence[np.ndarray]) -> list[np.ndarray]:
+        if not out:
+            return [np.empty(shape, self.dtype, self.layout) for shape in self.shapes]
+        given = [None] * (len(self.shapes) - len(out)) + list(out)
+        return [
+            np.empty(shape, self.dtype, self.layout) if array is None or shared else array
+            for array, shape, shared in zip(given, self.shapes, self.shared, strict=True)
+        ]
+
+    def _mean(self, arguments: Sequence[Any]) -> tuple[Scales, float]:
+        for shrunk_by in (1.0, SHRINK):
+            total = self.run(self.denominator, self._numbers(Scales(shrunk_by)), *arguments)
+            if math.isfinite(total):
+                break
+        return mean_scales(total, shrunk_by, self.count, self.version.type)
+
+    def _beyond_range(
+        self, total: float, divisor: float, arguments: Any, results: Any, scales: Scales
+    ) -> Any:
+        """A partial sum may have overflowed although the result does not."""
+        if not math.isfinite(total) and not math.isnan(divisor):
+            scales = scales._replace(value=SHRINK)
+            again = self.run(self.job, self._numbers(scales), *arguments, *results)
+            again = self._resolve(again, arguments, results, scales) / divisor / SHRINK
+            total = total if math.isnan(again) else again
+        with np.errstate(over="ignore"):
+            return self.dtype.type(total)
+
+    def _scalars(self, results: list[Any], out: Sequence[np.ndarray]) -> list[Any]:
+        """Sum the derivatives of a shared scalar, and return NumPy scalars for 0-d results."""
+        given = [None] * (len(results) - len(out)) + list(out)
+        finished = []
+        for result, shared, array in zip(results, self.shared, given, strict=True):
+            if shared:
+                with np.errstate(all="ignore"):
+                    result = self.dtype.type(result.sum(dtype=np.float64))
+            if array is not None:
+                array[...] = result
+            finished.append(array if array is not None else result if result.ndim else result[()])
+        return finished
+
+    def _resolve(self, outcome: Any, arguments: Any, results: Any, scales: Scales) -> float:
+        """The sum of the terms, once every problem that a run reported has been dealt with."""
+        if type(outcome) is float:
+            return outcome
+        total, problems, unresolved = struct.unpack_from("dqq", outcome)
+        if problems & Problem.INVALID:
+            raise first_offender(Call.of(self.signature, self.method, arguments))
+
+        def run(job: bytes) -> float:
+            outcome = self.run(job, self._numbers(scales), *arguments, *results)
+            return self._resolve(outcome, arguments, results, scales)
+
+        if problems & Problem.NEEDS_WIDE:
+            self.job = self.maker.pack(self.version.wide)
+            return run(self.job)
+        if unresolved > MAX_UNRESOLVED:
+            starts = range(0, self.count, MAX_UNRESOLVED)
+            ranges = (range(self.count)[start : start + MAX_UNRESOLVED] for start in starts)
+            return sum(run(self.maker.pack(self.version.wide, samples)) for samples in ranges)
+        from symloss.runtime.refine import settle
+
+        call = Call.of(self.signature, self.method, arguments)
+        samples = np.frombuffer(outcome, np.int64, offset=struct.calcsize("dqq"))
+        if self.order == "F" and self.samples:
+            index = np.unravel_index(samples, self.samples, "F")
+            samples = np.ravel_multi_index(index, self.samples)
+        return total + settle(self.version.formula, call, scales, sorted(samples), results)
+
+
+def _order(call: Call) -> Any:
+    """Samples are counted in Fortran order if that makes all the arrays contiguous."""
+    arrays = [call.arrays[x.name] for x in call.method.arrays(call.signature)]
+    flags = [array.flags for array in arrays]
+    return "F" if all(x.f_contiguous for x in flags) and any(x.fnc for x in flags) else "C"
+
+
+def _strides(shape: tuple[int, ...], itemsize: int, order: str) -> tuple[int, ...]:
+    faster = (shape[:axis] if order == "F" else shape[axis + 1 :] for axis in range(len(shape)))
+    return tuple(itemsize * math.prod(lengths) for lengths in faster)

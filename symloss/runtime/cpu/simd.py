@@ -1,0 +1,164 @@
+"""Vectors of a fixed logical width, which LLVM splits where registers are narrower."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from llvmlite import ir
+
+from symloss.runtime.cpu.code import INT, POINTER, VOID, WORD, Code, Word, WordLike, raw
+from symloss.runtime.graph import Type
+from symloss.runtime.printer import SCALARS, Printer, mangled
+
+# Sums depend on the width, so it is the same on every machine.
+WIDTHS = {Type.FLOAT32: 16, Type.FLOAT64: 8}
+SIZES = {Type.FLOAT32: 4, Type.FLOAT64: 8}
+# The steps of a sum that are added one after another, before pairwise merging takes over.
+_RUN = 16
+_CURRENT_ROUNDING = 4
+
+State: TypeAlias = Sequence[ir.Value]
+
+
+class Simd(Printer):
+    """Prints machine operations on vectors, and moves their lanes about."""
+
+    def __init__(self, code: Code, width: int, avx512: bool) -> None:
+        super().__init__(code.builder, width)
+        self.code, self.avx512 = code, avx512
+
+    def ldexp(self, type: Type, x: ir.Value, power: ir.Value) -> ir.Value:
+        if not self.avx512:
+            return super().ldexp(type, x, power)
+        return self._by_register("scalef", type, x, power)
+
+    def exponent(self, type: Type, x: ir.Value) -> ir.Value:
+        return self._by_register("getexp", type, x) if self.avx512 else super().exponent(type, x)
+
+    def _by_register(self, instruction: str, type: Type, *operands: ir.Value) -> ir.Value:
+        lanes = 64 // SIZES[type]
+        name = f"llvm.x86.avx512.mask.{instruction}.{'ps' if type is Type.FLOAT32 else 'pd'}.512"
+        parts = []
+        for start in range(0, self.width, lanes):
+            args = [self.shuffle(x, x, range(start, start + lanes)) for x in operands]
+            options = args[0], ir.IntType(lanes)(-1), INT(_CURRENT_ROUNDING)
+            parts.append(self.call(name, args[0].type, *args, *options))
+        while len(parts) > 1:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [self.shuffle(a, b, range(2 * a.type.count)) for a, b in pairs]
+        return parts[0]
+
+    def shuffle(self, a: ir.Value, b: ir.Value, lanes: Sequence[int]) -> ir.Value:
+        return self.builder.shuffle_vector(a, b, integers(INT, lanes))
+
+    def unzip(self, a: ir.Value, b: ir.Value, parity: int) -> ir.Value:
+        """The even or the odd lanes of `a`, then those of `b`."""
+        return self.shuffle(a, b, range(parity, 2 * self.width, 2))
+
+    def splat(self, scalar: ir.Value | Word) -> ir.Value:
+        scalar = raw(scalar)
+        vector = self.builder.insert_element(self.shaped(scalar.type)(None), scalar, INT(0))
+        return self.shuffle(vector, vector, [0] * self.width)
+
+    def bits(self, mask: ir.Value) -> Word:
+        """One bit for each lane."""
+        packed = self.builder.bitcast(mask, ir.IntType(self.width))
+        return Word(self.code, self.builder.zext(packed, WORD))
+
+    def gather(self, addresses: ir.Value, mask: ir.Value, type: Type) -> ir.Value:
+        vector = self.shaped(SCALARS[type])
+        pointers = self.builder.inttoptr(addresses, self.shaped(POINTER))
+        name = f"llvm.masked.gather.{mangled(vector)}.v{self.width}p0"
+        return self.call(name, vector, pointers, INT(1), mask, vector(None))
+
+    def prefetch(self, address: Word) -> None:
+        self.call("llvm.prefetch.p0", VOID, address.pointer, INT(0), INT(3), INT(1))
+
+    def accumulate(
+        self,
+        count: Word,
+        step: WordLike,
+        identity: State,
+        merge: Callable[[State, State], State],
+        advance: Callable[[Word, State], State],
+    ) -> State:
+        """Run `state = advance(index, state)` over a range, with the error of a pairwise sum.
+
+        Short runs start from `identity`, and merge like the carries of a binary counter.
+        """
+        code, builder = self.code, self.builder
+        state = [code.variable(x) for x in identity]
+        stacks = [code.allocate(x.type, 48) for x in identity]
+        runs = code.variable(0)
+
+        def assign(values: State) -> None:
+            for variable, value in zip(state, values, strict=True):
+                variable.value = value
+
+        with code.loop(0, count, step * _RUN) as start:
+            assign(identity)
+            stop = (start + step * _RUN).at_most(count)
+            with code.loop(start, stop, step) as index:
+                assign(advance(index, [x.value for x in state]))
+            pending, level = code.variable(runs.value), code.variable(0)
+            # After the last run, everything that is left on the stack is merged.
+            relevant = (stop == count).choose(-1, 1)
+            with code.repeat(lambda: (pending.value & relevant) != 0):
+                with code.when((pending.value & 1) != 0):
+                    earlier = [builder.load(self.slot(x, level.value)) for x in stacks]
+                    assign(merge(earlier, [x.value for x in state]))
+                pending.value >>= 1
+                level.value += 1
+            for stack, variable in zip(stacks, state, strict=True):
+                builder.store(variable.value, self.slot(stack, level.value))
+            runs.value += 1
+        return [x.value for x in state]
+
+    def slot(self, array: ir.Value, index: WordLike) -> ir.Value:
+        return self.builder.gep(array, [raw(index)])
+
+
+class Lanes:
+    """The first `count` lanes of a vector, or all of them. Memory beyond is never touched."""
+
+    def __init__(self, simd: Simd, count: WordLike) -> None:
+        self.simd, self.count = simd, simd.code.word(count).at_most(simd.width)
+        bits = (simd.code.word(1) << self.count) - 1
+        packed = simd.builder.trunc(bits.value, ir.IntType(simd.width))
+        self.mask = simd.builder.bitcast(packed, simd.shaped(ir.IntType(1)))
+
+    def load(self, address: Word, scalar: ir.Type) -> ir.Value:
+        vector = self.simd.shaped(scalar)
+        name = f"llvm.masked.load.{mangled(vector)}.p0"
+        masked = functools.partial(self.simd.call, name, vector)
+        if self.simd.avx512:
+            return masked(address.pointer, INT(1), self.mask, vector(None))
+        loaded = self.simd.code.variable(vector(None))
+        with self._whole_or_part() as (whole, part):
+            with whole:
+                loaded.value = address.load(vector)
+            with part:
+                loaded.value = masked(address.pointer, INT(1), self.mask, vector(None))
+        return loaded.value
+
+    def store(self, address: Word, value: ir.Value) -> None:
+        name = f"llvm.masked.store.{mangled(value.type)}.p0"
+        masked = functools.partial(self.simd.call, name, VOID, value)
+        if self.simd.avx512:
+            masked(address.pointer, INT(1), self.mask)
+            return
+        with self._whole_or_part() as (whole, part):
+            with whole:
+                address.store(value)
+            with part:
+                masked(address.pointer, INT(1), self.mask)
+
+    def _whole_or_part(self) -> ir.Value:
+        # Masks are free only with AVX-512.
+        return self.simd.code.either(self.count == self.simd.width, likely=True)
+
+
+def integers(scalar: ir.Type, values: Sequence[int]) -> ir.Value:
+    return ir.VectorType(scalar, len(values))([scalar(value) for value in values])

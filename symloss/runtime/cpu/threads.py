@@ -1,0 +1,111 @@
+"""Worker threads that run machine code only, so they need no GIL and cannot delay an exit.
+
+Each has a mailbox. A caller posts its job to those that are free, starts on it at once, and takes
+it back from any worker that has not begun by the time no task is left.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+
+from llvmlite import ir
+
+from symloss.runtime.cpu.code import INT, VOID, Code, Record, Word
+from symloss.runtime.cpu.compile import immortal
+from symloss.runtime.cpu.records import MAX_THREADS, Job, Share
+
+# A mailbox is (state, lock to sleep on, seat). Any state but these is the address of a share.
+_STATE, _LOCK, _SEAT = range(3)
+_IDLE, _BUSY, _ASLEEP = range(3)
+_MAILBOX_BYTES = 128
+# A poll yields the core once, and takes some 0.3 microseconds if nobody else wants it.
+_WORKER_POLLS = 300
+_CALLER_POLLS = 150
+_NAP_MICROSECONDS = 20
+_YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
+
+# The number of workers and a lock that is never released; then the mailboxes, from seat 1.
+POOL = immortal((ctypes.c_int64 * (MAX_THREADS * _MAILBOX_BYTES // 8))())
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: POOL.__setitem__(0, 0))
+
+
+def default_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def write_worker(module: ir.Module, prefix: str, work: Code) -> Code:
+    code = Code(module, prefix + "worker", 1, VOID)
+    (mailbox,) = code.arguments
+    polls = code.variable(0)
+    with code.repeat(lambda: mailbox != 0):
+        state = mailbox.atomic_load()
+        with code.either(state == _IDLE) as (idle, posted):
+            with idle:
+                code.call(_YIELD, result=INT)
+                polls.value += 1
+                with (
+                    code.when(polls.value > _WORKER_POLLS),
+                    code.when(mailbox.exchange(_IDLE, _ASLEEP)),
+                ):
+                    code.call("PyThread_acquire_lock", mailbox[_LOCK], INT(1), result=INT)
+                    polls.value = 0
+            with posted, code.when(mailbox.exchange(state, _BUSY)):
+                share = Record(Share, state)
+                code.call("fesetenv", share.environment, result=INT)
+                code.call(work, state, mailbox[_SEAT])
+                mailbox.atomic("xchg", _IDLE)
+                # The share is on the caller's stack, and gone after this.
+                share.place("finished").atomic("add", 1)
+                polls.value = 0
+    code.leave()
+    return code
+
+
+def start_workers(code: Code, pool: Word, worker: Code, threads: Word) -> Word:
+    """Grow the pool, under the GIL. Returns the threads there are, if the system refuses more."""
+    with code.loop(pool[0] + 1, threads) as seat, code.when(pool[0] + 1 == seat):
+        with code.when(seat == 1):
+            pool[_LOCK] = _held_lock(code)
+        mailbox = pool + seat * _MAILBOX_BYTES
+        mailbox[_STATE], mailbox[_LOCK], mailbox[_SEAT] = _IDLE, _held_lock(code), seat
+        thread = code.call("PyThread_start_new_thread", code.address_of(worker.function), mailbox)
+        with code.when(thread != -1):
+            pool[0] = seat
+    return (pool[0] + 1).at_most(threads)
+
+
+def _held_lock(code: Code) -> Word:
+    lock = code.call("PyThread_allocate_lock")
+    code.call("PyThread_acquire_lock", lock, INT(1), result=INT)
+    return lock
+
+
+def work_together(code: Code, pool: Word, work: Code, address: Word, seats: Word) -> None:
+    share = Record(Share, address)
+    share.finished, share.environment = 0, code.words(32)
+    posted = code.words(Record(Job, share.job).threads)
+    with code.when(seats > 1):
+        code.call("fegetenv", share.environment, result=INT)
+    with code.loop(1, seats) as seat:
+        mailbox = pool + seat * _MAILBOX_BYTES
+        posted[seat] = mailbox.exchange(_IDLE, address).choose(1, 0)
+        with code.when(posted[seat] == 0), code.when(mailbox.exchange(_ASLEEP, address)):
+            code.call("PyThread_release_lock", mailbox[_LOCK], result=VOID)
+            posted[seat] = 1
+    code.call(work, address, 0)
+
+    joined, polls = code.variable(0), code.variable(0)
+    with code.loop(1, seats) as seat, code.when(posted[seat] != 0):
+        joined.value += (pool + seat * _MAILBOX_BYTES).exchange(address, _IDLE).choose(0, 1)
+    with code.repeat(lambda: share.place("finished").atomic_load() < joined.value):
+        polls.value += 1
+        with code.either(polls.value < _CALLER_POLLS) as (soon, late):
+            with soon:
+                code.call(_YIELD, result=INT)
+            # A worker has lost its core in the middle of a task. Sleeping offers it this one.
+            with late:
+                arguments = pool[_LOCK], _NAP_MICROSECONDS, INT(0)
+                code.call("PyThread_acquire_lock_timed", *arguments, result=INT)

@@ -1,0 +1,130 @@
+"""A formula as an object that can be called on arrays."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from symloss.errors import InputError
+from symloss.runtime import intake
+from symloss.runtime.formula import Formula
+from symloss.runtime.graph import Node, Type
+from symloss.runtime.methods import METHODS, Method, synthesise
+from symloss.runtime.portable import (
+    FORMAT,
+    FlatGraph,
+    flatten,
+    formula_of,
+    outputs_of,
+    require_format,
+    unflatten,
+)
+from symloss.runtime.signature import Signature
+
+if TYPE_CHECKING:
+    from symloss.runtime.versions import Versions
+
+_MAX_PLANS = 64
+
+
+class Kernel:
+    """A loss with its derivatives. Each method is compiled when it is first called in a dtype."""
+
+    value: Callable[..., Any]
+    grad: Callable[..., Any]
+    value_and_grad: Callable[..., Any]
+    grad_hess: Callable[..., Any]
+    hvp: Callable[..., Any]
+    __call__: Callable[..., Any]
+
+    def __init__(self, formula: Formula, doc: str = "") -> None:
+        self.formula, self.signature = formula, formula.signature
+        self.__name__, self.__doc__ = formula.signature.name, doc
+        self._routes = _routes(formula.signature, outputs_of(formula))
+        methods = {}
+        for name, route in self._routes.items():
+            methods[name] = synthesise(route.method, self.signature, route)
+            methods[name].__doc__ = f"{route.method.summary}\n\n{doc}".strip()
+        vars(self).update(methods)
+        # `help` and the call operator look at the class, so each kernel has one of its own.
+        members = {name: staticmethod(function) for name, function in methods.items()}
+        own = {"__call__": members["value"], "__doc__": doc, "__module__": __name__}
+        self.__class__ = type(self.__name__, (type(self),), members | own)
+
+    @functools.cached_property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(self.value)
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.__name__}{self.__signature__}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (FORMAT, self.signature, flatten(outputs_of(self.formula)), self.__doc__)
+
+    def assembly(self, method: str, dtype: Any, columns: int = 1000) -> str:
+        """The machine code that `method` runs with default parameters, on rows of this length."""
+        from symloss.runtime.cpu import assembly
+
+        versions = self._routes[method].versions(Type(np.dtype(dtype).name))
+        return assembly(versions.all[-1].program, columns)
+
+
+def _unpickle(number: int, signature: Signature, graph: FlatGraph, doc: str) -> Kernel:
+    require_format(number)
+    return Kernel(formula_of(signature, unflatten(graph)), doc)
+
+
+@functools.cache
+def _routes(signature: Signature, outputs: tuple[Node, ...]) -> dict[str, Route]:
+    """Equal graphs are one object, so all kernels of one formula share whatever is compiled."""
+    formula = formula_of(signature, outputs)
+    return {name: Route(formula, method) for name, method in METHODS.items()}
+
+
+class Route:
+    """The way from one method's arguments to its machine code.
+
+    A plan is a function that runs calls of one layout: the same shapes, strides, dtypes, parameters
+    and options. Those are checked when it is made, and later calls only have to find it.
+    """
+
+    def __init__(self, formula: Formula, method: Method) -> None:
+        self.formula, self.method = formula, method
+        self.plans: dict[Hashable, Callable[..., Any]] = {}
+        # Gives the layout of converted arguments, and None for others. It comes with the first plan.
+        self.describe: Callable[..., Hashable] = lambda *arguments: None
+        self.prepare = self._prepare
+        self.versions = functools.cache(self._versions)
+
+    def split(self, vector: Any) -> Sequence[Any]:
+        """The parts of `vector`, where several arrays are differentiated."""
+        wrt = self.formula.signature.wrt
+        if not isinstance(vector, tuple | list) or len(vector) != len(wrt):
+            raise InputError(f"`vector` takes a tuple with one array for each of {', '.join(wrt)}")
+        return vector
+
+    def _versions(self, type: Type) -> Versions:
+        from symloss.runtime.versions import Versions
+
+        return Versions(self.formula, self.method, type)
+
+    def _prepare(self, *arguments: Any) -> Any:
+        # Arrays on another device never match a plan, so this is where their target takes over.
+        signature = self.formula.signature
+        converted = intake.convert(signature, self.method, arguments)
+        plan = self.plans.get(self.describe(*converted))
+        if plan is None:
+            from symloss.runtime import cpu
+
+            call = intake.Call.of(signature, self.method, converted)
+            plan = cpu.plan(self.versions(call.type), call, len(converted))
+            if len(self.plans) >= _MAX_PLANS:
+                self.plans.clear()
+            self.describe = cpu.entry_points().describe
+            if layout := self.describe(*converted):
+                self.plans[layout] = plan
+        return plan(*converted)

@@ -1,0 +1,98 @@
+"""The passes that a program makes over a row, and which values it keeps from one to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from symloss.runtime.graph import Node, Type, Varies, variable, walk
+from symloss.runtime.operations import Fold
+from symloss.runtime.program import Program
+
+# A value that takes more operations than this is stored and loaded rather than computed again.
+_CHEAP = 3
+_COSTS = {"divide": 8, "sqrt": 8, "input": 0}
+
+
+@dataclass
+class Pass:
+    """One loop over the columns."""
+
+    # Each fold, with the state that an element starts as.
+    folds: list[tuple[Fold, tuple[Node, ...]]] = field(default_factory=list)
+    # The positions, among the program's derivatives, of the rows that it writes.
+    writes: list[int] = field(default_factory=list)
+    # Values that it stores for later passes, and those that it loads from earlier ones.
+    saves: list[Node] = field(default_factory=list)
+    loads: list[Node] = field(default_factory=list)
+    # Values that it reads which are the same in every column.
+    uniform: list[Node] = field(default_factory=list)
+
+
+def schedule(program: Program) -> list[Pass]:
+    """Everything is done in the first pass that has all the folds it depends on."""
+    depth: dict[Node, int] = {}
+    for node in walk(program.outputs):
+        depth[node] = max((depth[arg] for arg in node.args), default=0) + (node.op == "fold")
+    rows = {i: x for i, x in enumerate(program.derivatives) if program.fills_row[i]}
+    folds = {(x.data[0], x.args): depth[x] - 1 for x in depth if x.op == "fold"}
+    last = max((*folds.values(), *(depth[x] for x in rows.values())), default=-1)
+    passes: list[Pass] = []
+    computed_in: dict[Node, Pass] = {}
+    for level in range(last + 1):
+        current = Pass(
+            [fold for fold, at in folds.items() if at == level],
+            [i for i, row in rows.items() if depth[row] == level],
+        )
+        roots = [*(x for _, state in current.folds for x in state), *map(rows.get, current.writes)]
+        for node in _place(roots, current, computed_in):
+            computed_in.setdefault(node, current)
+        passes.append(current)
+    return passes
+
+
+def _place(roots: Iterable[Node], current: Pass, computed_in: dict[Node, Pass]) -> list[Node]:
+    """Decide where the pass gets each value that it needs; return those that it computes."""
+    computed, seen, stack = [], set(), list(roots)
+    while stack:
+        node = stack.pop()
+        if node in seen or node.op == "constant":
+            continue
+        seen.add(node)
+        if Varies.BY_COLUMN not in node.varies:
+            current.uniform.append(node)
+        elif (
+            node in computed_in and node.type is not Type.BOOL and not _is_cheap(node, computed_in)
+        ):
+            current.loads.append(node)
+            if node not in computed_in[node].saves:
+                computed_in[node].saves.append(node)
+        elif node.op not in ("input", "at_label"):
+            computed.append(node)
+            stack += node.args
+    return computed
+
+
+def _is_cheap(node: Node, computed_in: dict[Node, Pass]) -> bool:
+    """Whether a few operations make it from the inputs and from what is saved already."""
+    cost, seen, stack = 0, set(), [node]
+    while stack and cost <= _CHEAP:
+        x = stack.pop()
+        if x in seen or x not in computed_in:
+            continue
+        seen.add(x)
+        if x not in computed_in[x].saves:
+            cost += _COSTS.get(x.op, 1)
+            stack += x.args
+        elif x is node:
+            return False
+    return cost <= _CHEAP
+
+
+def merge_graph(fold: Fold, state: Sequence[Node]) -> tuple[list[Node], list[Node], list[Node]]:
+    """Inputs for two states like this one, and their merge."""
+    left, right = (
+        [variable(f"[{side} {i}]", Varies.BY_ELEMENT, x.type) for i, x in enumerate(state)]
+        for side in ("left", "right")
+    )
+    return left, right, list(fold.merge(left, right))

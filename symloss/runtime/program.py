@@ -1,0 +1,214 @@
+"""One method of a loss as a machine graph, with its weights, validation and NaN rules built in."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from symloss.runtime import precision
+from symloss.runtime.formula import Formula, directions, input_node
+from symloss.runtime.graph import Node, Type, Varies, constant, rebuild, transform, variable, walk
+from symloss.runtime.methods import Method
+from symloss.runtime.operations import Fold, equal, pick, where
+from symloss.runtime.signature import IGNORED_LABEL, LABEL, Array, Parameter, Signature
+from symloss.runtime.validation import WEIGHT, contains, takes_nan
+
+# Inputs that the runtime adds: the fields of `scaling.Scales`, and 1 if a label is to be ignored.
+PRESCALE, VALUE_SCALE, DERIVATIVE_SCALE = SCALES = ("[prescale]", "[value]", "[derivative]")
+IGNORING = "[ignoring]"
+
+_TRUE, _FALSE = constant(True, Type.BOOL), constant(False, Type.BOOL)
+_ALL = Fold("all", (True,), lambda a, b: [a[0] & b[0]])
+
+
+def in_range(label: str) -> Node:
+    """Targets test labels as integers, and supply the answer as this input."""
+    return variable(f"in_range[{label}]", Varies.BY_SAMPLE, Type.BOOL)
+
+
+def is_ignored(label: str) -> Node:
+    return variable(f"is_ignored[{label}]", Varies.BY_SAMPLE, Type.BOOL)
+
+
+@dataclass(frozen=True)
+class Program:
+    """What a target computes for each sample. Only inputs and `at_label` are ever picked from."""
+
+    type: Type
+    arrays: tuple[Array | Parameter, ...]
+    # The names of the inputs that are one number per call.
+    numbers: tuple[str, ...]
+    # The sample's weighted share of the loss, or None. It is 0 for a doubtful sample.
+    term: Node | None
+    derivatives: tuple[Node, ...]
+    # For each derivative, whether it fills a row.
+    fills_row: tuple[bool, ...]
+    valid: Node
+    doubt: Node
+
+    @property
+    def outputs(self) -> list[Node]:
+        return [
+            *([] if self.term is None else [self.term]),
+            *self.derivatives,
+            self.valid,
+            self.doubt,
+        ]
+
+    @property
+    def has_doubt(self) -> bool:
+        return self.doubt is not _FALSE
+
+    @functools.cached_property
+    def size(self) -> int:
+        """The number of operations for each element, or for each sample of an elementwise loss."""
+        nodes = [node.varies for node in walk(self.outputs) if node.args]
+        return nodes.count(Varies.BY_ELEMENT) or nodes.count(Varies.BY_SAMPLE)
+
+
+def real_outputs(formula: Formula, method: Method) -> list[Node]:
+    derivatives = [node for field in method.derivatives for node in getattr(formula, field)]
+    return [formula.value] * method.has_value + derivatives
+
+
+def method_program(formula: Formula, method: Method, type: Type, wide: bool = False) -> Program:
+    """With `wide`, the program that computes doubtful samples again with more precision."""
+    signature = formula.signature
+    outputs, doubt = (precision.lower_wide if wide else precision.lower)(
+        real_outputs(formula, method), type
+    )
+    *outputs, doubt = _push_picks([*outputs, doubt])
+    arrays = method.arrays(signature)
+    ignored = _ignored(signature, type)
+    weight = _weight(ignored, type)
+    counts = ~equal(weight, 0)
+    # Only valid samples without NaN are ever doubtful, so the wide program need not look.
+    valid = _TRUE if wide else _valid(signature, type) | ignored
+    clean = _TRUE if wide else _free_of_nan(formula, arrays, type)
+    doubt &= counts & clean & valid
+    weight = where(clean, weight, math.nan)
+
+    def weighted(node: Node, scale: str, condition: Node) -> Node:
+        return where(condition, node * (weight * variable(scale, Varies.NEVER, type)), 0)
+
+    return Program(
+        type,
+        (*arrays, *(x for x in signature.parameters if x.vector), WEIGHT),
+        _numbers(signature),
+        weighted(outputs[0], VALUE_SCALE, counts & ~doubt) if method.has_value else None,
+        tuple(weighted(x, DERIVATIVE_SCALE, counts) for x in outputs[method.has_value :]),
+        tuple(array.vector for array in method.differentiated(signature)),
+        valid,
+        doubt,
+    )
+
+
+def denominator_program(formula: Formula, type: Type) -> Program:
+    """Its terms add up to what a mean is divided by."""
+    signature = formula.signature
+    (share,) = _push_picks(precision.lower([formula.mean_weight], type).outputs)
+    ignored = _ignored(signature, type)
+    weight = _weight(ignored, type)
+    term = where(equal(weight, 0), 0, share * weight * variable(VALUE_SCALE, Varies.NEVER, type))
+    read = {node.data for node in walk([term]) if node.op == "input"}
+    arrays = [
+        x
+        for x in (*signature.inputs, WEIGHT)
+        if (isinstance(x, Array) or x.vector) and read & {x.name, is_ignored(x.name).data}
+    ]
+    numbers = (
+        _numbers(signature) if read & set(_numbers(signature)[4:]) else _numbers(signature)[:4]
+    )
+    return Program(type, tuple(arrays), numbers, term, (), (), _TRUE, _FALSE)
+
+
+def _numbers(signature: Signature) -> tuple[str, ...]:
+    scalars = (x.name for x in signature.inputs if isinstance(x, Parameter) and not x.vector)
+    return (*SCALES, IGNORING, *scalars)
+
+
+def _read(array: Array, type: Type) -> Node:
+    return variable(array.name, input_node(array).varies, type)
+
+
+def _ignored(signature: Signature, type: Type) -> Node:
+    if not any(parameter.domain == IGNORED_LABEL for parameter in signature.parameters):
+        return _FALSE
+    matches = (is_ignored(x.name) for x in signature.arrays if x.domain == LABEL)
+    return functools.reduce(operator.or_, matches, _FALSE) & (
+        variable(IGNORING, Varies.NEVER, type) > 0
+    )
+
+
+def _weight(ignored: Node, type: Type) -> Node:
+    return where(ignored, 0, _read(WEIGHT, type) * variable(PRESCALE, Varies.NEVER, type))
+
+
+def _all(tests: Iterable[Node]) -> Node:
+    """Whether a sample passes all the tests, in every column."""
+    of_sample = of_element = _TRUE
+    for test in tests:
+        if Varies.BY_COLUMN in test.varies:
+            of_element &= test
+        else:
+            of_sample &= test
+    return of_sample if of_element is _TRUE else of_sample & _ALL(of_element)[0]
+
+
+def _valid(signature: Signature, type: Type) -> Node:
+    return _all(
+        in_range(x.name)
+        if x.domain == LABEL
+        else contains(x.domain, _read(x, type), takes_nan(x, signature))
+        for x in (*signature.arrays, WEIGHT)
+    )
+
+
+def _free_of_nan(formula: Formula, arrays: Sequence[Array], type: Type) -> Node:
+    signature = formula.signature
+    nodes = walk(_push_picks(precision.lower([formula.value], type).outputs))
+    scanned = {arg.data for x in nodes if x.op != "pick" for arg in x.args if arg.op == "input"}
+    picks = [x.args for x in nodes if x.op == "pick" and x.args[0].data not in scanned]
+    # A part of `vector` is read wherever its array is.
+    owners = dict(zip(directions(signature), signature.wrt, strict=True))
+    entries = []
+    for array in arrays:
+        if takes_nan(array, signature):
+            labels = [label for row, label in picks if row.data == owners.get(array, array.name)]
+            entries += [pick(_read(array, type), x) for x in labels] or [_read(array, type)]
+    return _all(equal(entry, entry) for entry in entries)
+
+
+def _push_picks(outputs: Sequence[Node]) -> list[Node]:
+    """Pick from the inputs and compute once per sample, so that no row is kept to be picked from."""
+
+    def picked(row: Node, label: Node) -> Node:
+        def visit(node: Node, args: list[Node]) -> Node:
+            if Varies.BY_COLUMN not in node.varies:
+                return node
+            if node.op == "at_label" and node.args[0] is label:
+                return _TRUE
+            return pick(node, label) if node.op in ("input", "at_label") else rebuild(node, args)
+
+        return transform([row], visit)[0]
+
+    return transform(
+        outputs, lambda node, args: picked(*args) if node.op == "pick" else rebuild(node, args)
+    )
+
+
+def with_constants(outputs: Sequence[Node], constants: Mapping[str, float]) -> list[Node]:
+    """Real outputs with these inputs fixed, and the work that they make needless folded away."""
+
+    def visit(node: Node, args: list[Node]) -> Node:
+        if node.op == "input" and node.data in constants:
+            return constant(constants[node.data])
+        if node.data == "power" and node.op == "call" and args[1].op == "constant":
+            if args[1].data in range(5):
+                return args[0] ** int(args[1].data)
+        return rebuild(node, args)
+
+    return transform(outputs, visit)

@@ -1,0 +1,55 @@
+"""The last resort: samples that twice the precision leaves in doubt are evaluated in Arb."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from symloss.runtime import exact
+from symloss.runtime.formula import Formula
+from symloss.runtime.intake import Call
+from symloss.runtime.program import real_outputs
+from symloss.runtime.scaling import Scales
+from symloss.runtime.signature import LABEL
+from symloss.runtime.validation import WEIGHT
+
+_BATCH_ELEMENTS = 4096
+
+
+def settle(
+    formula: Formula, call: Call, scales: Scales, samples: Sequence[int], results: Sequence[Any]
+) -> float:
+    """Write these samples' exact results into the per-sample arrays; return the sum of their terms.
+
+    Samples are counted in C order.
+    """
+    total, step = 0.0, max(_BATCH_ELEMENTS // call.columns, 1)
+    with np.errstate(all="ignore"):
+        for start in range(0, len(samples), step):
+            # The leading axis lets a single sample, which has no axes, be indexed like many.
+            index = np.unravel_index(samples[start : start + step], (1, *call.samples))
+            total += _settle_batch(formula, call, scales, index, results)
+    return total
+
+
+def _settle_batch(
+    formula: Formula, call: Call, scales: Scales, index: tuple[Any, ...], results: Sequence[Any]
+) -> float:
+    inputs: dict[str, Any] = dict(call.numbers)
+    for parameter in call.signature.parameters:
+        if parameter.vector:
+            values = call.arrays.get(parameter.name, inputs.get(parameter.name))
+            inputs[parameter.name] = np.full((1, call.columns), values, call.dtype).astype(float)
+    for array in (*call.method.arrays(call.signature), WEIGHT):
+        values = np.broadcast_to(call.arrays.get(array.name, 1), (1, *call.shape(array)))[index]
+        values = values if array.domain == LABEL else values.astype(call.dtype)
+        inputs[array.name] = values.astype(float).reshape(len(values), -1)
+    weight = inputs.pop(WEIGHT.name) * scales.prescale
+    outputs = exact.evaluate(real_outputs(formula, call.method), inputs)
+    terms = outputs.pop(0) * (weight * scales.value) if call.method.has_value else np.zeros(1)
+    derivatives = [x * (weight * scales.derivative) for x in outputs]
+    for result, values in zip(results, [terms] * call.keeps_values + derivatives, strict=True):
+        result[np.newaxis][index] = values if result.ndim > len(call.samples) else values[:, 0]
+    return float(terms.sum())

@@ -1,0 +1,34 @@
+"""The factors that turn weighted terms into a sum or a mean, without overflow on the way."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from symloss.runtime.formats import FORMATS
+from symloss.runtime.graph import Type
+
+# Terms this much smaller cannot overflow, however many are added.
+SHRINK = 2.0**-64
+
+
+class Scales(NamedTuple):
+    """A term counts `weight * prescale * value`, a derivative `weight * prescale * derivative`."""
+
+    prescale: float = 1.0
+    value: float = 1.0
+    derivative: float = 1.0
+
+
+def mean_scales(total: float, shrunk_by: float, count: int, type: Type) -> tuple[Scales, float]:
+    """The scales of a mean whose denominator is `total / shrunk_by`, and the terms' divisor.
+
+    The prescale is a power of two, so exact, that brings the average weight close to 1.
+    """
+    if total == 0:
+        return Scales(0.0, 0.0, 0.0), math.nan
+    power = math.frexp(total)[1] - math.frexp(count * shrunk_by)[1]
+    limit = -FORMATS[type].min_power
+    prescale = 2.0 ** -min(max(power, -limit), limit)
+    divisor = total * prescale / shrunk_by
+    return Scales(prescale, 1.0, 1 / divisor), divisor

@@ -1,0 +1,91 @@
+"""Whether values are in their domains: as a graph for kernels, and in NumPy for the message."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from symloss.errors import InputError
+from symloss.runtime.graph import Node, Type, constant
+from symloss.runtime.operations import equal, rint
+from symloss.runtime.signature import LABEL, REAL, Array, Domain, Signature
+
+if TYPE_CHECKING:
+    from symloss.runtime.intake import Call
+
+WEIGHT = Array("sample_weight", Domain("finite numbers that are 0 or more", 0, high_open=True))
+_SEARCH_STEP = 1 << 16
+
+
+def takes_nan(array: Array, signature: Signature) -> bool:
+    """NaN in such an array is no mistake: it makes the sample's results NaN."""
+    return array.name in signature.wrt or array.domain == REAL
+
+
+def contains(domain: Domain, x: Any, nan: bool = False) -> Any:
+    """Whether a node, an array or a number is in the domain, or is NaN where `nan` allows that."""
+    same, nearest = (equal, rint) if isinstance(x, Node) else (np.equal, np.rint)
+    tests = []
+    if domain.two_valued:
+        tests.append(same(x, domain.low) | same(x, domain.high))
+    else:
+        if domain.low_open or domain.low > -math.inf:
+            tests.append(x > domain.low if domain.low_open else x >= domain.low)
+        if domain.high_open or domain.high < math.inf:
+            tests.append(x < domain.high if domain.high_open else x <= domain.high)
+        if domain.whole:
+            tests.append(same(nearest(x), x))
+    if nan and not tests:
+        return constant(True, Type.BOOL) if isinstance(x, Node) else np.full(np.shape(x), True)
+    inside = tests.pop() if tests else same(x, x)
+    for test in tests:
+        inside = inside & test
+    return inside | ~same(x, x) if nan else inside
+
+
+def first_offender(call: Call) -> InputError:
+    """The error for a call in which the kernel met a value outside its domain."""
+    signature = call.signature
+    ignored = None if call.ignored is None else call.labels
+    for array in (*signature.arrays, WEIGHT):
+        values = call.arrays.get(array.name)
+        if values is None:
+            continue
+        shape = call.shape(array)
+        flat = np.broadcast_to(values, shape).flat
+        for start in range(0, math.prod(shape), _SEARCH_STEP):
+            wrong = ~_allowed(call, array, flat[start : start + _SEARCH_STEP])
+            offenders = start + np.flatnonzero(wrong)
+            for labels in ignored or ():
+                samples = offenders // (call.columns if array.vector else 1)
+                kept = np.broadcast_to(labels, call.samples).flat[samples] != call.ignored
+                offenders = offenders[kept]
+            if offenders.size:
+                index = np.unravel_index(offenders[0], shape) if values.ndim else ()
+                rule = array.domain.rule
+                if array.domain == LABEL:
+                    rule += f", where K = {call.columns}"
+                return out_of_domain(array.name, rule, values[index], index, call.dtype)
+    return InputError("an input changed while the kernel was reading it")
+
+
+def _allowed(call: Call, array: Array, values: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        if array.domain == LABEL:
+            values = values.astype(np.float64)
+            return contains(LABEL, values) & (values < call.columns)
+        return contains(array.domain, values.astype(call.dtype), takes_nan(array, call.signature))
+
+
+def out_of_domain(
+    name: str, rule: str, value: Any, index: tuple[Any, ...] = (), dtype: Any = np.float64
+) -> InputError:
+    place = f"{name}[{', '.join(map(str, index))}]" if index else "it"
+    message = f"`{name}` takes {rule}, but {place} is {value!s}"
+    with np.errstate(all="ignore"):
+        stored = np.dtype(dtype).type(value)
+    if (stored == 0) != (value == 0) or math.isinf(stored) != math.isinf(value):
+        message += f", which is {stored} in {np.dtype(dtype)}"
+    return InputError(message)

@@ -1,0 +1,57 @@
+"""The programs of one method in one dtype, for any parameters and for the defaults."""
+
+from __future__ import annotations
+
+import functools
+
+from symloss.runtime.formats import rounded
+from symloss.runtime.formula import Formula
+from symloss.runtime.graph import Type, is_constant
+from symloss.runtime.intake import Call
+from symloss.runtime.methods import Method
+from symloss.runtime.portable import formula_of, outputs_of
+from symloss.runtime.program import Program, denominator_program, method_program, with_constants
+from symloss.runtime.signature import Parameter
+from symloss.runtime.validation import WEIGHT
+
+# The share of the work that may remain, if the defaults are to be worth a program of their own.
+_WORTHWHILE = 0.92
+
+
+class Version:
+    """A method of a formula that may have constants for some of its parameters."""
+
+    def __init__(self, formula: Formula, method: Method, type: Type) -> None:
+        self.formula, self.method, self.type = formula, method, type
+        self.program = method_program(formula, method, type)
+        self.denominator = denominator_program(formula, type)
+
+    @functools.cached_property
+    def wide(self) -> Program:
+        return method_program(self.formula, self.method, self.type, wide=True)
+
+    def divides_by_count(self, call: Call) -> bool:
+        """Whether the mean's denominator is known without a look at the data."""
+        unweighted = WEIGHT.name not in call.arrays and call.ignored is None
+        return unweighted and is_constant(self.formula.mean_weight, 1)
+
+
+class Versions:
+    """A target compiles `all` together, so that no value of a parameter compiles anything."""
+
+    def __init__(self, formula: Formula, method: Method, type: Type) -> None:
+        signature = formula.signature
+        self._defaults = {
+            x.name: rounded(x.default, type)
+            for x in signature.inputs
+            if isinstance(x, Parameter) and x.default is not None
+        }
+        self.all = [Version(formula, method, type)]
+        if self._defaults:
+            fixed = formula_of(signature, with_constants(outputs_of(formula), self._defaults))
+            special = Version(fixed, method, type)
+            if special.program.size <= _WORTHWHILE * self.all[0].program.size:
+                self.all.append(special)
+
+    def choose(self, call: Call) -> Version:
+        return self.all[-1 if self._defaults.items() <= call.numbers.items() else 0]

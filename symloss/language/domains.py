@@ -25,9 +25,7 @@ IgnoredLabel: TypeAlias = Annotated[Any, signature.IGNORED_LABEL]
 Vector: TypeAlias = Annotated[_T, _VECTOR]
 
 
-def Interval(
-    low: float, high: float, *, low_open: bool = False, high_open: bool = False
-) -> Domain:
+def Interval(low: float, high: float, *, low_open: bool = False, high_open: bool = False) -> Domain:
     """The numbers from `low` to `high`, used as `Annotated[sl.Real, sl.Interval(1, 2)]`."""
     if not low < high:
         raise DefinitionError(f"an interval needs low < high, not {low} and {high}")

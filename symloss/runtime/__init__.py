@@ -1,1 +1,1 @@
-"""To be written."""
+"""All that a generated kernel imports. Nothing here loads SymPy."""

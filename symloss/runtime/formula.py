@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from symloss.runtime.graph import Node, Operand, Varies, constant, variable
 from symloss.runtime.signature import REAL, Array, Parameter, Signature
+
+OUTPUTS = ("value", "gradient", "hessian_diagonal", "hessian_product")
 
 
 def input_node(argument: Array | Parameter) -> Node:
@@ -34,6 +37,14 @@ class Formula:
     hessian_product: tuple[Node, ...]
     # What a sample adds to the mean's denominator, before its sample weight. Free of `wrt`.
     mean_weight: Node
+
+    def outputs(self, name: str) -> tuple[Node, ...]:
+        """The nodes of one of `OUTPUTS`."""
+        return (self.value,) if name == "value" else getattr(self, name)
+
+    def with_outputs(self, name: str, nodes: Sequence[Node]) -> Formula:
+        changes: dict[str, Any] = {name: nodes[0] if name == "value" else tuple(nodes)}
+        return replace(self, **changes)
 
     @classmethod
     def trace(

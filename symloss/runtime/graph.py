@@ -37,7 +37,7 @@ Number: TypeAlias = "int | float | Fraction"
 Operand: TypeAlias = "Node | Number"
 
 # Operations that turn a row into one number.
-REDUCTIONS = frozenset({"row_sum", "row_rest", "balanced", "pick", "fold"})
+REDUCTIONS = frozenset({"row_sum", "row_max", "row_rest", "balanced", "pick", "fold"})
 _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "less": operator.lt,
     "less_equal": operator.le,

@@ -78,6 +78,10 @@ def row_sum(row: Operand) -> Node:
     return apply("row_sum", row)
 
 
+def row_max(row: Node) -> Node:
+    return apply("row_max", row)
+
+
 def row_rest(row: Node) -> Node:
     """The sum of a non-negative row without (one of) its largest elements."""
     return apply("row_rest", row)
@@ -96,7 +100,16 @@ def below_max(row: Node) -> Node:
 # Guards, in formulas only. Each returns its argument, and marks the sample as doubtful where its
 # test fails; doubtful samples are computed again with more precision.
 
-GUARDS = ("finite", "not_huge", "not_tiny", "not_zero", "uncancelled", "balanced", "tracked")
+GUARDS = (
+    "finite",
+    "not_huge",
+    "not_tiny",
+    "not_zero",
+    "uncancelled",
+    "balanced",
+    "unless",
+    "tracked",
+)
 
 
 def finite(x: Node) -> Node:
@@ -127,6 +140,11 @@ def uncancelled(x: Node, term: Operand) -> Node:
 def balanced(total: Node, row: Node) -> Node:
     """Doubt the sum `total` of a `row` that has an element above three quarters of it."""
     return apply("balanced", total, row)
+
+
+def unless(x: Node, condition: Node) -> Node:
+    """Doubt `x` where the condition, which does not vary by column, holds."""
+    return apply("unless", x, condition)
 
 
 def tracked(x: Node, predictions: Sequence[Node] = (), data: Sequence[Node] = ()) -> Node:

@@ -112,6 +112,8 @@ class ErrorBounds:
                 return self._call(node, errors)
             case "pick":
                 return pick(errors[0], self._values.input(node.args[1]))
+            case "row_max":
+                return rows.largest(errors[0])
             case "below_max":
                 return self._below_max(node, errors[0])
             case "row_sum" | "row_rest" | "others":

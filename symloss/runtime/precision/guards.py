@@ -18,7 +18,7 @@ from symloss.runtime.precision.values import Values
 
 # Just inside the accuracy bound's factor of 16, since both sides are estimates.
 _ALLOWANCE = 15
-_MIXING_COLUMNS = ("row_sum", "row_rest", "others", "below_max")
+_MIXING_COLUMNS = ("row_sum", "row_max", "row_rest", "others", "below_max")
 
 
 class _Test(NamedTuple):
@@ -99,6 +99,8 @@ def _fails(guard: Node, values: Values) -> Node:
             return tiny
         case "uncancelled":
             return size < 0.25 * abs(values[guard.args[1]])
+        case "unless":
+            return values[guard.args[1]]
         case "balanced":
             row = guard.args[1]
             split = values.split(row)

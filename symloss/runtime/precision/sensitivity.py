@@ -67,6 +67,10 @@ def _chain(node: Node, tangents: list[Node], values: Values) -> Node:
             return rows.total(first)
         case "others":
             return rows.others(first)
+        case "row_max" if Varies.BY_COLUMN in args[0].varies:
+            return _AT_LARGEST(args[0], first, constant(0, values.type))[1]
+        case "row_max":
+            return first
         case "row_rest" | "below_max" if Varies.BY_COLUMN not in args[0].varies:
             return rows.others(first) if node.op == "row_rest" else constant(0, values.type)
         case "row_rest" | "below_max":

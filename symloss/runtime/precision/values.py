@@ -77,6 +77,8 @@ class Values:
                 return pick(args[0], self.input(node.args[1]))
             case "at_label":
                 return at_label(self.input(node.args[0]))
+            case "row_max":
+                return rows.largest(args[0])
             case "row_sum" | "row_rest" | "others" | "below_max":
                 return self._lower_row(node.op, node.args[0])
             case op if op in GUARDS:

@@ -1,0 +1,138 @@
+"""The decorators, and the object that they return."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
+
+from symloss.language.trace import Options, trace
+from symloss.runtime.methods import METHODS
+
+if TYPE_CHECKING:
+    from symloss.build.pipeline import Built
+    from symloss.check.results import Checks
+    from symloss.derive.derivation import Derivation
+    from symloss.runtime.kernel import Kernel
+
+Function = Callable[..., Any]
+
+
+class Loss:
+    """A definition with the methods of a kernel. It is built and checked on first use."""
+
+    value: Function
+    grad: Function
+    value_and_grad: Function
+    grad_hess: Function
+    hvp: Function
+
+    def __init__(self, function: Function, options: Options) -> None:
+        self.definition = trace(function, options)
+        self.signature = self.definition.signature
+        self._lock = threading.Lock()
+        self._built: Built | None = None
+        functools.update_wrapper(self, function, updated=())
+
+    @property
+    def built(self) -> Built:
+        from symloss.build.cache import build_cached
+
+        with self._lock:
+            self._built = self._built or build_cached(self.definition)
+        return self._built
+
+    @functools.cached_property
+    def kernel(self) -> Kernel:
+        """The checked kernel. It raises `AccuracyError` if the checks failed."""
+        return self.built.kernel
+
+    @property
+    def checks(self) -> Checks:
+        return self.built.checks
+
+    @functools.cached_property
+    def derivation(self) -> Derivation:
+        from symloss.derive.derivation import derive
+
+        return derive(self.definition)
+
+    def __call__(self, *arrays: Any, **options: Any) -> Any:
+        return self.value(*arrays, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in METHODS:
+            raise AttributeError(f"a loss has no attribute {name!r}")
+        # Kept on the instance, so that later calls go straight to the kernel.
+        vars(self)[name] = method = getattr(self.kernel, name)
+        return method
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *METHODS})
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """Pickles as its kernel, which needs neither the source nor SymPy nor a cache."""
+        return self.kernel.__reduce__()
+
+    def __repr__(self) -> str:
+        return f"<loss {self.signature.name} of {', '.join(x.name for x in self.signature.arrays)}>"
+
+
+class _Keywords(TypedDict, total=False):
+    wrt: str | Sequence[str]
+    reduction: str
+    mean_weight: Function
+    closed_value: Function
+    closed_grad: Function
+
+
+@overload
+def loss(function: Function, /, **options: Unpack[_Keywords]) -> Loss: ...
+@overload
+def loss(**options: Unpack[_Keywords]) -> Callable[[Function], Loss]: ...
+def loss(function: Function | None = None, /, **options: Unpack[_Keywords]) -> Any:
+    """Define a loss by a function that returns the loss of one sample.
+
+    Args:
+        wrt: The arrays to differentiate; by default the first.
+        reduction: The kernel's default reduction: "mean", "sum" or "none".
+        mean_weight: What a sample adds to the mean's denominator; by default 1.
+        closed_value: The value as a textbook states it. Only the checker reads it.
+        closed_grad: The same for the gradient, a tuple where `wrt` names several.
+
+    The last three are functions of any of the definition's arguments, matched by name.
+    """
+    return _define(function, Options(likelihood=False, keep_constants=False, **options))
+
+
+@overload
+def likelihood(
+    function: Function, /, *, keep_constants: bool = False, **options: Unpack[_Keywords]
+) -> Loss: ...
+@overload
+def likelihood(
+    *, keep_constants: bool = False, **options: Unpack[_Keywords]
+) -> Callable[[Function], Loss]: ...
+def likelihood(
+    function: Function | None = None,
+    /,
+    *,
+    keep_constants: bool = False,
+    **options: Unpack[_Keywords],
+) -> Any:
+    """Define a loss by a function that returns the probability or density of one sample.
+
+    The loss is its negative logarithm, without the terms that are free of `wrt` unless
+    `keep_constants`. The other keywords are those of `loss`.
+    """
+    return _define(function, Options(likelihood=True, keep_constants=keep_constants, **options))
+
+
+def _define(function: Function | None, options: Options) -> Loss | Callable[[Function], Loss]:
+    if function is None:
+        return lambda function: _define(function, options)  # type: ignore[return-value]
+    if not inspect.isfunction(function):
+        raise TypeError(f"a definition is a Python function, not {type(function).__name__}")
+    return Loss(function, options)

@@ -1,0 +1,1 @@
+"""The pipeline from a definition to a checked kernel, its cache, and generated packages."""

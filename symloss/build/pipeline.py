@@ -1,0 +1,91 @@
+"""The driver: derive, lower, guard, emit, compile, check."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import sympy as sp
+
+from symloss.check.guards import place_guards, track
+from symloss.check.references import References
+from symloss.check.results import Checks
+from symloss.check.verify import verify
+from symloss.derive.derivation import Derivation, derive
+from symloss.emit.module import load, module_source
+from symloss.errors import AccuracyError
+from symloss.language.definition import Definition
+from symloss.runtime.formula import Formula
+from symloss.runtime.kernel import Kernel
+
+Progress = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Built:
+    """A definition's generated module, and how its compiled kernel fared in the checks."""
+
+    definition: Definition
+    source: str
+    checks: Checks
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        """Raises where the checks failed: no such kernel reaches a user."""
+        self.require_passed()
+        return load(self.source)
+
+    @cached_property
+    def derivation(self) -> Derivation:
+        return derive(self.definition)
+
+    def require_passed(self) -> None:
+        if self.checks.grade == "fails":
+            where = f"{self.definition.location}: {self.definition.name}"
+            raise AccuracyError(f"{where} failed its checks: {self.checks.message}")
+
+
+def build(definition: Definition, progress: Progress = lambda stage: None) -> Built:
+    progress("deriving")
+    derivation = derive(definition)
+    references = References(derivation)
+
+    # Each attempt is checked at points that played no part in placing its guards.
+    progress("measuring errors")
+    formula = place_guards(references.stable, seeds=[1])
+    progress("compiling and checking")
+    checks = _check(formula, references, seed=2)
+    if _inaccurate(checks):
+        formula = place_guards(references.stable, seeds=[1, 2, 3])
+        checks = _check(formula, references, seed=4)
+    if outputs := _inaccurate(checks):
+        for output in outputs:
+            formula = track(formula, output)
+        checks = _check(formula, references, seed=5)
+
+    return Built(definition, module_source(formula, _doc(derivation, checks)), checks)
+
+
+def _check(formula: Formula, references: References, seed: int) -> Checks:
+    # What is checked is the emitted source, compiled as users will get it.
+    return verify(load(module_source(formula, formula.signature.name)), references, seed)
+
+
+def _inaccurate(checks: Checks) -> list[str]:
+    """The outputs that more guards might mend."""
+    results = (x for x in checks.results if x.against == "definition" and not x.whole_range)
+    return sorted({result.output for result in results})
+
+
+def _doc(derivation: Derivation, checks: Checks) -> str:
+    definition = derivation.definition
+    formula = textwrap.fill(
+        f"loss = {sp.sstr(derivation.loss)}", 96, initial_indent="    ", subsequent_indent=" " * 11
+    )
+    arguments = (*definition.signature.arrays, *definition.signature.parameters)
+    domains = [f"    {x.name}: {'a row of ' * x.vector}{x.domain.rule}" for x in arguments]
+    grades = ", ".join(f"{checks.grade_in(dtype)} in {dtype}" for dtype in ("float32", "float64"))
+    parts = [definition.doc or f"The loss {definition.name}.", formula, "\n".join(domains)]
+    return "\n\n".join([*parts, f"Accuracy: {grades}."])

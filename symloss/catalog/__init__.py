@@ -1,0 +1,77 @@
+"""The built-in losses. They use the public interface alone, exactly as a user's do."""
+
+from symloss.catalog.binary import bce, bce_with_logits, focal, mse_of_sigmoid, probit
+from symloss.catalog.distributions import (
+    gamma,
+    gaussian,
+    laplace,
+    negative_binomial,
+    poisson,
+    student_t,
+    tweedie,
+    weibull_aft,
+)
+from symloss.catalog.margins import (
+    cosine_embedding,
+    hinge,
+    hinge_embedding,
+    squared_hinge,
+    triplet_margin,
+)
+from symloss.catalog.multiclass import (
+    cross_entropy,
+    cross_entropy_of_probs,
+    dice,
+    kl_div,
+    nll,
+    soft_cross_entropy,
+    softmax_focal,
+)
+from symloss.catalog.regression import (
+    expectile,
+    huber,
+    l1,
+    log_cosh,
+    mse,
+    pinball,
+    pseudo_huber,
+    smooth_l1,
+    sse,
+)
+
+__all__ = [
+    "bce",
+    "bce_with_logits",
+    "cosine_embedding",
+    "cross_entropy",
+    "cross_entropy_of_probs",
+    "dice",
+    "expectile",
+    "focal",
+    "gamma",
+    "gaussian",
+    "hinge",
+    "hinge_embedding",
+    "huber",
+    "kl_div",
+    "l1",
+    "laplace",
+    "log_cosh",
+    "mse",
+    "mse_of_sigmoid",
+    "negative_binomial",
+    "nll",
+    "pinball",
+    "poisson",
+    "probit",
+    "pseudo_huber",
+    "smooth_l1",
+    "soft_cross_entropy",
+    "softmax_focal",
+    "squared_hinge",
+    "sse",
+    "student_t",
+    "triplet_margin",
+    "tweedie",
+    "weibull_aft",
+]

@@ -1,0 +1,198 @@
+"""The inputs at which a formula is measured."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from symloss.check.draws import GRADED_UP_TO, Draws
+from symloss.runtime import interpret
+from symloss.runtime.formula import Formula, directions
+from symloss.runtime.functions import log
+from symloss.runtime.graph import Type, Varies, variable
+from symloss.runtime.precision import lower
+from symloss.runtime.signature import NON_NEGATIVE, PROBABILITY, Array, Parameter, Signature
+
+DTYPES: dict[Type, Any] = {Type.FLOAT32: np.float32, Type.FLOAT64: np.float64}
+# (row length, samples).
+_ELEMENTWISE = ((1, 1800),)
+_ROWS = ((1, 60), (2, 300), (3, 180), (5, 60), (12, 24))
+# These reach the kernels' other schedule, and show little new about a formula.
+_LONG_ROWS = ((150, 6),)
+_ORDINARY_SHARE = 6
+
+
+@dataclass(frozen=True)
+class Points:
+    """Samples of one row length. Each input is an (N, 1) or (N, K) array of float64."""
+
+    type: Type
+    inputs: dict[str, np.ndarray]
+    # Samples of one group share their parameters, so one call of a kernel serves them.
+    group: np.ndarray
+    ordinary: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.group)
+
+    def __getitem__(self, samples: Any) -> Points:
+        inputs = {name: x[samples] for name, x in self.inputs.items()}
+        return Points(self.type, inputs, self.group[samples], self.ordinary[samples])
+
+    @cached_property
+    def magnitude(self) -> np.ndarray:
+        return np.hstack([abs(x) for x in self.inputs.values()]).max(axis=1)  # type: ignore[no-any-return]
+
+    @property
+    def graded(self) -> np.ndarray:
+        return self.magnitude <= GRADED_UP_TO
+
+    def describe(self, sample: int) -> str:
+        def text(row: np.ndarray) -> str:
+            values = [str(DTYPES[self.type](x)) for x in row]
+            return values[0] if len(values) == 1 else f"[{', '.join(values)}]"
+
+        shown = ((name, x) for name, x in self.inputs.items() if name.isidentifier())
+        return ", ".join(f"{name}={text(x[sample])}" for name, x in shown)
+
+
+def sample_points(formula: Formula, type: Type, seed: int, *, long_rows: bool) -> list[Points]:
+    """Ordinary, extreme, nearly equal and infinite inputs, and those near a zero of an output."""
+    draws = Draws(DTYPES[type], seed)
+    batches, rows = [], _ROWS + _LONG_ROWS * long_rows
+    with np.errstate(all="ignore"):
+        for columns, count in rows if formula.signature.has_rows else _ELEMENTWISE:
+            points = _independent(formula.signature, type, draws, count, columns)
+            _relate(formula.signature, points, draws)
+            if not formula.signature.has_rows:
+                _move_to_zeros(formula, points, draws)
+            _make_infinite(formula.signature, points, draws)
+            batches.append(points)
+    return batches
+
+
+def typical_points(signature: Signature, type: Type) -> Points:
+    """Everyday inputs at the default parameters: what must stay on the fast path."""
+    draws, count, columns = Draws(DTYPES[type], 0), 400, 48 if signature.has_rows else 1
+    inputs = {}
+    for argument in (*signature.inputs, *directions(signature)):
+        values = draws.ordinary(
+            argument.domain, (count, columns if argument.vector else 1), columns
+        )
+        if isinstance(argument, Parameter) and argument.default is not None:
+            values[:] = argument.default
+        elif argument.name not in signature.wrt and argument.domain in (PROBABILITY, NON_NEGATIVE):
+            values[::2] = np.round(values[::2])
+        inputs[argument.name] = values
+    return Points(type, inputs, np.zeros(count, int), np.ones(count, bool))
+
+
+def _independent(
+    signature: Signature, type: Type, draws: Draws, count: int, columns: int
+) -> Points:
+    groups = max(2, count // 12)
+    group = np.where(draws.chance(0.3, (count, 1)), 0, draws.integers(0, groups, (count, 1)))
+    group = group[:, 0].astype(int) * bool(signature.parameters)
+    ordinary = np.arange(count) < count // _ORDINARY_SHARE
+    # The first few groups have ordinary parameters, and hold the ordinary samples.
+    group[ordinary] %= min(4, groups)
+    graded = draws.chance(0.75, (count, 1))
+    inputs = {}
+    for argument in (*signature.inputs, *directions(signature)):
+        domain, width = argument.domain, columns if argument.vector else 1
+        if isinstance(argument, Parameter):
+            values = draws.extreme(domain, (groups, width), columns, graded=True)
+            values[:4] = draws.ordinary(domain, (groups, width), columns)[:4]
+            if argument.default is not None:
+                values[draws.chance(0.3, (groups, 1))[:, 0] | (np.arange(groups) == 0)] = (
+                    argument.default
+                )
+            inputs[argument.name] = draws.rounded(values)[group]
+            continue
+        shape = (count, width)
+        # The product is linear in its vector, so a huge one would show nothing new.
+        may_be_huge = argument in signature.arrays
+        near, far = (
+            draws.extreme(domain, shape, columns, graded=x) for x in (True, not may_be_huge)
+        )
+        plain = ordinary[:, None] | draws.chance(0 if may_be_huge else 0.6, (count, 1))
+        values = np.where(
+            plain, draws.ordinary(domain, shape, columns), np.where(graded, near, far)
+        )
+        inputs[argument.name] = _shape_rows(argument, values, ordinary, draws)
+    return Points(type, inputs, group, ordinary)
+
+
+def _shape_rows(array: Array, values: np.ndarray, ordinary: np.ndarray, draws: Draws) -> np.ndarray:
+    """Rows that are one-hot, add up to 1, or sit on a large common offset."""
+    count, columns = values.shape
+    if columns == 1:
+        return values
+    if array.domain == PROBABILITY:
+        one_hot = np.arange(columns) == draws.integers(0, columns, (count, 1))
+        shaped = np.where(
+            draws.chance(0.4, (count, 1)), one_hot, values / values.cumsum(axis=1)[:, -1:]
+        )
+    else:
+        shaped = values + draws.spread(0, 19, (count, 1)) * draws.chance(0.3, (count, 1))
+    chosen = draws.chance(0.5, (count, 1)) & ~ordinary[:, None]
+    return draws.within(array.domain, np.where(chosen, shaped, values), values)
+
+
+def _relate(signature: Signature, points: Points, draws: Draws) -> None:
+    """Bring arrays close to one another, as a good prediction is to its target."""
+    arrays = [array for array in signature.arrays if not array.domain.two_valued]
+    (logarithm,) = lower([log(variable("x", Varies.BY_ELEMENT))], Type.FLOAT64).outputs
+    for array in arrays:
+        for other in arrays:
+            if array is other or array.domain.whole or array.vector != other.vector:
+                continue
+            values, source = points.inputs[array.name], points.inputs[other.name]
+            rows = (len(points), 1)
+            links = [source, source, interpret.evaluate([logarithm], {"x": source})[0]]
+            if array.vector:
+                links.append(source * draws.spread(-12, 12, rows))
+            distance = (draws.nudge(rows) - 1) * (2 * draws.uniform(values.shape) - 1)
+            related = draws.choice(links, rows) * (1 + distance)
+            chosen = draws.chance(0.3 / len(arrays) ** 1.5, rows) & ~points.ordinary[:, None]
+            values[:] = draws.within(array.domain, np.where(chosen, related, values), values)
+
+
+def _move_to_zeros(formula: Formula, points: Points, draws: Draws) -> None:
+    """Move a prediction next to a zero of an output, where cancellation is at its worst."""
+    outputs = [*formula.gradient * 3, formula.value, *formula.hessian_diagonal]
+    nodes = lower(outputs, points.type).outputs
+    arrays = [array for array in formula.signature.arrays if array.name in formula.signature.wrt]
+    count = len(points) // 4 // len(arrays)
+    for index, array in enumerate(arrays):
+        samples = slice(len(points) - (index + 1) * count, len(points) - index * count)
+        inputs = points[samples].inputs
+        which = draws.integers(0, len(nodes), (count, 1)).astype(int)
+        ends = [draws.extreme(array.domain, (count, 1), 1, graded=True) for _ in range(3)]
+        ends += [draws.ordinary(array.domain, (count, 1), 1) for _ in range(6)]
+        grid = np.sort(np.hstack(ends), axis=1)
+        for _ in range(draws.limits.nmant // 4):
+            values = interpret.evaluate(nodes, {**inputs, array.name: grid})
+            positive = np.choose(which, [np.broadcast_to(x > 0, grid.shape) for x in values])
+            first = (positive[:, 1:] != positive[:, :1]).argmax(axis=1)[:, None]
+            low, high = (np.take_along_axis(grid, first + step, axis=1) for step in (0, 1))
+            grid = draws.rounded(low + (high - low) * (np.arange(9) / 8))
+        near = grid[:, 4:5] * draws.nudge((count, 1))
+        inputs[array.name][:] = draws.within(array.domain, near, inputs[array.name])
+
+
+def _make_infinite(signature: Signature, points: Points, draws: Draws) -> None:
+    """An infinite first prediction, such as a masked logit, must give the limit."""
+    array = next(array for array in signature.arrays if array.name == signature.wrt[0])
+    ends = [end for end in (array.domain.low, array.domain.high) if math.isinf(end)]
+    values = points.inputs[array.name]
+    if ends:
+        column = draws.integers(0, values.shape[1], (len(points), 1))
+        chosen = draws.chance(0.03, (len(points), 1)) & (np.arange(values.shape[1]) == column)
+        values[:] = np.where(
+            chosen & ~points.ordinary[:, None], draws.choice(ends, values.shape), values
+        )

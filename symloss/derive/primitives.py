@@ -1,0 +1,149 @@
+"""The built-in primitives.
+
+Most are functions of the runtime, which holds each one's body and derivative rule. Here they get
+a textbook meaning, bounds and a notation. The rest have a body made of those.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import sympy as sp
+from sympy import exp, log, pi, sqrt
+
+from symloss.derive.kinks import Magnitude, Maximum, Where
+from symloss.language.primitive import new_primitive
+from symloss.runtime.functions import FUNCTIONS
+from symloss.runtime.graph import Node, Varies, constant, transform, variable
+
+_ANY = (-math.inf, math.inf)
+_POSITIVE = (0, math.inf)
+_NEGATIVE = (-math.inf, 0)
+_UNIT = (0, 1)
+
+# SymPy's functions whose own derivative rule is already the stable one.
+NATIVE: dict[str, Any] = {"exp": sp.exp, "log": sp.log, "sin": sp.sin, "cos": sp.cos}
+# Every function that a kernel calls, by the runtime's name for it.
+BY_NAME: dict[str, Any] = dict(NATIVE)
+# SymPy's functions that are replaced by the primitive of the same name.
+SYMPY_TWINS: dict[type, Any] = {}
+
+_OPERATORS: dict[str, Callable[..., sp.Expr]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "negative": operator.neg,
+    "sqrt": sqrt,
+    "pi": lambda: pi,
+}
+
+
+def _runtime_slopes(name: str, *args: sp.Expr) -> Sequence[sp.Expr]:
+    places = [variable(str(index), Varies.BY_SAMPLE) for index in range(len(args))]
+
+    def to_sympy(node: Node, operands: list[sp.Expr]) -> sp.Expr:
+        if node.op == "input":
+            return args[int(node.data)]
+        if node.op == "constant":
+            return sp.Rational(node.data)
+        return (BY_NAME[node.data] if node.op == "call" else _OPERATORS[node.op])(*operands)
+
+    slopes = [x if isinstance(x, Node) else constant(x) for x in FUNCTIONS[name].slopes(*places)]
+    return transform(slopes, to_sympy)
+
+
+def _runtime(
+    name: str, meaning: Callable[..., Any], bounds: tuple[float, float] = _ANY, **options: Any
+) -> Any:
+    slopes = functools.partial(_runtime_slopes, name)
+    BY_NAME[name] = new_primitive(name, meaning, slopes, None, bounds, **options)
+    return BY_NAME[name]
+
+
+def _twin(function: Any, bounds: tuple[float, float] = _ANY, **options: Any) -> Any:
+    SYMPY_TWINS[function] = _runtime(function.__name__, lambda u: function(u), bounds, **options)
+    return SYMPY_TWINS[function]
+
+
+def _normal_density(u: sp.Expr) -> sp.Expr:
+    return exp(-(u**2) / 2) / sqrt(2 * pi)
+
+
+expm1 = _runtime("expm1", lambda u: exp(u) - 1, (-1, math.inf), keeps_sign=True)
+expm1mx = _runtime("expm1mx", lambda u: exp(u) - 1 - u, _POSITIVE)
+invexpm1 = _runtime("invexpm1", lambda u: 1 / (exp(u) - 1), keeps_sign=True)
+log1p = _runtime("log1p", lambda u: log(1 + u), keeps_sign=True)
+log1pmx = _runtime("log1pmx", lambda u: log(1 + u) - u, _NEGATIVE)
+log1pmx_slope = _runtime("log1pmx_slope", lambda u: -u / (1 + u))
+log1mexp = _runtime("log1mexp", lambda u: log(1 - exp(-u)), _NEGATIVE)
+power = _runtime("power", lambda x, y: x**y, _POSITIVE)
+
+sigmoid = _runtime("sigmoid", lambda u: 1 / (1 + exp(-u)), _UNIT, latex=r"\sigma")
+softplus = _runtime("softplus", lambda u: log(1 + exp(u)), _POSITIVE)
+log_softplus = _runtime("log_softplus", lambda u: log(softplus(u)))
+softplus_ratio = _runtime("softplus_ratio", lambda u: sigmoid(u) / softplus(u), _UNIT)
+softplus_deficit = _runtime("softplus_deficit", lambda u: 1 - softplus(u) * exp(-u), _UNIT)
+
+sinh = _twin(sp.sinh, keeps_sign=True)
+cosh = _twin(sp.cosh, (1, math.inf))
+tanh = _twin(sp.tanh, (-1, 1), keeps_sign=True)
+sech = _twin(sp.sech, _UNIT)
+asinh = _twin(sp.asinh, keeps_sign=True)
+acosh = _twin(sp.acosh, _POSITIVE)
+atanh = _twin(sp.atanh, keeps_sign=True)
+logcosh = _runtime("logcosh", lambda u: log(sp.cosh(u)), _POSITIVE)
+hypot1 = _runtime("hypot1", lambda u: sqrt(1 + u**2), (1, math.inf))
+hypot1_slope = _runtime("hypot1_slope", lambda u: u / sqrt(1 + u**2), (-1, 1), keeps_sign=True)
+
+tan = _twin(sp.tan)
+atan = _twin(sp.atan, (-math.pi / 2, math.pi / 2), keeps_sign=True)
+asin = _twin(sp.asin, (-math.pi / 2, math.pi / 2), keeps_sign=True)
+acos = _twin(sp.acos, (0, math.pi))
+
+erf = _twin(sp.erf, (-1, 1), keeps_sign=True)
+ndtr = _runtime("ndtr", lambda u: (1 + sp.erf(u / sqrt(2))) / 2, _UNIT, latex=r"\Phi")
+log_ndtr = _runtime("log_ndtr", lambda u: log(ndtr(u)), _NEGATIVE)
+mills = _runtime("mills", lambda u: _normal_density(u) / ndtr(u), _POSITIVE)
+mills_gap = _runtime("mills_gap", lambda u: u + mills(u), _POSITIVE)
+mills_gap_slope = _runtime("mills_gap_slope", lambda u: 1 - mills(u) * mills_gap(u), _UNIT)
+
+loggamma = _twin(sp.loggamma, latex=r"\log\Gamma")
+digamma = _runtime("digamma", lambda u: sp.polygamma(0, u), latex=r"\psi")
+trigamma = _runtime("trigamma", lambda u: sp.polygamma(1, u), _POSITIVE, latex=r"\psi_1")
+loggamma_diff = _runtime("loggamma_diff", lambda a, d: loggamma(a + d) - loggamma(a))
+digamma_diff = _runtime("digamma_diff", lambda a, d: digamma(a + d) - digamma(a))
+trigamma_diff = _runtime("trigamma_diff", lambda a, d: trigamma(a + d) - trigamma(a))
+
+logaddexp = new_primitive(
+    "logaddexp",
+    meaning=lambda a, b: log(exp(a) + exp(b)),
+    slopes=lambda a, b: [sigmoid(a - b), sigmoid(b - a)],
+    body=lambda a, b: Maximum(a, b, 1) + softplus(-Magnitude(a - b)),
+)
+acot_upper = new_primitive(
+    "acot_upper",
+    meaning=lambda u: pi / 2 - sp.atan(u),
+    slopes=lambda u: [-1 / (1 + u**2)],
+    body=lambda u: Where(u > 1, atan(1 / u), pi / 2 - atan(u)),
+    bounds=(0, math.pi),
+)
+
+
+def _powm1_body(x: sp.Expr, y: sp.Expr) -> sp.Expr:
+    if y == sp.S.Half:
+        return (x - 1) / (1 + sqrt(x))
+    return expm1(y * (log1p(x - 1) if 1 in sp.Add.make_args(x) else log(x)))
+
+
+powm1 = new_primitive(
+    "powm1",
+    meaning=lambda x, y: x**y - 1,
+    slopes=lambda x, y: [y * x ** (y - 1), x**y * log(x)],
+    body=_powm1_body,
+    bounds=(-1, math.inf),
+)

@@ -1,0 +1,32 @@
+"""Row functions that only derivations use."""
+
+from __future__ import annotations
+
+import sympy as sp
+
+from symloss.language.rows import K, Reduction, RowFunction, is_vector
+
+
+class Others(RowFunction):
+    """For each element, the sum of all the other ones.
+
+    `sum - element` would cancel wherever one element dominates, which is what confident
+    predictions look like.
+    """
+
+    @classmethod
+    def eval(cls, row: sp.Expr) -> sp.Expr | None:
+        return None if is_vector(row) else (K - 1) * row
+
+
+class LogSoftmax(RowFunction):
+    """`u - log(sum(exp(u)))`. The softmax is its `exp`, and one minus that its `-expm1`."""
+
+
+class LogSumExp(Reduction):
+    """`log(sum(exp(u)))`."""
+
+    def _eval_is_extended_positive(self) -> None:
+        return None
+
+    _eval_is_extended_nonnegative = _eval_is_extended_positive

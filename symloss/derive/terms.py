@@ -1,0 +1,72 @@
+"""Small questions about the shape of an expression, shared by the rules."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+
+import sympy as sp
+
+from symloss.language.rows import RowFunction, is_vector
+
+
+def factors(expression: sp.Expr) -> tuple[sp.Expr, ...]:
+    return sp.Mul.make_args(expression)  # type: ignore[no-any-return]
+
+
+def terms(expression: sp.Expr) -> tuple[sp.Expr, ...]:
+    return sp.Add.make_args(expression)  # type: ignore[no-any-return]
+
+
+def base_and_power(factor: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
+    """Unlike `as_base_exp`, this leaves `exp(u)` whole."""
+    return (factor.base, factor.exp) if isinstance(factor, sp.Pow) else (factor, sp.S.One)
+
+
+def each_factor(term: sp.Expr) -> Iterator[tuple[sp.Expr, sp.Expr]]:
+    """Each factor of a term, with the product of the other ones."""
+    parts = factors(term)
+    for index, factor in enumerate(parts):
+        yield factor, sp.Mul(*parts[:index], *parts[index + 1 :])
+
+
+def partition(product: sp.Expr, chosen: Callable[[sp.Expr], bool]) -> tuple[sp.Expr, sp.Expr]:
+    """The product of the chosen factors, and that of the rest."""
+    parts = factors(product)
+    return sp.Mul(*filter(chosen, parts)), sp.Mul(*(x for x in parts if not chosen(x)))
+
+
+def opposite_calls(
+    total: sp.Expr, kind: type
+) -> Iterator[tuple[sp.Expr, sp.Expr, sp.Expr, sp.Expr]]:
+    """Each way to read a sum as `scale * (f(a) - f(b)) + rest`, as `(scale, a, b, rest)`."""
+    calls = [
+        (term, factor.args[0], scale)
+        for term in terms(total)
+        for factor, scale in each_factor(term)
+        if isinstance(factor, kind)
+    ]
+    for first, a, scale in calls:
+        for second, b, other_scale in calls:
+            if scale == -other_scale:
+                yield scale, a, b, total - first - second
+
+
+def outer_nodes(expression: sp.Basic) -> Iterator[sp.Basic]:
+    """The nodes that are not inside a row function, outermost first."""
+    nodes = sp.preorder_traversal(expression)
+    for node in nodes:
+        yield node
+        if isinstance(node, RowFunction):
+            nodes.skip()
+
+
+def substitute(expression: sp.Expr, values: Mapping[sp.Basic, sp.Basic]) -> sp.Expr:
+    """`xreplace`, but what is known of one element of a vector stays out of its reductions."""
+    if not any(map(is_vector, values)):
+        return expression.xreplace(values)
+    kept = {node: node for node in outer_nodes(expression) if isinstance(node, RowFunction)}
+    return expression.xreplace({**kept, **values})
+
+
+def size(expression: sp.Basic) -> int:
+    return sum(1 for _ in sp.preorder_traversal(expression))

@@ -1,0 +1,1 @@
+"""A formula as the source of a Python module."""

@@ -1,0 +1,164 @@
+"""Graphs as Python statements that trace back to the same graphs."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from symloss.runtime.graph import Node, Type, walk
+from symloss.runtime.operations import GUARDS
+
+# Parts of a longer expression get names of their own.
+_MAX_WIDTH = 58
+
+_COMPARISON, _OR, _AND, _SUM, _PRODUCT, _UNARY, _POWER, _ATOM = range(8)
+_INFIX = {
+    "less": ("<", _COMPARISON),
+    "less_equal": ("<=", _COMPARISON),
+    "or": ("|", _OR),
+    "and": ("&", _AND),
+    "add": ("+", _SUM),
+    "subtract": ("-", _SUM),
+    "multiply": ("*", _PRODUCT),
+    "divide": ("/", _PRODUCT),
+}
+_PREFIX = {"negative": "-", "not": "~"}
+_NOUNS = {
+    "add": "total",
+    "subtract": "difference",
+    "multiply": "product",
+    "times": "term",
+    "divide": "quotient",
+    "where": "case",
+    "abs": "magnitude",
+    "sqrt": "root",
+    "below_max": "shifted",
+    "row_sum": "total",
+    "row_rest": "rest",
+    "at_label": "is_label",
+}
+
+
+class _Text(NamedTuple):
+    code: str
+    precedence: int = _ATOM
+
+    def inside(self, precedence: int) -> str:
+        return self.code if self.precedence >= precedence else f"({self.code})"
+
+
+class Printer:
+    """Prints the body of one function. `imports` collects the runtime's names that it uses."""
+
+    def __init__(self, inputs: Mapping[str, str], reserved: frozenset[str] = frozenset()) -> None:
+        self.imports: set[str] = set()
+        self.statements: list[str] = []
+        self._inputs = inputs
+        self._taken = {*reserved, *inputs.values()}
+        self._texts: dict[Node, _Text] = {}
+
+    def results(self, outputs: Sequence[Node]) -> list[str]:
+        """An expression for each output, after adding the statements that those rely on."""
+        nodes = walk(outputs)
+        uses = collections.Counter(arg for node in nodes for arg in _operands(node))
+        uses.update(outputs)
+        for node in nodes:
+            text = self._print(node)
+            while (
+                len(text.code) > _MAX_WIDTH and (longest := self._longest_unnamed(node)) is not None
+            ):
+                self._name(longest)
+                text = self._print(node)
+            self._texts[node] = text
+            if uses[node] > 1 and node.args and not _is_trivial(node):
+                self._name(node)
+        return [self._texts[node].code for node in outputs]
+
+    def _longest_unnamed(self, node: Node) -> Node | None:
+        unnamed = [x for x in node.args if x.args and not self._texts[x].code.isidentifier()]
+        return max(unnamed, key=lambda x: len(self._texts[x].code), default=None)
+
+    def _name(self, node: Node) -> None:
+        stem = self._stem(node)
+        name = next(
+            name
+            for number in range(1, len(self._taken) + 2)
+            if (name := stem if number == 1 else f"{stem}_{number}") not in self._taken
+        )
+        self._taken.add(name)
+        self.statements.append(f"{name} = {self._texts[node].code}")
+        self._texts[node] = _Text(name)
+
+    def _stem(self, node: Node) -> str:
+        first = node.args[0]
+        if node.op in (*GUARDS, "negative") and first.args:
+            return self._stem(first)
+        subject = self._texts[first.args[0] if first.op == "negative" else first].code
+        subject = subject if subject.isidentifier() and len(subject) <= 16 else ""
+        if node.op == "call":
+            return f"{node.data}_{'neg_' * (first.op == 'negative')}{subject or 'term'}"
+        if node.op in ("pick", "others") and subject:
+            return f"{subject}_at_label" if node.op == "pick" else f"other_{subject}"
+        if node.op == "subtract" and all(arg.op == "input" for arg in node.args):
+            return "residual"
+        if node.op == "multiply" and first is node.args[1]:
+            return f"{subject}_squared" if subject else "square"
+        return _NOUNS.get(node.op, "condition" if node.type is Type.BOOL else f"{node.op}_term")
+
+    def _print(self, node: Node) -> _Text:
+        args = [self._texts[arg] for arg in node.args]
+        if node.op == "input":
+            return _Text(self._inputs[node.data])
+        if node.op == "constant":
+            return self._constant(node.data)
+        if node.op == "pi":
+            return _Text(self._use("pi"))
+        if node.op == "multiply" and node.args[0] is node.args[1]:
+            return _Text(f"{args[0].inside(_ATOM)} ** 2", _POWER)
+        if node.op in _PREFIX:
+            return _Text(_PREFIX[node.op] + args[0].inside(_UNARY), _UNARY)
+        if node.op in _INFIX:
+            sign, precedence = _INFIX[node.op]
+            if precedence == _COMPARISON and node.args[0].op == "constant":
+                sign, args = sign.replace("<", ">"), args[::-1]
+            # Operators group from the left; floating-point ones must not be regrouped.
+            left = args[0].inside(precedence + (precedence == _COMPARISON))
+            return _Text(f"{left} {sign} {args[1].inside(precedence + 1)}", precedence)
+        codes = [arg.code for arg in args]
+        if node.op == "tracked":
+            for kind in (True, False):
+                codes.append(f"[{', '.join(self._inputs[x] for x, k in node.data if k is kind)}]")
+        name = node.data if node.op == "call" else node.op
+        return _Text(f"{name if name == 'abs' else self._use(name)}({', '.join(codes)})")
+
+    def _constant(self, value: Fraction | float | bool) -> _Text:
+        if isinstance(value, bool):
+            return _Text(f"{self._use('equal')}(0, {int(not value)})")
+        if isinstance(value, float):
+            return _Text(f'float("{value}")')
+        short = value.denominator in (2, 4, 8) and abs(value) < 1000
+        if value.denominator == 1 or short:
+            return _Text(str(float(value) if short else value), _UNARY if value < 0 else _ATOM)
+        return _Text(f"{self._use('ratio')}({value.numerator}, {value.denominator})")
+
+    def _use(self, name: str) -> str:
+        self.imports.add(name)
+        return name
+
+
+def describe(node: Node) -> str:
+    """One expression for a node, for a message."""
+    printer = Printer({x.data: x.data for x in walk([node]) if x.op == "input"})
+    (result,) = printer.results([node])
+    return "; ".join([*printer.statements, result])
+
+
+def _operands(node: Node) -> tuple[Node, ...]:
+    """A square mentions its operand once."""
+    return node.args[:1] if node.op == "multiply" and node.args[0] is node.args[1] else node.args
+
+
+def _is_trivial(node: Node) -> bool:
+    return node.op == "negative" and not node.args[0].args

@@ -1,0 +1,186 @@
+"""SymPy expressions as graphs. SymPy reorders sums and products; here their order gets fixed."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import Any
+
+import sympy as sp
+
+from symloss.derive import kinks, primitives
+from symloss.derive.derivation import Derivation, Outputs, direction_symbols
+from symloss.derive.engine import Rewriter
+from symloss.derive.rows import LogSoftmax, LogSumExp, Others
+from symloss.derive.rules import TRANSLATE
+from symloss.derive.terms import factors, size, terms
+from symloss.ir.products import lower_product
+from symloss.language.primitive import Primitive
+from symloss.language.rows import K, OneHot, Pick, RowSum, is_vector
+from symloss.runtime import operations as ops
+from symloss.runtime.formula import Formula, directions, input_node
+from symloss.runtime.functions import FUNCTIONS, exp, log1p
+from symloss.runtime.graph import Node, Type, constant
+
+_DIRECT: dict[type, Callable[..., Node]] = {
+    **{kind: FUNCTIONS[name] for name, kind in primitives.BY_NAME.items()},
+    kinks.Where: ops.where,
+    kinks.Magnitude: abs,
+    kinks.Signum: lambda x: ops.where(x > 0, 1, ops.where(x < 0, -1, 0)),
+    kinks.Length: ops.sqrt,
+    kinks.InverseLength: lambda x: ops.where(ops.equal(x, 0), 0, 1 / ops.sqrt(x)),
+    # The varying argument goes last, where a NaN survives.
+    kinks.Maximum: lambda a, b, share: ops.maximum(b, a),
+    kinks.Minimum: lambda a, b, share: ops.minimum(b, a),
+    RowSum: ops.row_sum,
+    Others: ops.others,
+    Pick: ops.pick,
+    OneHot: lambda label: ops.where(ops.at_label(label), 1, 0),
+    sp.Lt: operator.lt,
+    sp.Le: operator.le,
+    sp.Gt: operator.gt,
+    sp.Ge: operator.ge,
+    sp.Eq: ops.equal,
+    sp.Ne: lambda a, b: ~ops.equal(a, b),
+    sp.Not: operator.invert,
+    sp.And: lambda *parts: functools.reduce(operator.and_, parts),
+    sp.Or: lambda *parts: functools.reduce(operator.or_, parts),
+    sp.ITE: lambda condition, a, b: condition & a | ~condition & b,
+}
+
+
+class Softmax:
+    """A softmax relative to its largest element, which is kept out of the sum.
+
+    A plain shift by the maximum would add the small terms to 1, and so lose them.
+    """
+
+    def __init__(self, row: Node) -> None:
+        shifted = ops.below_max(row)
+        weights = exp(shifted)
+        rest = ops.row_rest(weights)
+        scale = 1 / (1 + rest)
+        self.logarithm = shifted - log1p(rest)
+        self.probability = weights * scale
+        self.complement = ops.others(weights) * scale
+        self.log_sum_exp = ops.row_max(row) + log1p(rest)
+
+
+class Lowering:
+    """Call it on any expression of the derivation's symbols."""
+
+    def __init__(self, derivation: Derivation) -> None:
+        definition = derivation.definition
+        self.signature = definition.signature
+        self.facts = derivation.facts
+        self._translate = Rewriter(TRANSLATE, self.facts)
+        symbols = (*definition.symbols.values(), *direction_symbols(definition))
+        arguments = (*self.signature.inputs, *directions(self.signature))
+        self._nodes = dict(zip(symbols, map(input_node, arguments), strict=True))
+        self._nodes |= {K: ops.row_length(), sp.pi: ops.pi, sp.E: exp(1)}
+
+    def formula(self, outputs: Outputs) -> Formula:
+        return Formula(
+            self.signature,
+            self(outputs.value),
+            tuple(map(self, outputs.gradient)),
+            tuple(map(self, outputs.hessian_diagonal)),
+            tuple(map(self, outputs.hessian_product)),
+            self(outputs.mean_weight),
+        )
+
+    def __call__(self, expression: Any) -> Node:
+        if expression not in self._nodes:
+            self._nodes[expression] = self._lower(expression)
+        return self._nodes[expression]
+
+    def _lower(self, expression: Any) -> Node:
+        match expression:
+            case sp.Rational():
+                return constant(Fraction(expression.p, expression.q))
+            case sp.logic.boolalg.BooleanAtom():
+                return constant(bool(expression), Type.BOOL)
+            case sp.Basic(args=()):
+                # An infinity, or what SymPy made of an undefined case.
+                return constant(float(expression) if expression.is_extended_real else math.nan)
+            case sp.Add():
+                return self._sum(expression.args)
+            case sp.Mul() | sp.Pow():
+                return lower_product(expression, self, self.facts)
+            case sp.Eq(lhs=OneHot(args=(label,)), rhs=1):
+                return ops.at_label(self(label))
+            case LogSoftmax(args=(row,)):
+                return Softmax(self(row)).logarithm
+            case LogSumExp(args=(row,)):
+                return Softmax(self(row)).log_sum_exp
+            case sp.exp() | primitives.expm1() if (
+                known := self._from_softmax(expression)
+            ) is not None:
+                return known
+            case sp.exp() if (known := self._from_root(expression.args[0])) is not None:
+                return known
+            case Primitive() if type(expression).body:
+                return self(self._translate(sp.sympify(type(expression).body(*expression.args))))
+        if type(expression) not in _DIRECT:
+            # SymPy may bring back one of its own functions while it differentiates.
+            renamed = self._translate(expression)
+            assert renamed != expression, f"no lowering for {type(expression).__name__}"
+            return self(renamed)
+        return _DIRECT[type(expression)](*map(self, expression.args))
+
+    def _sum(self, parts: Sequence[sp.Expr]) -> Node:
+        # Exact terms meet first: (1 - y) + tiny keeps what (1 + tiny) - y loses.
+        def order(term: sp.Expr) -> tuple[Any, ...]:
+            plain = term.as_coeff_Mul()[1]
+            return (
+                is_vector(term),
+                self.facts.varies(term),
+                size(plain),
+                sp.default_sort_key(plain),
+            )
+
+        scales = {abs(term.as_coeff_Mul()[0]) for term in parts}
+        if len(scales) == 1 and (scale := scales.pop()) != 1 and scale.is_finite:
+            # SymPy spreads a number over a sum: 2 * x - 2 * y would overflow early.
+            return self(scale) * self._sum([term / scale for term in parts])
+        total, *rest = map(self, sorted(parts, key=order))
+        for node in rest:
+            total = _add(total, node)
+        return total
+
+    def _from_root(self, exponent: sp.Expr) -> Node | None:
+        """`exp(2 * u)` is a square where `exp(u)` is needed anyway."""
+        root = sp.exp(exponent / 2)
+        return self._nodes[root] ** 2 if root.args and root in self._nodes else None
+
+    def _from_softmax(self, call: sp.Expr) -> Node | None:
+        """`exp` and `expm1` of log-softmaxes are at hand without another exponential."""
+        result = constant(1)
+        for term in terms(call.args[0]):
+            count, logarithm = term.as_coeff_Mul()
+            label = logarithm.args[1] if isinstance(logarithm, Pick) else None
+            logarithm = logarithm if label is None else logarithm.args[0]
+            if not (isinstance(logarithm, LogSoftmax) and count.is_Integer and count > 0):
+                return None
+            softmax = Softmax(self(logarithm.args[0]))
+            row = softmax.probability if isinstance(call, sp.exp) else softmax.complement
+            result *= (row if label is None else ops.pick(row, self(label))) ** int(count)
+        if isinstance(call, sp.exp):
+            return result
+        return -result if len(terms(call.args[0])) == len(factors(call.args[0])) == 1 else None
+
+
+def _add(a: Node, b: Node) -> Node:
+    """`a + b`, with signs moved out so that the generated code subtracts."""
+    (a, minus_a), (b, minus_b) = _unsigned(a), _unsigned(b)
+    if minus_a == minus_b:
+        return -(a + b) if minus_a else a + b
+    return b - a if minus_a else a - b
+
+
+def _unsigned(node: Node) -> tuple[Node, bool]:
+    negative = node.op == "negative" or (node.op == "constant" and node.data < 0)
+    return (-node if negative else node), negative

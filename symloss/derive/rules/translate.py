@@ -33,10 +33,10 @@ _SPELLINGS: dict[type, Callable[..., sp.Expr]] = {
     sp.KroneckerDelta: lambda a, b: Where(sp.Eq(a, b), 1, 0),
 }
 LOG_GAMMAS: dict[type, Callable[..., sp.Expr]] = {
-    sp.gamma: sp.loggamma,
-    sp.factorial: lambda n: sp.loggamma(n + 1),
-    sp.binomial: lambda n, k: sp.loggamma(n + 1) - sp.loggamma(k + 1) - sp.loggamma(n - k + 1),
-    sp.beta: lambda a, b: sp.loggamma(a) + sp.loggamma(b) - sp.loggamma(a + b),
+    sp.gamma: p.loggamma,
+    sp.factorial: lambda n: p.loggamma(n + 1),
+    sp.binomial: lambda n, k: p.loggamma(n + 1) - p.loggamma(k + 1) - p.loggamma(n - k + 1),
+    sp.beta: lambda a, b: p.loggamma(a) + p.loggamma(b) - p.loggamma(a + b),
 }
 
 

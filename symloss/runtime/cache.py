@@ -7,12 +7,21 @@ import functools
 import hashlib
 import os
 import tempfile
+import threading
 from collections.abc import Callable
 from pathlib import Path
 
 import platformdirs
 
 _CHECKSUM_BYTES = 32
+
+# Held while graphs or code are made: threads must not make two nodes for one expression, and a
+# forked child must not inherit a compiler that another thread was in the middle of using.
+BUILDING = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=BUILDING.acquire, after_in_parent=BUILDING.release, after_in_child=BUILDING.release
+    )
 
 
 def cache_folder() -> Path:

@@ -79,7 +79,7 @@ class Call:
     def of(cls, signature: Signature, method: Method, arguments: Sequence[Any]) -> Call:
         """`arguments`: the arrays, the parameters, reduction, sample_weight, n_threads, *out."""
         declared = method.arrays(signature)
-        names = [x.name for x in (*declared, *signature.parameters)]
+        names = [x.name for x in declared] + [x.name for x in signature.parameters]
         names += ["reduction", WEIGHT.name, "n_threads"]
         given = dict(zip(names, arguments, strict=False))
         arrays = {name: x for name, x in given.items() if hasattr(x, "shape")}

@@ -11,6 +11,7 @@ import numpy as np
 
 from symloss.errors import InputError
 from symloss.runtime import intake
+from symloss.runtime.cache import BUILDING
 from symloss.runtime.formula import Formula
 from symloss.runtime.graph import Node, Type
 from symloss.runtime.methods import METHODS, Method, synthesise
@@ -45,22 +46,16 @@ class Kernel:
         self.formula, self.signature = formula, formula.signature
         self.__name__, self.__doc__ = formula.signature.name, doc
         self._routes = _routes(formula.signature, outputs_of(formula))
-        methods = {}
+        members: dict[str, Any] = {"__doc__": doc, "__module__": __name__}
         for name, route in self._routes.items():
-            methods[name] = synthesise(route.method, self.signature, route)
-            methods[name].__doc__ = f"{route.method.summary}\n\n{doc}".strip()
-        vars(self).update(methods)
+            members[name] = synthesise(route.method, self.signature, route)
+            members[name].__doc__ = f"{route.method.summary}\n\n{doc}".strip()
         # `help` and the call operator look at the class, so each kernel has one of its own.
-        members = {name: staticmethod(function) for name, function in methods.items()}
-        own = {"__call__": members["value"], "__doc__": doc, "__module__": __name__}
-        self.__class__ = type(self.__name__, (type(self),), members | own)
-
-    @functools.cached_property
-    def __signature__(self) -> inspect.Signature:
-        return inspect.signature(self.value)
+        members["__call__"] = members["value"]
+        self.__class__ = type(self.__name__, (type(self),), members)
 
     def __repr__(self) -> str:
-        return f"<kernel {self.__name__}{self.__signature__}>"
+        return f"<kernel {self.__name__}{inspect.signature(self.value)}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (FORMAT, self.signature, flatten(outputs_of(self.formula)), self.__doc__)
@@ -75,7 +70,8 @@ class Kernel:
 
 def _unpickle(number: int, signature: Signature, graph: FlatGraph, doc: str) -> Kernel:
     require_format(number)
-    return Kernel(formula_of(signature, unflatten(graph)), doc)
+    with BUILDING:
+        return Kernel(formula_of(signature, unflatten(graph)), doc)
 
 
 @functools.cache
@@ -95,7 +91,7 @@ class Route:
     def __init__(self, formula: Formula, method: Method) -> None:
         self.formula, self.method = formula, method
         self.plans: dict[Hashable, Callable[..., Any]] = {}
-        # Gives the layout of converted arguments, and None for others. It comes with the first plan.
+        # The layout of converted arguments. It is compiled code, so it comes with the first plan.
         self.describe: Callable[..., Hashable] = lambda *arguments: None
         self.prepare = self._prepare
         self.versions = functools.cache(self._versions)
@@ -114,17 +110,19 @@ class Route:
 
     def _prepare(self, *arguments: Any) -> Any:
         # Arrays on another device never match a plan, so this is where their target takes over.
-        signature = self.formula.signature
-        converted = intake.convert(signature, self.method, arguments)
-        plan = self.plans.get(self.describe(*converted))
-        if plan is None:
-            from symloss.runtime import cpu
-
-            call = intake.Call.of(signature, self.method, converted)
-            plan = cpu.plan(self.versions(call.type), call, len(converted))
-            if len(self.plans) >= _MAX_PLANS:
-                self.plans.clear()
-            self.describe = cpu.entry_points().describe
-            if layout := self.describe(*converted):
-                self.plans[layout] = plan
+        converted = intake.convert(self.formula.signature, self.method, arguments)
+        plan = self.plans.get(self.describe(*converted)) or self._plan(converted)
         return plan(*converted)
+
+    def _plan(self, converted: list[Any]) -> Callable[..., Any]:
+        from symloss.runtime import cpu
+
+        call = intake.Call.of(self.formula.signature, self.method, converted)
+        with BUILDING:
+            plan = cpu.plan(self.versions(call.type), call, len(converted))
+            self.describe = cpu.entry_points().describe
+        if len(self.plans) >= _MAX_PLANS:
+            self.plans.clear()
+        if layout := self.describe(*converted):
+            self.plans[layout] = plan
+        return plan

@@ -59,7 +59,9 @@ METHODS = {
 
 # A call whose arguments have the layout of an earlier one goes straight to that one's plan.
 _TEMPLATE = """\
-def {method}({arrays}, *, {keywords}reduction=None, sample_weight=None, out=None, n_threads=None):
+def {method}(
+    {self}, {arrays}, *, {keywords}reduction=None, sample_weight=None, out=None, n_threads=None
+):
     {flat} = ({arguments}, reduction, sample_weight, n_threads, out)
     return {route}.plans.get({route}.describe(*{flat}), {route}.prepare)(*{flat})
 """
@@ -72,11 +74,13 @@ def synthesise(method: Method, signature: Signature, route: Any) -> Callable[...
     for name in (*arrays, *parameters):
         if not name.isidentifier() or keyword.iskeyword(name) or name in CALL_OPTIONS:
             raise DefinitionError(f"an argument of a loss cannot be called {name!r}")
+    # Names that start with this are longer than any of the user's.
     hidden = "_" * max(map(len, (*arrays, *parameters)))
     vector = ["vector"] * method.takes_vector
     parts = [f"*{hidden}route.split(vector)" if len(signature.wrt) > 1 else x for x in vector]
     source = _TEMPLATE.format(
         method=method.name,
+        self=f"{hidden}self" if "self" in (*arrays, *parameters) else "self",
         arrays=", ".join(arrays),
         keywords="".join(f"{name}, " for name in (*vector, *parameters)),
         arguments=", ".join((*arrays, *parts, *parameters)),

@@ -14,7 +14,7 @@ _CHEAP = 3
 _COSTS = {"divide": 8, "sqrt": 8, "input": 0}
 
 
-@dataclass
+@dataclass(eq=False)
 class Pass:
     """One loop over the columns."""
 
@@ -27,6 +27,9 @@ class Pass:
     loads: list[Node] = field(default_factory=list)
     # Values that it reads which are the same in every column.
     uniform: list[Node] = field(default_factory=list)
+    # The inputs that it reads, and the number of operations that it computes.
+    reads: list[Node] = field(default_factory=list)
+    size: int = 0
 
 
 def schedule(program: Program) -> list[Pass]:
@@ -44,7 +47,10 @@ def schedule(program: Program) -> list[Pass]:
             [fold for fold, at in folds.items() if at == level],
             [i for i, row in rows.items() if depth[row] == level],
         )
-        roots = [*(x for _, state in current.folds for x in state), *map(rows.get, current.writes)]
+        roots = [
+            *(x for _, state in current.folds for x in state),
+            *(rows[i] for i in current.writes),
+        ]
         for node in _place(roots, current, computed_in):
             computed_in.setdefault(node, current)
         passes.append(current)
@@ -67,7 +73,10 @@ def _place(roots: Iterable[Node], current: Pass, computed_in: dict[Node, Pass]) 
             current.loads.append(node)
             if node not in computed_in[node].saves:
                 computed_in[node].saves.append(node)
-        elif node.op not in ("input", "at_label"):
+        elif node.op == "input":
+            current.reads.append(node)
+        elif node.op != "at_label":
+            current.size += 1
             computed.append(node)
             stack += node.args
     return computed

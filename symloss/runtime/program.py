@@ -62,6 +62,10 @@ class Program:
     def has_doubt(self) -> bool:
         return self.doubt is not _FALSE
 
+    def __hash__(self) -> int:
+        # Every plan looks programs up, and the nodes alone tell them apart well enough.
+        return hash((self.term, self.derivatives))
+
     @functools.cached_property
     def size(self) -> int:
         """The number of operations for each element, or for each sample of an elementwise loss."""
@@ -77,9 +81,8 @@ def real_outputs(formula: Formula, method: Method) -> list[Node]:
 def method_program(formula: Formula, method: Method, type: Type, wide: bool = False) -> Program:
     """With `wide`, the program that computes doubtful samples again with more precision."""
     signature = formula.signature
-    outputs, doubt = (precision.lower_wide if wide else precision.lower)(
-        real_outputs(formula, method), type
-    )
+    real = real_outputs(formula, method)
+    outputs, doubt = (precision.lower_wide if wide else precision.lower)(real, type)
     *outputs, doubt = _push_picks([*outputs, doubt])
     arrays = method.arrays(signature)
     ignored = _ignored(signature, type)
@@ -88,18 +91,19 @@ def method_program(formula: Formula, method: Method, type: Type, wide: bool = Fa
     # Only valid samples without NaN are ever doubtful, so the wide program need not look.
     valid = _TRUE if wide else _valid(signature, type) | ignored
     clean = _TRUE if wide else _free_of_nan(formula, arrays, type)
-    doubt &= counts & clean & valid
-    weight = where(clean, weight, math.nan)
+    live = counts & clean
+    doubt &= live & valid
 
-    def weighted(node: Node, scale: str, condition: Node) -> Node:
-        return where(condition, node * (weight * variable(scale, Varies.NEVER, type)), 0)
+    def weighted(node: Node, scale: str) -> Node:
+        product = node * (weight * variable(scale, Varies.NEVER, type))
+        return where(live, product, where(counts, constant(math.nan, type), 0))
 
     return Program(
         type,
-        (*arrays, *(x for x in signature.parameters if x.vector), WEIGHT),
+        _operands(arrays, _parameters(signature, real)),
         _numbers(signature),
-        weighted(outputs[0], VALUE_SCALE, counts & ~doubt) if method.has_value else None,
-        tuple(weighted(x, DERIVATIVE_SCALE, counts) for x in outputs[method.has_value :]),
+        where(doubt, 0, weighted(outputs[0], VALUE_SCALE)) if method.has_value else None,
+        tuple(weighted(x, DERIVATIVE_SCALE) for x in outputs[method.has_value :]),
         tuple(array.vector for array in method.differentiated(signature)),
         valid,
         doubt,
@@ -114,15 +118,23 @@ def denominator_program(formula: Formula, type: Type) -> Program:
     weight = _weight(ignored, type)
     term = where(equal(weight, 0), 0, share * weight * variable(VALUE_SCALE, Varies.NEVER, type))
     read = {node.data for node in walk([term]) if node.op == "input"}
-    arrays = [
-        x
-        for x in (*signature.inputs, WEIGHT)
-        if (isinstance(x, Array) or x.vector) and read & {x.name, is_ignored(x.name).data}
-    ]
-    numbers = (
-        _numbers(signature) if read & set(_numbers(signature)[4:]) else _numbers(signature)[:4]
-    )
-    return Program(type, tuple(arrays), numbers, term, (), (), _TRUE, _FALSE)
+    arrays = [x for x in signature.arrays if read & {x.name, is_ignored(x.name).data}]
+    parameters = _parameters(signature, [formula.mean_weight])
+    # Without the parameters' names, most losses have one and the same denominator to compile.
+    numbers = _numbers(signature) if parameters else (*SCALES, IGNORING)
+    return Program(type, _operands(arrays, parameters), numbers, term, (), (), _TRUE, _FALSE)
+
+
+def _operands(
+    arrays: Sequence[Array], parameters: list[Parameter]
+) -> tuple[Array | Parameter, ...]:
+    return (*arrays, *(x for x in parameters if x.vector), WEIGHT)
+
+
+def _parameters(signature: Signature, outputs: Sequence[Node]) -> list[Parameter]:
+    """Those that the outputs read."""
+    nodes = set(walk(outputs))
+    return [x for x in signature.parameters if input_node(x) in nodes]
 
 
 def _numbers(signature: Signature) -> tuple[str, ...]:
@@ -183,7 +195,7 @@ def _free_of_nan(formula: Formula, arrays: Sequence[Array], type: Type) -> Node:
 
 
 def _push_picks(outputs: Sequence[Node]) -> list[Node]:
-    """Pick from the inputs and compute once per sample, so that no row is kept to be picked from."""
+    """Pick from the inputs and compute once per sample, so that no row is kept for a pick."""
 
     def picked(row: Node, label: Node) -> Node:
         def visit(node: Node, args: list[Node]) -> Node:
@@ -206,9 +218,8 @@ def with_constants(outputs: Sequence[Node], constants: Mapping[str, float]) -> l
     def visit(node: Node, args: list[Node]) -> Node:
         if node.op == "input" and node.data in constants:
             return constant(constants[node.data])
-        if node.data == "power" and node.op == "call" and args[1].op == "constant":
-            if args[1].data in range(5):
-                return args[0] ** int(args[1].data)
+        if node.op == "call" and node.data == "power" and args[1].data in range(5):
+            return args[0] ** int(args[1].data)
         return rebuild(node, args)
 
     return transform(outputs, visit)

@@ -10,6 +10,8 @@ from symloss.runtime.graph import Type
 
 # Terms this much smaller cannot overflow, however many are added.
 SHRINK = 2.0**-64
+# Weights whose average is within this factor of 1 need no prescale.
+ORDINARY = 2.0**20
 
 
 class Scales(NamedTuple):
@@ -27,6 +29,8 @@ def mean_scales(total: float, shrunk_by: float, count: int, type: Type) -> tuple
     """
     if total == 0:
         return Scales(0.0, 0.0, 0.0), math.nan
+    if total / shrunk_by * ORDINARY > count > total / shrunk_by / ORDINARY:
+        return Scales(1.0, 1.0, shrunk_by / total), total / shrunk_by
     power = math.frexp(total)[1] - math.frexp(count * shrunk_by)[1]
     limit = -FORMATS[type].min_power
     prescale = 2.0 ** -min(max(power, -limit), limit)

@@ -26,14 +26,18 @@ def takes_nan(array: Array, signature: Signature) -> bool:
 
 def contains(domain: Domain, x: Any, nan: bool = False) -> Any:
     """Whether a node, an array or a number is in the domain, or is NaN where `nan` allows that."""
-    same, nearest = (equal, rint) if isinstance(x, Node) else (np.equal, np.rint)
+    same: Any = equal if isinstance(x, Node) else np.equal
+    nearest: Any = rint if isinstance(x, Node) else np.rint
     tests = []
     if domain.two_valued:
         tests.append(same(x, domain.low) | same(x, domain.high))
     else:
         if domain.low_open or domain.low > -math.inf:
             tests.append(x > domain.low if domain.low_open else x >= domain.low)
-        if domain.high_open or domain.high < math.inf:
+        if domain.high_open and domain.high == math.inf and isinstance(x, Node):
+            # LLVM would turn `x < inf` and the test beside it into a slow look at the bits.
+            tests.append(x <= float(np.finfo(x.type.value).max))
+        elif domain.high_open or domain.high < math.inf:
             tests.append(x < domain.high if domain.high_open else x <= domain.high)
         if domain.whole:
             tests.append(same(nearest(x), x))

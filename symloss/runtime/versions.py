@@ -50,7 +50,8 @@ class Versions:
         if self._defaults:
             fixed = formula_of(signature, with_constants(outputs_of(formula), self._defaults))
             special = Version(fixed, method, type)
-            if special.program.size <= _WORTHWHILE * self.all[0].program.size:
+            fast, general = special.program, self.all[0].program
+            if fast.size <= _WORTHWHILE * general.size or fast.arrays != general.arrays:
                 self.all.append(special)
 
     def choose(self, call: Call) -> Version:

@@ -4,26 +4,33 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from llvmlite import ir
 
+from symloss.runtime.cpu.across import AcrossRows
+from symloss.runtime.cpu.along import AlongRows
 from symloss.runtime.cpu.code import DOUBLE, INT, WORD, Code, Record, Word
 from symloss.runtime.cpu.compile import assembly_of, load
 from symloss.runtime.cpu.records import Chunk, Problem, View
-from symloss.runtime.cpu.rows import AcrossRows, AlongRows, Group, Strided, runs_across
-from symloss.runtime.cpu.simd import SIZES, WIDTHS, Lanes, Simd, State
-from symloss.runtime.graph import Node, Type, Varies, walk
+from symloss.runtime.cpu.rows import Group, Strided, runs_across
+from symloss.runtime.cpu.simd import LOOKAHEAD, SIZES, WIDTHS, Lanes, Simd, State
+from symloss.runtime.graph import Node, Type, Varies, variable, walk
 from symloss.runtime.passes import merge_graph, schedule
 from symloss.runtime.portable import flatten
 from symloss.runtime.printer import SCALARS
 from symloss.runtime.program import Program, in_range, is_ignored
 from symloss.runtime.signature import LABEL
+from symloss.runtime.validation import WEIGHT
+
+# Beyond this many operations, wider vectors gain less than they cost to compile.
+_LARGEST_DOUBLED = 300
 
 
 @dataclass(frozen=True)
 class Block:
     address: int
+    width: int
     # The bytes of scratch that it needs for each element of a group of rows.
     scratch: int
 
@@ -32,7 +39,13 @@ class Block:
 def compiled(program: Program, across: bool) -> Block:
     addresses = load(_description(program, across), functools.partial(_write, program, across))
     saved = [node for step in schedule(program) for node in step.saves]
-    return Block(addresses("block"), sum(SIZES[node.type] for node in saved))
+    return Block(addresses("block"), _width(program, across), sum(SIZES[x.type] for x in saved))
+
+
+def _width(program: Program, across: bool) -> int:
+    """With two registers of samples, one's chain of operations runs while the other's waits."""
+    doubled = (across or not schedule(program)) and program.size <= _LARGEST_DOUBLED
+    return WIDTHS[program.type] * (2 if doubled else 1)
 
 
 def assembly(program: Program, columns: int) -> str:
@@ -53,7 +66,7 @@ def _description(program: Program, across: bool) -> str:
 
 def _write(program: Program, across: bool, module: ir.Module, prefix: str, avx512: bool) -> None:
     code = Code(module, prefix + "block", 1, DOUBLE)
-    _BlockWriter(program, across, Simd(code, WIDTHS[program.type], avx512)).write()
+    _BlockWriter(program, across, Simd(code, _width(program, across), avx512)).write()
 
 
 class _BlockWriter:
@@ -63,7 +76,7 @@ class _BlockWriter:
         self.samples, self.columns, self.doubtful = chunk.samples, chunk.columns, chunk.doubtful
         count = len(program.arrays) + (program.term is not None) + len(program.derivatives)
         records = [Record(View, chunk.views, index) for index in range(count)]
-        views = [Strided(x.address, x.sample_step, x.column_step) for x in records]
+        views = [Strided(x.address, x.sample_step, x.column_step, x.upcoming) for x in records]
         self.inputs = {array.name: view for array, view in zip(program.arrays, views, strict=False)}
         self.values = views[len(program.arrays)] if program.term is not None else None
         self.derivatives = views[count - len(program.derivatives) :]
@@ -106,34 +119,59 @@ class _BlockWriter:
             if array.domain == LABEL
         }
         known = {}
+        for name in labels:
+            simd.prefetch(self.inputs[name].address + start * 8 + LOOKAHEAD, 8)
         for name, label in labels.items():
             inside = builder.icmp_unsigned("<", label, simd.splat(self.columns))
             known[in_range(name)] = builder.and_(inside, lanes.mask)
             known[is_ignored(name)] = builder.icmp_signed("==", label, simd.splat(self.ignored))
 
-        def evaluate(nodes: Sequence[Node]) -> list[ir.Value]:
-            return simd.evaluate(nodes, known, lambda node: self._fetch(group, node))
+        group = Group(start, lanes, labels, known, self._fetch)
+        if self.rows.passes:
+            self.rows.run_passes(group)
+            return [self._finish(group, state[0], self.values)]
+        # Weights and masks are a good part of a cheap loss's work, so plain vectors go round them.
+        weight = variable(WEIGHT.name, Varies.BY_SAMPLE, program.type)
+        group.evaluate(_free_of(weight, program.outputs))
+        plain = (lanes.count == simd.width) & (self.inputs[WEIGHT.name].sample_step == 0)
+        if self.values is not None:
+            plain &= self.values.address == 0
+        total = self.code.variable(state[0])
+        with self.code.either(plain) as (then, otherwise):
+            with then:
+                unweighted = known | {weight: simd.constant(1, program.type)}
+                whole = replace(group, lanes=Lanes(simd, simd.width), known=unweighted)
+                total.value = self._finish(whole, state[0], None)
+            with otherwise:
+                total.value = self._finish(group, state[0], self.values)
+        return [total.value]
 
-        group = Group(start, lanes, labels, known, evaluate)
-        self.rows.run_passes(group)
-        offset = start * SIZES[program.type]
-        scalars = [i for i, fills_row in enumerate(program.fills_row) if not fills_row]
+    def _finish(self, group: Group, total: ir.Value, values: Strided | None) -> ir.Value:
+        """Store what there is one of for each sample, and add the terms to the total."""
+        program, builder, lanes = self.program, self.simd.builder, group.lanes
+        offset = group.start * SIZES[program.type]
+        outputs = zip(program.derivatives, self.derivatives, program.fills_row, strict=True)
+        stores = [(node, view) for node, view, fills_row in outputs if not fills_row]
         terms = [] if program.term is None else [program.term]
-        valid, doubt, *results = evaluate(
-            [program.valid, program.doubt, *terms, *(program.derivatives[i] for i in scalars)]
+        # All loads come first, as a load that follows a store may have to wait for it.
+        valid, doubt, *_ = group.evaluate(
+            [program.valid, program.doubt, *terms, *(node for node, _ in stores)]
         )
         self.valid.value = builder.and_(
             self.valid.value, builder.or_(valid, builder.not_(lanes.mask))
         )
-        for index, result in zip(scalars, results[len(terms) :], strict=True):
-            lanes.store(self.derivatives[index].address + offset, result)
+        for node, view in stores:
+            self.simd.prefetch(view.address + offset + LOOKAHEAD, SIZES[program.type])
+            lanes.store(view.address + offset, group.known[node])
         if program.has_doubt:
-            self._list_doubtful(start, simd.bits(builder.and_(doubt, lanes.mask)))
-        if self.values is None:
-            return state
-        with self.code.when(self.values.address != 0):
-            lanes.store(self.values.address + offset, results[0])
-        return [builder.select(lanes.mask, builder.fadd(state[0], results[0]), state[0])]
+            self._list_doubtful(group.start, self.simd.bits(builder.and_(doubt, lanes.mask)))
+        if program.term is None:
+            return total
+        term = group.known[program.term]
+        if values is not None:
+            with self.code.when(values.address != 0):
+                lanes.store(values.address + offset, term)
+        return builder.select(lanes.mask, builder.fadd(total, term), total)
 
     def _fetch(self, group: Group, node: Node) -> ir.Value | None:
         simd, builder = self.simd, self.simd.builder
@@ -147,6 +185,7 @@ class _BlockWriter:
                 return builder.sitofp(group.labels[node.data], simd.shaped(scalar))
             case "input":
                 address = self.inputs[node.data].address + group.start * SIZES[node.type]
+                simd.prefetch(address + LOOKAHEAD, SIZES[node.type])
                 return group.lanes.load(address, scalar)
             case "pick" if node.args[0].op == "at_label":
                 pair = (group.labels[x.data] for x in (node.args[0].args[0], node.args[1]))
@@ -163,3 +202,12 @@ class _BlockWriter:
             self.doubtful[self.doubts.value] = start + lane
             self.doubts.value += 1
             left.value &= left.value - 1
+
+
+def _free_of(source: Node, outputs: Sequence[Node]) -> list[Node]:
+    """The largest parts of the outputs that do not depend on `source`."""
+    dependent = {source: None}
+    for node in walk(outputs):
+        if any(arg in dependent for arg in node.args):
+            dependent[node] = None
+    return [arg for node in dependent for arg in node.args if arg not in dependent]

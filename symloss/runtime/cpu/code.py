@@ -44,8 +44,9 @@ class Word:
     __le__ = _operator("icmp_signed", "<=")
     __gt__ = _operator("icmp_signed", ">")
     __ge__ = _operator("icmp_signed", ">=")
-    __eq__ = _operator("icmp_signed", "==")  # type: ignore[assignment]
-    __ne__ = _operator("icmp_signed", "!=")  # type: ignore[assignment]
+    is_index_into = _operator("icmp_unsigned", "<")
+    __eq__ = _operator("icmp_signed", "==")
+    __ne__ = _operator("icmp_signed", "!=")
 
     def __invert__(self) -> Word:
         return Word(self.code, self.code.builder.not_(self.value))

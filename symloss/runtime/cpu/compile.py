@@ -8,7 +8,6 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-import threading
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,23 +17,17 @@ import llvmlite
 from llvmlite import binding as llvm
 from llvmlite import ir
 
-from symloss.runtime.cache import cached, key_of
+from symloss.runtime.cache import BUILDING, cached, key_of
 
 # Adds functions to the module, with names that start as given; told whether there is AVX-512.
 Writer: TypeAlias = Callable[[ir.Module, str, bool], None]
 
-_LOCK = threading.RLock()
 _ENGINES: dict[str, Any] = {}
-if hasattr(os, "register_at_fork"):
-    # A child must not inherit a compiler that another thread was in the middle of using.
-    os.register_at_fork(
-        before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
-    )
 
 
 def load(description: str, write: Writer) -> Callable[[str], int]:
     """The addresses of the functions that `write` adds, which `description` must determine."""
-    with _LOCK:
+    with BUILDING:
         key = key_of(description + _toolchain())
         prefix = f"symloss_{key[:16]}_"
         if key not in _ENGINES:
@@ -42,14 +35,14 @@ def load(description: str, write: Writer) -> Callable[[str], int]:
             _ENGINES[key] = _engine(machine_code)
 
     def address(name: str) -> int:
-        with _LOCK:
+        with BUILDING:
             return _ENGINES[key].get_function_address(prefix + name)
 
     return address
 
 
 def assembly_of(write: Writer) -> str:
-    with _LOCK:
+    with BUILDING:
         return _library(write, "symloss_").get_asm_str()
 
 
@@ -85,7 +78,8 @@ def _library(write: Writer, prefix: str) -> Any:
         "no_cfunc_wrapper": True,
         "_nrt": False,
     }
-    dispatcher = CPUDispatcher(lambda: functions(), targetoptions=options)
+    emit: Any = functions
+    dispatcher: Any = CPUDispatcher(lambda: emit(), targetoptions=options)
     dispatcher.compile(())
     return dispatcher.overloads[()].library
 

@@ -1,4 +1,4 @@
-"""A thread's work on a job: claim tasks, stage their chunks, run blocks, settle doubtful samples."""
+"""A thread's work on a job: claim tasks, stage chunks, run blocks, redo doubtful samples."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from llvmlite import ir
 
 from symloss.runtime.cpu.code import DOUBLE, INT, VOID, WORD, Code, Record, Word
 from symloss.runtime.cpu.records import (
+    CACHE_LINE,
     MAX_UNRESOLVED,
     Axis,
     Chunk,
@@ -19,8 +20,6 @@ from symloss.runtime.cpu.records import (
     Share,
     View,
 )
-
-CACHE_LINE = 64
 
 
 class Total:
@@ -114,6 +113,10 @@ def _write_stage(module: ir.Module, prefix: str) -> Code:
         buffer, staged = chunk.scratch + operand.buffer, operand.mover != 0
         view.address = staged.choose(buffer, base + start * operand.sample_step)
         view.sample_step, view.column_step = operand.sample_step, operand.column_step
+        view.upcoming = 0
+        with code.when(staged):
+            upcoming = start + (operand.is_output != 0).choose(0, chunk.samples)
+            view.upcoming = base + upcoming * Record(Axis, share.job + operand.axes).step
         done = code.variable(0)
         wanted = staged & (operand.is_output == outward)
         # Each move stays within one line of the array's fastest sample axis.
@@ -157,6 +160,7 @@ def _write_refine(module: ir.Module, prefix: str) -> Code:
         spare.address = shared.choose(view.address, chunk.scratch + operand.spare)
         spare.sample_step = shared.choose(0, operand.spare_sample_step)
         spare.column_step = shared.choose(view.column_step, operand.spare_column_step)
+        spare.upcoming = 0
         with code.when(~shared & (operand.is_output == 0)):
             _copy_doubtful(code, chunk, operand, view, spare)
     total = code.call(job.wide, address, result=DOUBLE)

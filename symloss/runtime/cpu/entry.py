@@ -14,8 +14,8 @@ from llvmlite import ir
 from symloss.runtime.cpu import threads
 from symloss.runtime.cpu.code import DOUBLE, VOID, WORD, Code, Record, Word
 from symloss.runtime.cpu.compile import immortal, load
-from symloss.runtime.cpu.driver import CACHE_LINE, Total, each_operand, first_task, write_work
-from symloss.runtime.cpu.records import MAX_UNRESOLVED, Job, Problem, Report, Share
+from symloss.runtime.cpu.driver import Total, each_operand, first_task, write_work
+from symloss.runtime.cpu.records import CACHE_LINE, MAX_UNRESOLVED, Job, Problem, Report, Share
 
 _HEAD = object.__basicsize__
 _BYTES_DATA = bytes.__basicsize__ - 1

@@ -10,10 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from symloss.runtime.cpu import block, movers, threads
-from symloss.runtime.cpu.driver import CACHE_LINE
 from symloss.runtime.cpu.movers import Mover, Pattern
-from symloss.runtime.cpu.records import MAX_THREADS, Axis, Job, Operand
-from symloss.runtime.cpu.rows import group_size, runs_across
+from symloss.runtime.cpu.records import CACHE_LINE, MAX_THREADS, Axis, Job, Operand
+from symloss.runtime.cpu.rows import group_size, runs_across, scanned
 from symloss.runtime.cpu.simd import WIDTHS
 from symloss.runtime.intake import Call
 from symloss.runtime.program import Program
@@ -36,6 +35,7 @@ _ONES = {np.dtype(dtype): np.ones(_CHUNK_SAMPLES, dtype) for dtype in (np.float3
 class Placed(NamedTuple):
     """An array of a call, without its data. Its last axis runs along a row where `is_row`."""
 
+    name: str
     source: int
     dtype: np.dtype
     strides: tuple[int, ...]
@@ -64,11 +64,11 @@ class JobMaker:
         self.shape, self.order, self.operands = call.samples, order, operands
         self.count = math.prod(call.samples)
         self.across = runs_across(program, self.columns)
-        self.width = WIDTHS[program.type]
-        self.group = self.width if self.across else group_size(program.type, self.columns)
+        self.width = block.compiled(program, self.across).width
+        self.group = group_size(program.type, self.columns)
         has_rows = any(isinstance(x, Placed) and x.is_row for x in operands)
-        elements = self.columns if has_rows else 1
-        self.chunk = self._chunk(elements)
+        self.chunk = self._chunk(self.columns if has_rows else 1)
+        elements = self.columns if scanned(program) or any(program.fills_row) else 1
         tasks = min(max(self.count * elements // _TASK_ELEMENTS, 1), _MAX_TASKS)
         self.task = _round_up(max(-(-self.count // tasks), 1), self.chunk)
         self.work = (
@@ -90,8 +90,7 @@ class JobMaker:
         samples = range(self.count) if samples is None else samples
         blocks = [block.compiled(x, self.across) for x in (self.program, wide) if x is not None]
         memory = _Memory()
-        scratch_elements = self.group * _round_up(self.columns, 1 if self.across else self.width)
-        memory.reserve(max(x.scratch for x in blocks) * scratch_elements)
+        memory.reserve(max(x.scratch * self._group_elements(x.width) for x in blocks))
         doubtful = memory.reserve(2 * 8 * self.chunk * self.program.has_doubt)
         words: list[int] = []
         axes: list[int] = []
@@ -99,7 +98,7 @@ class JobMaker:
         for operand in self.operands:
             if isinstance(operand, Placed):
                 own = self._axes(operand)
-                operand = self._operand(operand, own, memory, wide is not None)
+                operand = self._operand(operand, own, memory, wide)
                 operand = operand._replace(axes=8 * (tables + len(axes)))
                 axes += (word for axis in own for word in axis)
             words += operand
@@ -120,6 +119,9 @@ class JobMaker:
         )
         return struct.pack(f"{tables + len(axes)}q", *job, *words, *axes)
 
+    def _group_elements(self, width: int) -> int:
+        return self.columns * width if self.across else self.group * _round_up(self.columns, width)
+
     def _axes(self, array: Placed) -> list[Axis]:
         """The sample axes, fastest first, with those merged that continue one another."""
         pairs = list(zip(self.shape, array.strides or [0] * len(self.shape), strict=False))
@@ -133,7 +135,9 @@ class JobMaker:
             return axes
         return [Axis(1, array.dtype.itemsize * (self.columns if array.is_row else 1))]
 
-    def _operand(self, array: Placed, axes: list[Axis], memory: _Memory, wide: bool) -> Operand:
+    def _operand(
+        self, array: Placed, axes: list[Axis], memory: _Memory, wide: Program | None
+    ) -> Operand:
         dtype = np.dtype(np.int64) if array.is_label else self.dtype
         size, columns = dtype.itemsize, self.columns if array.is_row else 1
         column_step = array.strides[-1] if columns > 1 and array.strides else 0
@@ -147,7 +151,10 @@ class JobMaker:
         else:
             ours = _round_up(columns * size, CACHE_LINE), size
             room = rows * ours[0]
-        direct = array.dtype == dtype and len(axes) == 1 and theirs[not samples_are_inner] == size
+        is_scanned = any(array.name in scanned(x) for x in (self.program, wide) if x)
+        only_picked = array.is_row and not (array.is_output or is_scanned)
+        readable = only_picked or theirs[not samples_are_inner] == size
+        direct = readable and array.dtype == dtype and len(axes) == 1
         mover = (
             0 if direct else movers.compiled(self._mover(array, dtype, theirs, samples_are_inner))
         )
@@ -183,7 +190,8 @@ class JobMaker:
         if outer != size or not array.is_row:
             return Mover(*ends, Pattern.SCATTERED, samples_are_inner)
         pattern = Pattern.SPLIT if samples_are_inner != array.is_output else Pattern.JOIN
-        packed = self.across and inner == self.columns * size and 2 * self.columns <= self.width
+        adjacent = self.across and inner == self.columns * size
+        packed = adjacent and 2 * self.columns <= WIDTHS[self.program.type]
         return Mover(*ends, pattern, packed_columns=self.columns if packed else 0)
 
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 import enum
 import functools
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from llvmlite import ir
 
 from symloss.runtime.cpu.code import DOUBLE, INT, VOID, WORD, Code, Word, WordLike
 from symloss.runtime.cpu.compile import load
-from symloss.runtime.cpu.rows import Strided
-from symloss.runtime.cpu.simd import Lanes, Simd
+from symloss.runtime.cpu.simd import LOOKAHEAD, Lanes, Simd
 from symloss.runtime.graph import Type
 from symloss.runtime.printer import SCALARS, Printer, mangled
 
@@ -33,7 +33,7 @@ class Pattern(enum.Enum):
 
 @dataclass(frozen=True)
 class Mover:
-    """Takes the source's address and two steps, the target's, and the numbers of rows and columns."""
+    """Takes the source's view, the target's view, and the numbers of samples and columns."""
 
     source: np.dtype
     target: np.dtype
@@ -52,11 +52,17 @@ def compiled(mover: Mover) -> int:
     return load(repr(mover), write)("move")
 
 
+class _End(NamedTuple):
+    address: Word
+    sample_step: Word
+    column_step: Word
+
+
 class _MoverWriter:
     def __init__(self, mover: Mover, simd: Simd) -> None:
         self.mover, self.simd, self.code = mover, simd, simd.code
         arguments = self.code.arguments
-        self.source, self.target = Strided(*arguments[:3]), Strided(*arguments[3:6])
+        self.source, self.target = _End(*arguments[:3]), _End(*arguments[3:6])
         self.samples, self.columns = arguments[6:]
         self.stored = ir.IntType(8 * mover.source.itemsize)
 
@@ -81,6 +87,7 @@ class _MoverWriter:
             source, target = _at(self.source, *place), _at(self.target, *place)
             if pattern is Pattern.COPY:
                 lanes = Lanes(self.simd, length - inner)
+                self.simd.prefetch(source + LOOKAHEAD, self.mover.source.itemsize)
                 lanes.store(target, self._read(lanes, source))
                 return
             value = _convert(Printer(self.code.builder), source.load(self.stored), self.mover)
@@ -140,7 +147,7 @@ class _MoverWriter:
             lanes.store(_at(self.target, sample + i * rows, column), vector)
 
 
-def _at(view: Strided, sample: Word, column: Word) -> Word:
+def _at(view: _End, sample: Word, column: Word) -> Word:
     return view.address + sample * view.sample_step + column * view.column_step
 
 

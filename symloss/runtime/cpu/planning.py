@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from symloss.runtime.cache import BUILDING
 from symloss.runtime.cpu import block
 from symloss.runtime.cpu.entry import entry_points
 from symloss.runtime.cpu.job import JobMaker, Placed, fixed, unit_weights
@@ -16,7 +17,7 @@ from symloss.runtime.cpu.records import MAX_UNRESOLVED, Operand, Problem
 from symloss.runtime.cpu.rows import runs_across
 from symloss.runtime.intake import Call, check_writable, checked_parameter
 from symloss.runtime.program import Program
-from symloss.runtime.scaling import SHRINK, Scales, mean_scales
+from symloss.runtime.scaling import ORDINARY, SHRINK, Scales, mean_scales
 from symloss.runtime.signature import LABEL, Array, Parameter
 from symloss.runtime.validation import WEIGHT, first_offender
 from symloss.runtime.versions import Version, Versions
@@ -58,7 +59,9 @@ class _Plan:
             else:
                 strides = out.strides
             source = argument_count + index
-            placed.append(Placed(source, call.dtype, strides, output.vector, is_output=True))
+            placed.append(
+                Placed(output.name, source, call.dtype, strides, output.vector, is_output=True)
+            )
         self.maker = JobMaker(program, call, self.order, self._inputs(program, call) + placed)
         self.job = self.maker.pack()
 
@@ -93,34 +96,35 @@ class _Plan:
         if name not in call.arrays:
             return unit_weights(call.dtype)
         data, is_label = call.arrays[name], array.domain == LABEL
-        return Placed(call.positions[name], data.dtype, data.strides, array.vector, is_label)
+        return Placed(name, call.positions[name], data.dtype, data.strides, array.vector, is_label)
 
     def fastest(self) -> Callable[..., Any]:
-        """`general`, or for the commonest calls its work without the steps that they do not need."""
-        needs_more = (
-            self.denominator or self.vector_parameters or self.out_count or any(self.shared)
-        )
-        if needs_more or () in self.shapes or len(self.shapes) > 1 or not self.count:
+        """`general`, or for common calls a short cut that hands over to it at any surprise."""
+        if self.vector_parameters or self.out_count or any(self.shared) or () in self.shapes:
             return self.general
-        run, numbers, largest = self.run, self._numbers(self.scales), self.largest
-        divisor, scalar, empty, layout = self.divisor, self.dtype.type, np.empty, self.layout
-        dtype, general, returns_total = self.dtype, self.general, self.returns_total
-        shape = self.shapes[0] if self.shapes else None
+        run, general, denominator, pack = self.run, self.general, self.denominator, self.pack
+        fixed_numbers, fixed_divisor = self._numbers(self.scales), self.divisor
+        lightest, heaviest, largest = self.count / ORDINARY, self.count * ORDINARY, self.largest
+        empty, dtype, layout, scalar = np.empty, self.dtype, self.layout, self.dtype.type
+        shapes, returns_total, wrt = self.shapes, self.returns_total, len(self.signature.wrt)
+        only_shape = shapes[0] if len(shapes) == 1 else None
 
-        def total_only(*arguments: Any) -> Any:
-            total = run(self.job, numbers, *arguments)
-            if type(total) is float and -largest < total < largest:
-                return scalar(total / divisor)
-            return general(*arguments, first=(total, []))
+        def short_cut(*arguments: Any) -> Any:
+            numbers, divisor = fixed_numbers, fixed_divisor
+            if denominator:
+                divisor = run(denominator, numbers, *arguments)
+                if not lightest < divisor < heaviest:
+                    return general(*arguments)
+                numbers = pack(self.ignored, 1.0, 1.0, 1 / divisor, *self.fixed_numbers)
+            results = [empty(only_shape, dtype, layout)] if only_shape else self._allocate(())
+            total = run(self.job, numbers, *arguments, *results)
+            if type(total) is not float or not -largest < (mean := total / divisor) < largest:
+                return general(*arguments, first=(total, results))
+            if only_shape:
+                return (scalar(mean), results[0]) if returns_total else results[0]
+            return self.method.pack([scalar(mean), *results] if returns_total else results, wrt)
 
-        def one_array(*arguments: Any) -> Any:
-            result = empty(shape, dtype, layout)
-            total = run(self.job, numbers, *arguments, result)
-            if type(total) is float and -largest < total < largest:
-                return (scalar(total / divisor), result) if returns_total else result
-            return general(*arguments, first=(total, [result]))
-
-        return one_array if self.shapes else total_only
+        return short_cut
 
     def general(self, *arguments: Any, first: tuple[Any, list[np.ndarray]] | None = None) -> Any:
         """`first` is the outcome and the results of a run that has been made already."""
@@ -210,7 +214,8 @@ class _Plan:
             return self._resolve(outcome, arguments, results, scales)
 
         if problems & Problem.NEEDS_WIDE:
-            self.job = self.maker.pack(self.version.wide)
+            with BUILDING:
+                self.job = self.maker.pack(self.version.wide)
             return run(self.job)
         if unresolved > MAX_UNRESOLVED:
             starts = range(0, self.count, MAX_UNRESOLVED)

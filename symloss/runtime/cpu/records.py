@@ -8,6 +8,7 @@ from typing import NamedTuple
 # How many doubtful samples one run can hand back to Python.
 MAX_UNRESOLVED = 1024
 MAX_THREADS = 256
+CACHE_LINE = 64
 
 
 class Job(NamedTuple):
@@ -69,6 +70,8 @@ class View(NamedTuple):
     address: int
     sample_step: int
     column_step: int
+    # Where in the array the next move will start, for prefetching, or 0 if it is not staged.
+    upcoming: int
 
 
 class Chunk(NamedTuple):

@@ -1,4 +1,4 @@
-"""The passes over a group of rows. Lanes run across short rows, and along long ones."""
+"""The passes over a group of rows. Lanes run `across` short rows, and `along` long ones."""
 
 from __future__ import annotations
 
@@ -10,25 +10,29 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from symloss.runtime.cpu.code import INT, WORD, Record, Word, WordLike
-from symloss.runtime.cpu.simd import SIZES, WIDTHS, Lanes, Simd, State, integers
-from symloss.runtime.graph import Node, Type, Varies, walk
+from symloss.runtime.cpu.code import WORD, Record, Word, WordLike
+from symloss.runtime.cpu.records import CACHE_LINE
+from symloss.runtime.cpu.simd import LOOKAHEAD, SIZES, WIDTHS, Lanes, Simd, State, integers
+from symloss.runtime.graph import Node, Type, Varies
 from symloss.runtime.passes import Pass, merge_graph, schedule
-from symloss.runtime.printer import SCALARS
 from symloss.runtime.program import Program, in_range
-
-_LONGEST_ACROSS = {Type.FLOAT32: 64, Type.FLOAT64: 32}
-# Up to this length, looking at every column is faster than a gather.
-_LONGEST_SEARCHED = 16
 
 
 def runs_across(program: Program, columns: int) -> bool:
-    return columns <= _LONGEST_ACROSS[program.type] and _has_folds(program)
+    return columns <= _longest_across(program)
 
 
 @functools.cache
-def _has_folds(program: Program) -> bool:
-    return any(node.op == "fold" for node in walk(program.outputs))
+def _longest_across(program: Program) -> int:
+    """Rows that are only written, with nothing to fold, soon stop paying for a transposition."""
+    passes, width = schedule(program), WIDTHS[program.type]
+    return 4 * width if any(x.folds for x in passes) else width // 2 if passes else 0
+
+
+@functools.cache
+def scanned(program: Program) -> set[str]:
+    """The inputs that some pass reads. Other rows are only picked from, through any strides."""
+    return {node.data for step in schedule(program) for node in step.reads}
 
 
 def group_size(type: Type, columns: int) -> int:
@@ -42,6 +46,7 @@ class Strided(NamedTuple):
     address: Word
     sample_step: Word
     column_step: Word
+    upcoming: Word
 
 
 @dataclass
@@ -52,7 +57,10 @@ class Group:
     lanes: Lanes
     labels: dict[str, ir.Value]
     known: dict[Node, ir.Value]
-    evaluate: Callable[[Sequence[Node]], list[ir.Value]]
+    fetch: Callable[[Group, Node], ir.Value | None]
+
+    def evaluate(self, nodes: Sequence[Node]) -> list[ir.Value]:
+        return self.lanes.simd.evaluate(nodes, self.known, functools.partial(self.fetch, self))
 
 
 class Rows(abc.ABC):
@@ -98,13 +106,33 @@ class Rows(abc.ABC):
     def pick(self, group: Group, row: Node, label: str) -> ir.Value:
         """A row whose label is out of range is not read."""
         simd, builder, view = self.simd, self.builder, self.inputs[row.data]
+        first = view.address + group.start * view.sample_step
+        if row.varies is Varies.BY_ELEMENT and row.data not in scanned(self.program):
+            # Of rows this short, every cache line is about to be picked from.
+            short = view.sample_step <= 2 * CACHE_LINE
+            with self.code.loop(0, short.choose(view.sample_step, 0), 8) as offset:
+                simd.prefetch(first + offset * simd.width + 2 * LOOKAHEAD, 8)
         rows = builder.mul(integers(WORD, range(simd.width)), simd.splat(view.sample_step))
-        offsets = builder.add(rows, builder.mul(group.labels[label], simd.splat(self._step(row))))
-        addresses = builder.add(simd.splat(view.address + group.start * view.sample_step), offsets)
+        offsets = builder.add(rows, builder.mul(group.labels[label], simd.splat(view.column_step)))
+        addresses = builder.add(simd.splat(first), offsets)
         return simd.gather(addresses, group.known[in_range(label)], row.type)
 
-    def _step(self, row: Node) -> Word:
-        return self.inputs[row.data].column_step
+    def _streams(self, step: Pass) -> list[tuple[Strided, bool, Pass]]:
+        """While the costliest pass computes, memory brings what all of them will wait for.
+
+        Gives each view to prefetch, whether it is an output, and the pass that uses it first.
+        """
+        if step is not max(self.passes, key=lambda x: x.size):
+            return []
+        readers = {node: x for x in reversed(self.passes) for node in x.reads}
+        return [
+            *(
+                (self.inputs[x.data], False, readers[x])
+                for x in readers
+                if Varies.BY_SAMPLE in x.varies
+            ),
+            *((self.derivatives[index], True, x) for x in self.passes for index in x.writes),
+        ]
 
     def _identity(self, step: Pass) -> State:
         return [
@@ -148,146 +176,3 @@ class Rows(abc.ABC):
                 return advance(column, [])
         merge = functools.partial(self._merge, step)
         return self.simd.accumulate(self.columns, stride, self._identity(step), merge, advance)
-
-
-class AcrossRows(Rows):
-    """Each lane has a row of its own, so views must be contiguous from sample to sample."""
-
-    def _group_size(self, chunk: Record) -> WordLike:
-        return self.simd.width
-
-    def _scratch_elements(self) -> Word:
-        return self.columns * self.simd.width
-
-    def _address(self, group: Group, view: Strided, column: Word) -> Word:
-        return view.address + group.start * self.size + column * view.column_step
-
-    def _read(self, group: Group, row: Node, column: Word) -> ir.Value:
-        view, scalar = self.inputs[row.data], SCALARS[row.type]
-        if row.varies is Varies.BY_COLUMN:
-            return self.simd.splat((view.address + column * self.size).load(scalar))
-        return group.lanes.load(self._address(group, view, column), scalar)
-
-    def _at_label(self, group: Group, label: str, column: Word) -> ir.Value:
-        narrow = ir.IntType(8 * self.size)
-        labels = self.builder.trunc(group.labels[label], self.simd.shaped(narrow))
-        here = self.simd.splat(self.builder.trunc(column.value, narrow))
-        return self.builder.icmp_signed("==", labels, here)
-
-    def pick(self, group: Group, row: Node, label: str) -> ir.Value:
-        picked = self.code.variable(self.simd.constant(0, row.type))
-        with self.code.either(self.columns <= _LONGEST_SEARCHED) as (short, long):
-            with short, self.code.loop(0, self.columns) as column:
-                found, element = (
-                    self._at_label(group, label, column),
-                    self._read(group, row, column),
-                )
-                picked.value = self.builder.select(found, element, picked.value)
-            with long:
-                picked.value = super().pick(group, row, label)
-        return picked.value
-
-    def _fold(self, group: Group, step: Pass, uniform: dict[Node, ir.Value]) -> State:
-        simd = self.simd
-
-        def advance(column: Word, state: State) -> State:
-            def saved(node: Node) -> Word:
-                return self.scratch[node] + column * (simd.width * SIZES[node.type])
-
-            def fetch(node: Node) -> ir.Value | None:
-                if node in step.loads:
-                    return saved(node).load(simd.shaped(SCALARS[node.type]))
-                if node.op == "at_label":
-                    return self._at_label(group, node.args[0].data, column)
-                return self._read(group, node, column) if node.op == "input" else None
-
-            elements = self._elements(
-                step,
-                dict(uniform),
-                fetch,
-                lambda node, value: saved(node).store(value),
-                lambda view, value: group.lanes.store(self._address(group, view, column), value),
-            )
-            return self._merge(step, state, elements)
-
-        return self._sweep(step, 1, advance)
-
-
-class AlongRows(Rows):
-    """Lanes hold neighbouring columns. The rows of a group share their per-sample work."""
-
-    def _group_size(self, chunk: Record) -> WordLike:
-        return chunk.group if self.passes else self.simd.width
-
-    def _scratch_elements(self) -> Word:
-        return self._padded() * self.group_size
-
-    def _padded(self) -> Word:
-        return (self.columns + (self.simd.width - 1)) & -self.simd.width
-
-    def _fold(self, group: Group, step: Pass, uniform: dict[Node, ir.Value]) -> State:
-        simd, code, builder, width = self.simd, self.code, self.builder, self.simd.width
-        identity = self._identity(step)
-        # The rows' states, followed by the inner nodes of a binary tree over them.
-        trees = [code.allocate(x.type, 2 * width) for x in identity]
-
-        def put(index: WordLike, state: State) -> None:
-            for tree, value in zip(trees, state, strict=True):
-                builder.store(value, simd.slot(tree, index))
-
-        def get(index: WordLike) -> State:
-            return [builder.load(simd.slot(tree, index)) for tree in trees]
-
-        with code.loop(0, group.lanes.count) as row:
-            known = {x: simd.splat(builder.extract_element(uniform[x], row.value)) for x in uniform}
-            advance = functools.partial(self._advance, step, known, group.start + row, row)
-            put(row, self._sweep(step, width, advance))
-        if not step.folds:
-            return []
-        with code.loop(group.lanes.count, width) as row:
-            put(row, identity)
-        # Each merge halves the lanes that a row takes up, until the root has one lane for each.
-        with code.loop(0, width - 1) as index:
-            pairs = list(zip(get(2 * index), get(2 * index + 1), strict=True))
-            even, odd = ([simd.unzip(a, b, parity) for a, b in pairs] for parity in (0, 1))
-            put(index + width, self._merge(step, even, odd))
-        return get(2 * width - 2)
-
-    def _advance(
-        self,
-        step: Pass,
-        known: dict[Node, ir.Value],
-        sample: Word,
-        row: Word,
-        column: Word,
-        state: State,
-    ) -> State:
-        simd, builder = self.simd, self.builder
-        lanes = Lanes(simd, self.columns - column)
-
-        def address(view: Strided) -> Word:
-            return view.address + sample * view.sample_step + column * self.size
-
-        def saved(node: Node) -> Word:
-            return self.scratch[node] + (row * self._padded() + column) * SIZES[node.type]
-
-        def fetch(node: Node) -> ir.Value | None:
-            if node in step.loads:
-                return saved(node).load(simd.shaped(SCALARS[node.type]))
-            if node.op == "at_label":
-                lane = (self.inputs[node.args[0].data].address[sample] - column).at_most(simd.width)
-                here = simd.splat(builder.trunc((lane < 0).choose(-1, lane).value, INT))
-                return builder.icmp_signed("==", integers(INT, range(simd.width)), here)
-            if node.op == "input":
-                return lanes.load(address(self.inputs[node.data]), SCALARS[node.type])
-            return None
-
-        elements = self._elements(
-            step,
-            dict(known),
-            fetch,
-            lambda node, value: saved(node).store(value),
-            lambda view, value: lanes.store(address(view), value),
-        )
-        merged = self._merge(step, state, elements)
-        return [builder.select(lanes.mask, x, old) for x, old in zip(merged, state, strict=True)]

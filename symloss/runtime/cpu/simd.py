@@ -9,12 +9,15 @@ from typing import TypeAlias
 from llvmlite import ir
 
 from symloss.runtime.cpu.code import INT, POINTER, VOID, WORD, Code, Word, WordLike, raw
+from symloss.runtime.cpu.records import CACHE_LINE
 from symloss.runtime.graph import Type
 from symloss.runtime.printer import SCALARS, Printer, mangled
 
 # Sums depend on the width, so it is the same on every machine.
 WIDTHS = {Type.FLOAT32: 16, Type.FLOAT64: 8}
 SIZES = {Type.FLOAT32: 4, Type.FLOAT64: 8}
+# How many bytes ahead a stream is prefetched. The hardware's own guesses get half the speed.
+LOOKAHEAD = 2048
 # The steps of a sum that are added one after another, before pairwise merging takes over.
 _RUN = 16
 _CURRENT_ROUNDING = 4
@@ -67,14 +70,20 @@ class Simd(Printer):
         packed = self.builder.bitcast(mask, ir.IntType(self.width))
         return Word(self.code, self.builder.zext(packed, WORD))
 
+    def mask(self, bits: Word) -> ir.Value:
+        packed = self.builder.trunc(bits.value, ir.IntType(self.width))
+        return self.builder.bitcast(packed, self.shaped(SCALARS[Type.BOOL]))
+
     def gather(self, addresses: ir.Value, mask: ir.Value, type: Type) -> ir.Value:
         vector = self.shaped(SCALARS[type])
         pointers = self.builder.inttoptr(addresses, self.shaped(POINTER))
         name = f"llvm.masked.gather.{mangled(vector)}.v{self.width}p0"
         return self.call(name, vector, pointers, INT(1), mask, vector(None))
 
-    def prefetch(self, address: Word) -> None:
-        self.call("llvm.prefetch.p0", VOID, address.pointer, INT(0), INT(3), INT(1))
+    def prefetch(self, address: Word, itemsize: int) -> None:
+        """Ask for a vector's worth of data in the second-level cache. Any address is harmless."""
+        for offset in range(0, self.width * itemsize, CACHE_LINE):
+            self.call("llvm.prefetch.p0", VOID, (address + offset).pointer, INT(0), INT(2), INT(1))
 
     def accumulate(
         self,
@@ -125,9 +134,7 @@ class Lanes:
 
     def __init__(self, simd: Simd, count: WordLike) -> None:
         self.simd, self.count = simd, simd.code.word(count).at_most(simd.width)
-        bits = (simd.code.word(1) << self.count) - 1
-        packed = simd.builder.trunc(bits.value, ir.IntType(simd.width))
-        self.mask = simd.builder.bitcast(packed, simd.shaped(ir.IntType(1)))
+        self.mask = simd.mask((simd.code.word(1) << self.count) - 1)
 
     def load(self, address: Word, scalar: ir.Type) -> ir.Value:
         vector = self.simd.shaped(scalar)

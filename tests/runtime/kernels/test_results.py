@@ -154,7 +154,7 @@ def test_long_sums_keep_their_digits(square, dot, dtype):
     limit = 2 * np.finfo(dtype).eps
     assert abs(square(np.broadcast_to(tenth, 10**7), 0) / (tenth * tenth) - 1) <= limit
     row = np.full(131_072, tenth)
-    assert abs(dot(row, -1, -1) / (131_072 * tenth) - 1) <= limit
+    assert abs(dot(row, -np.ones_like(row), -1) / (131_072 * tenth) - 1) <= limit
 
 
 @both_dtypes

@@ -1,0 +1,93 @@
+"""The schedule for short rows, in which nothing ever moves from one lane to another."""
+
+from __future__ import annotations
+
+from llvmlite import ir
+
+from symloss.runtime.cpu.code import Record, Word, WordLike
+from symloss.runtime.cpu.rows import Group, Rows, Strided, scanned
+from symloss.runtime.cpu.simd import SIZES, State
+from symloss.runtime.graph import Node, Varies
+from symloss.runtime.passes import Pass
+from symloss.runtime.printer import SCALARS
+
+# Up to this length, looking at every column is faster than a gather.
+_LONGEST_SEARCHED = 24
+
+
+class AcrossRows(Rows):
+    """Each lane has a row of its own, so views must be contiguous from sample to sample."""
+
+    def _group_size(self, chunk: Record) -> WordLike:
+        return self.simd.width
+
+    def _scratch_elements(self) -> Word:
+        return self.columns * self.simd.width
+
+    def _address(self, group: Group, view: Strided, column: Word) -> Word:
+        return view.address + group.start * self.size + column * view.column_step
+
+    def _read(self, group: Group, row: Node, column: Word) -> ir.Value:
+        view, scalar = self.inputs[row.data], SCALARS[row.type]
+        if row.varies is Varies.BY_COLUMN:
+            return self.simd.splat((view.address + column * self.size).load(scalar))
+        return group.lanes.load(self._address(group, view, column), scalar)
+
+    def _at_label(self, group: Group, label: str, column: Word) -> ir.Value:
+        narrow = ir.IntType(8 * self.size)
+        labels = self.builder.trunc(group.labels[label], self.simd.shaped(narrow))
+        here = self.simd.splat(self.builder.trunc(column.value, narrow))
+        return self.builder.icmp_signed("==", labels, here)
+
+    def pick(self, group: Group, row: Node, label: str) -> ir.Value:
+        if row.varies is Varies.BY_ELEMENT and row.data not in scanned(self.program):
+            return super().pick(group, row, label)
+        picked = self.code.variable(self.simd.constant(0, row.type))
+        with self.code.either(self.columns <= _LONGEST_SEARCHED) as (short, long):
+            with short, self.code.loop(0, self.columns) as column:
+                found, element = (
+                    self._at_label(group, label, column),
+                    self._read(group, row, column),
+                )
+                picked.value = self.builder.select(found, element, picked.value)
+            with long:
+                picked.value = super().pick(group, row, label)
+        return picked.value
+
+    def _stream(self, group: Group, view: Strided) -> tuple[Word, Word]:
+        """Where to prefetch for the first column, and the step to the next.
+
+        A staged array is most likely in C order, so it is fetched in one piece.
+        """
+        staged, vector = view.upcoming != 0, self.simd.width * self.size
+        rows = view.upcoming + group.start * self.columns * self.size
+        columns = view.address + group.start * self.size + 4 * vector
+        return staged.choose(rows, columns), staged.choose(vector, view.column_step)
+
+    def _fold(self, group: Group, step: Pass, uniform: dict[Node, ir.Value]) -> State:
+        simd = self.simd
+        streams = [self._stream(group, view) for view, _, _ in self._streams(step)]
+
+        def advance(column: Word, state: State) -> State:
+            def saved(node: Node) -> Word:
+                return self.scratch[node] + column * (simd.width * SIZES[node.type])
+
+            def fetch(node: Node) -> ir.Value | None:
+                if node in step.loads:
+                    return saved(node).load(simd.shaped(SCALARS[node.type]))
+                if node.op == "at_label":
+                    return self._at_label(group, node.args[0].data, column)
+                return self._read(group, node, column) if node.op == "input" else None
+
+            for start, stride in streams:
+                simd.prefetch(start + column * stride, self.size)
+            elements = self._elements(
+                step,
+                dict(uniform),
+                fetch,
+                lambda node, value: saved(node).store(value),
+                lambda view, value: group.lanes.store(self._address(group, view, column), value),
+            )
+            return self._merge(step, state, elements)
+
+        return self._sweep(step, 1, advance)

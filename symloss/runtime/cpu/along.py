@@ -1,0 +1,125 @@
+"""The schedule for long rows. The rows of a group share the latency of their per-sample work."""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+from llvmlite import ir
+
+from symloss.runtime.cpu.code import Record, Word, WordLike
+from symloss.runtime.cpu.rows import Group, Rows, Strided
+from symloss.runtime.cpu.simd import LOOKAHEAD, SIZES, Lanes, State
+from symloss.runtime.graph import Node
+from symloss.runtime.passes import Pass
+from symloss.runtime.printer import SCALARS
+
+# A pass of up to so many operations is written twice, so that whole vectors need no mask.
+_LARGEST_UNMASKED = 40
+
+
+class _Row(NamedTuple):
+    # Its position in the chunk and in the group.
+    sample: Word
+    number: Word
+    labels: dict[str, Word]
+    known: dict[Node, ir.Value]
+
+
+class AlongRows(Rows):
+    """Lanes hold neighbouring columns, so views must be contiguous along a row."""
+
+    def _group_size(self, chunk: Record) -> WordLike:
+        return chunk.group if self.passes else self.simd.width
+
+    def _scratch_elements(self) -> Word:
+        return self._padded() * self.group_size
+
+    def _padded(self) -> Word:
+        return (self.columns + (self.simd.width - 1)) & -self.simd.width
+
+    def _fold(self, group: Group, step: Pass, uniform: dict[Node, ir.Value]) -> State:
+        simd, code, builder, width = self.simd, self.code, self.builder, self.simd.width
+        identity = self._identity(step)
+        # The rows' states, followed by the inner nodes of a binary tree over them.
+        trees = [code.allocate(x.type, 2 * width) for x in identity]
+
+        def put(index: WordLike, state: State) -> None:
+            for tree, value in zip(trees, state, strict=True):
+                builder.store(value, simd.slot(tree, index))
+
+        def get(index: WordLike) -> State:
+            return [builder.load(simd.slot(tree, index)) for tree in trees]
+
+        with code.loop(0, group.lanes.count) as number:
+            sample = group.start + number
+            labels = {name: self.inputs[name].address[sample] for name in group.labels}
+            known = {
+                node: simd.splat(builder.extract_element(vector, number.value))
+                for node, vector in uniform.items()
+            }
+            row = _Row(sample, number, labels, known)
+            put(number, self._sweep(step, width, functools.partial(self._advance, step, row)))
+        if not step.folds:
+            return []
+        with code.loop(group.lanes.count, width) as number:
+            put(number, identity)
+        # Each merge halves the lanes that a row takes up, until the root has one lane for each.
+        with code.loop(0, width - 1) as index:
+            pairs = list(zip(get(2 * index), get(2 * index + 1), strict=True))
+            even, odd = ([simd.unzip(a, b, parity) for a, b in pairs] for parity in (0, 1))
+            put(index + width, self._merge(step, even, odd))
+        return get(2 * width - 2)
+
+    def _advance(self, step: Pass, row: _Row, column: Word, state: State) -> State:
+        left, width = self.columns - column, self.simd.width
+        self._prefetch(step, row, column)
+        if step.size > _LARGEST_UNMASKED:
+            return self._vector(step, row, column, state, Lanes(self.simd, left))
+        merged = [self.code.variable(x) for x in state]
+        with self.code.either(left >= width, likely=True) as branches:
+            for branch, count in zip(branches, (width, left), strict=True):
+                with branch:
+                    new = self._vector(step, row, column, state, Lanes(self.simd, count))
+                    for variable, value in zip(merged, new, strict=True):
+                        variable.value = value
+        return [x.value for x in merged]
+
+    def _address(self, view: Strided, row: _Row, column: Word) -> Word:
+        return view.address + row.sample * view.sample_step + column * self.size
+
+    def _prefetch(self, step: Pass, row: _Row, column: Word) -> None:
+        for view, is_output, user in self._streams(step):
+            ahead: WordLike = LOOKAHEAD
+            if user is not step:
+                ahead = 0 if is_output else view.sample_step * self.group_size
+            self.simd.prefetch(self._address(view, row, column) + ahead, self.size)
+
+    def _vector(self, step: Pass, row: _Row, column: Word, state: State, lanes: Lanes) -> State:
+        simd = self.simd
+
+        def saved(node: Node) -> Word:
+            return self.scratch[node] + (row.number * self._padded() + column) * SIZES[node.type]
+
+        def fetch(node: Node) -> ir.Value | None:
+            scalar = SCALARS[node.type]
+            if node in step.loads:
+                return saved(node).load(simd.shaped(scalar))
+            if node.op == "at_label":
+                lane = row.labels[node.args[0].data] - column
+                return simd.mask(
+                    lane.is_index_into(simd.width).choose(self.code.word(1) << lane, 0)
+                )
+            if node.op == "input":
+                return lanes.load(self._address(self.inputs[node.data], row, column), scalar)
+            return None
+
+        elements = self._elements(
+            step,
+            dict(row.known),
+            fetch,
+            lambda node, value: saved(node).store(value),
+            lambda view, value: lanes.store(self._address(view, row, column), value),
+        )
+        merged = zip(self._merge(step, state, elements), state, strict=True)
+        return [self.builder.select(lanes.mask, new, old) for new, old in merged]

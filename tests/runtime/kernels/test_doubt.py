@@ -1,0 +1,89 @@
+"""Doubtful samples go on to twice the precision, and from there to Arb."""
+
+import math
+
+import numpy as np
+import pytest
+from flint import arb, ctx
+
+from symloss.runtime import exact
+from symloss.runtime import signature as s
+from symloss.runtime.cpu.records import MAX_UNRESOLVED
+from symloss.runtime.operations import at_label, pick, row_sum, uncancelled, where
+from symloss.runtime.signature import Array, Parameter
+
+both_dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64])
+
+
+def reference(x):
+    with ctx.workprec(400):
+        return np.array([float(arb(float(t)).expm1() - float(t)) for t in x.flat]).reshape(x.shape)
+
+
+@pytest.fixture
+def exact_samples(monkeypatch):
+    """The sizes of the batches that reach Arb."""
+    sizes, evaluate = [], exact.evaluate
+
+    def counted(outputs, inputs):
+        results = evaluate(outputs, inputs)
+        sizes.append(len(results[0]))
+        return results
+
+    monkeypatch.setattr(exact, "evaluate", counted)
+    return sizes
+
+
+@both_dtypes
+@pytest.mark.parametrize("order", "CF")
+def test_every_tier_is_accurate_and_weighted(cancelling, rng, exact_samples, dtype, order):
+    x = rng.choice([3, 0.01], (100, 90)) * (1 + rng.random((100, 90)))
+    x[7, 3] = x[90, 80] = 1e-14
+    x, w = np.asarray(x, dtype, order), rng.random(x.shape).astype(dtype)
+    tolerance = 16 * np.finfo(dtype).eps
+    values = cancelling(x, sample_weight=w, reduction="none")
+    np.testing.assert_allclose(values, w * reference(x), rtol=tolerance)
+    assert exact_samples == [2]
+    value, gradient = cancelling.value_and_grad(x, sample_weight=w)
+    np.testing.assert_allclose(value, np.average(reference(x), weights=w), rtol=tolerance)
+    np.testing.assert_allclose(gradient, w * np.expm1(x) / w.sum(dtype=float), rtol=tolerance)
+
+
+def test_more_exact_samples_than_one_run_reports(cancelling, rng):
+    x = 1e-30 * (1 + rng.random(MAX_UNRESOLVED + 100))
+    value, gradient = cancelling.value_and_grad(x, reduction="sum")
+    assert value == pytest.approx((x * x / 2).sum(), rel=1e-14, abs=0)
+    np.testing.assert_allclose(gradient, x, rtol=1e-15)
+    assert cancelling(1e-30) == pytest.approx(5e-61, rel=1e-15, abs=0)
+
+
+def test_doubt_leaves_results_independent_of_the_threads(cancelling, rng):
+    x = rng.choice([3, 0.01, 1e-30], 200_000, p=[0.5, 0.4999, 0.0001])
+    results = [cancelling.value_and_grad(x, n_threads=n) for n in (1, 2, 5)]
+    np.testing.assert_equal(results[1:], [results[0]] * 2)
+
+
+def test_samples_that_do_not_count_are_never_doubtful(cancelling, exact_samples):
+    values = cancelling([1e-30, math.nan], sample_weight=[0, 1], reduction="none")
+    np.testing.assert_equal(values, [0, math.nan])
+    assert not exact_samples
+
+
+@both_dtypes
+@pytest.mark.parametrize("columns", [4, 100])
+def test_doubtful_rows(make_kernel, rng, dtype, columns):
+    def rest(x, y, w):
+        return uncancelled(row_sum(w * x) - pick(w * x, y), pick(w * x, y))
+
+    functions = [rest, lambda x, y, w: [where(at_label(y), 0, rest(x, y, w))]]
+    arrays = Array("x", s.POSITIVE, True), Array("y", s.LABEL)
+    parameters = [Parameter("w", s.POSITIVE, vector=True)]
+    kernel = make_kernel("rest", arrays, parameters, functions + [lambda *inputs: [0]] * 2)
+    x, y = (1 + rng.random((50, columns))).astype(dtype), rng.integers(columns, size=50)
+    hot, w = np.arange(columns) == y[:, None], rng.choice([1, 2], columns)
+    x[hot] *= rng.choice([1, 1e6, 1e35], 50)
+    expected = np.where(hot, 0, w * x).sum(1)
+    value, gradient = kernel.value_and_grad(x, y, w=w, reduction="none")
+    tolerance = 16 * np.finfo(dtype).eps
+    np.testing.assert_allclose(value, expected, rtol=tolerance)
+    np.testing.assert_allclose(gradient, np.where(hot, 0, expected[:, None]), rtol=tolerance)

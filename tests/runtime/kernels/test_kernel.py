@@ -1,0 +1,87 @@
+"""A kernel as a Python object, and the machine code behind it."""
+
+import copy
+import inspect
+import pickle
+import platform
+import pydoc
+import re
+
+import numpy as np
+import pytest
+
+from symloss.errors import DefinitionError, FormatError
+from symloss.runtime import kernel as kernel_module
+from symloss.runtime import precision
+from symloss.runtime import signature as s
+from symloss.runtime.cpu import compile
+from symloss.runtime.functions.logarithmic import power
+from symloss.runtime.signature import Array, Parameter
+
+
+def test_methods_have_the_real_names(square, softmax):
+    options = "reduction='mean', sample_weight=None, out=None, n_threads=None"
+    assert str(inspect.signature(square)) == f"(prediction, target, *, {options})"
+    own = "vector, class_weight=None, ignore_index=None"
+    assert str(inspect.signature(softmax.hvp)) == f"(logits, label, *, {own}, {options})"
+    assert square(target=1, prediction=4) == 9
+    for documented in (square, square.grad_hess):
+        text = pydoc.plain(pydoc.render_doc(documented))
+        assert "(x - y)²" in text
+        assert re.search(r"grad_hess\((self, )?prediction, target", text)
+
+
+def test_any_names_will_do(make_kernel):
+    arrays = [Array(name, s.REAL) for name in ("self", "np", "λ", "_route", "______arguments")]
+    functions = [lambda *inputs: sum(inputs), *[lambda *inputs: [1]] * 3]
+    kernel = make_kernel("odd", arrays, [Parameter("value", s.REAL)], functions)
+    assert kernel(self=1, np=2, λ=3, _route=4, ______arguments=5, value=6) == 21
+    with pytest.raises(TypeError, match="'value'"):
+        kernel(1, 2, 3, 4, 5)
+    for name in ("out", "x): pass #", "lambda"):
+        with pytest.raises(DefinitionError, match="cannot be called"):
+            make_kernel("bad", [Array(name, s.REAL)], (), functions)
+
+
+def forbid_compiling(monkeypatch):
+    monkeypatch.setattr(compile, "cached", None)
+    monkeypatch.setattr(precision, "lower", None)
+
+
+def test_parameters_weights_and_reductions_compile_nothing(make_kernel, monkeypatch):
+    functions = [lambda x, p: power(x, p), *[lambda *inputs: [0]] * 3]
+    kernel = make_kernel("power", [Array("x", s.POSITIVE)], [Parameter("p", s.REAL, 2)], functions)
+    x = np.array([1.0, 4.0])
+    assert kernel(x) == 8.5
+    assert len(kernel.assembly("value", "float64")) < 20_000  # A square, not a power.
+    forbid_compiling(monkeypatch)
+    assert kernel(x, p=0.5, reduction="sum") == pytest.approx(3)
+    assert kernel(x, p=np.float32(3), sample_weight=x) == pytest.approx(257 / 5)
+    assert kernel(x, p=-1, reduction="none") == pytest.approx([1, 0.25])
+
+
+def test_copies_share_the_compiled_code(softmax, monkeypatch):
+    expected = softmax([1.0, 2.0], 0)
+    forbid_compiling(monkeypatch)
+    for twin in (pickle.loads(pickle.dumps(softmax)), copy.deepcopy(softmax)):
+        assert twin([1.0, 2.0], 0) == expected
+        assert (twin.signature, twin.__name__) == (softmax.signature, "softmax")
+
+
+def test_methods_pickle(square):
+    assert pickle.loads(pickle.dumps(square.grad))(3, 1) == 4
+
+
+def test_another_format_is_refused(square, monkeypatch):
+    monkeypatch.setattr(kernel_module, "FORMAT", 0)
+    with pytest.raises(FormatError, match="symloss generate"):
+        pickle.loads(pickle.dumps(square))
+
+
+@pytest.mark.parametrize(("name", "columns"), [("logistic", 1), ("softmax", 3), ("softmax", 1000)])
+def test_the_arithmetic_is_in_vectors(request, name, columns):
+    code = request.getfixturevalue(name).assembly("value_and_grad", np.float32, columns)
+    x86 = platform.machine() in ("x86_64", "AMD64")
+    vector, scalar = (r"vfmadd\d+ps", r"vfmadd\d+ss") if x86 else (r"fmla.*4s", r"fmadd\s+s")
+    assert len(re.findall(vector, code)) >= 8
+    assert not re.search(scalar, code)

@@ -60,6 +60,24 @@ class Kernel:
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (FORMAT, self.signature, flatten(outputs_of(self.formula)), self.__doc__)
 
+    def denominator(self, *arrays: Any, **options: Any) -> float:
+        """What the mean of `value` with these arguments divides by, for combining batches.
+
+        It reads only the weights and the arrays that they depend on, and checks no array's values.
+        """
+        from symloss.runtime import cpu
+
+        bound = inspect.signature(self.value).bind(*arrays, **options)
+        bound.apply_defaults()
+        *given, _, weight, _, n_threads = bound.arguments.values()
+        route = self._routes["value"]
+        flat = (*given, "mean", weight, n_threads, None)
+        converted = intake.convert(self.signature, route.method, flat)
+        call = intake.Call.of(self.signature, route.method, converted)
+        with BUILDING:
+            total_weight = cpu.denominator(route.versions(call.type), call, len(converted))
+        return total_weight(*converted)
+
     def assembly(self, method: str, dtype: Any, columns: int = 1000) -> str:
         """The machine code that `method` runs with default parameters, on rows of this length."""
         from symloss.runtime.cpu import assembly

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from symloss.runtime import precision
@@ -67,10 +68,13 @@ class Program:
         return hash((self.term, self.derivatives))
 
     @functools.cached_property
+    def operations(self) -> Counter[Varies]:
+        return Counter(node.varies for node in walk(self.outputs) if node.args)
+
+    @property
     def size(self) -> int:
         """The number of operations for each element, or for each sample of an elementwise loss."""
-        nodes = [node.varies for node in walk(self.outputs) if node.args]
-        return nodes.count(Varies.BY_ELEMENT) or nodes.count(Varies.BY_SAMPLE)
+        return self.operations[Varies.BY_ELEMENT] or self.operations[Varies.BY_SAMPLE]
 
 
 def real_outputs(formula: Formula, method: Method) -> list[Node]:
@@ -210,16 +214,3 @@ def _push_picks(outputs: Sequence[Node]) -> list[Node]:
     return transform(
         outputs, lambda node, args: picked(*args) if node.op == "pick" else rebuild(node, args)
     )
-
-
-def with_constants(outputs: Sequence[Node], constants: Mapping[str, float]) -> list[Node]:
-    """Real outputs with these inputs fixed, and the work that they make needless folded away."""
-
-    def visit(node: Node, args: list[Node]) -> Node:
-        if node.op == "input" and node.data in constants:
-            return constant(constants[node.data])
-        if node.op == "call" and node.data == "power" and args[1].data in range(5):
-            return args[0] ** int(args[1].data)
-        return rebuild(node, args)
-
-    return transform(outputs, visit)

@@ -6,16 +6,16 @@ import functools
 
 from symloss.runtime.formats import rounded
 from symloss.runtime.formula import Formula
-from symloss.runtime.graph import Type, is_constant
+from symloss.runtime.graph import Type, Varies, is_constant
 from symloss.runtime.intake import Call
 from symloss.runtime.methods import Method
-from symloss.runtime.portable import formula_of, outputs_of
-from symloss.runtime.program import Program, denominator_program, method_program, with_constants
+from symloss.runtime.program import Program, denominator_program, method_program
 from symloss.runtime.signature import Parameter
+from symloss.runtime.specialise import specialise
 from symloss.runtime.validation import WEIGHT
 
 # The share of the work that may remain, if the defaults are to be worth a program of their own.
-_WORTHWHILE = 0.92
+_WORTHWHILE = 0.95
 
 
 class Version:
@@ -48,11 +48,16 @@ class Versions:
         }
         self.all = [Version(formula, method, type)]
         if self._defaults:
-            fixed = formula_of(signature, with_constants(outputs_of(formula), self._defaults))
-            special = Version(fixed, method, type)
-            fast, general = special.program, self.all[0].program
-            if fast.size <= _WORTHWHILE * general.size or fast.arrays != general.arrays:
+            special = Version(specialise(formula, self._defaults), method, type)
+            if _saves_work(special.program, self.all[0].program):
                 self.all.append(special)
 
     def choose(self, call: Call) -> Version:
         return self.all[-1 if self._defaults.items() <= call.numbers.items() else 0]
+
+
+def _saves_work(special: Program, general: Program) -> bool:
+    return special.arrays != general.arrays or any(
+        special.operations[varies] < _WORTHWHILE * general.operations[varies]
+        for varies in (Varies.BY_SAMPLE, Varies.BY_ELEMENT)
+    )

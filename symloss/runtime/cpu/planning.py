@@ -30,6 +30,11 @@ def plan(versions: Versions, call: Call, argument_count: int) -> Callable[..., A
     return _Plan(versions.choose(call), call, argument_count).fastest()
 
 
+def denominator(versions: Versions, call: Call, argument_count: int) -> Callable[..., float]:
+    """A function of the same arguments as a mean's plan, which gives what that divides by."""
+    return _Plan(versions.choose(call), call, argument_count).total_weight
+
+
 class _Plan:
     """It keeps none of the call's arrays. `run` gets the arguments, then the arrays of results."""
 
@@ -149,6 +154,12 @@ class _Plan:
         if self.returns_total:
             results = [self.dtype.type(total), *results]
         return self.method.pack(results, len(self.signature.wrt))
+
+    def total_weight(self, *arguments: Any) -> float:
+        if not self.denominator:
+            return float(self.count)
+        scales, divisor = self._mean(self._with_checked_parameters(arguments))
+        return divisor / scales.prescale if scales.prescale else 0.0
 
     def _numbers(self, scales: Scales) -> bytes:
         return self.pack(self.ignored, *scales, *self.fixed_numbers)

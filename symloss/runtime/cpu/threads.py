@@ -20,9 +20,10 @@ from symloss.runtime.cpu.records import MAX_THREADS, Job, Share
 _STATE, _LOCK, _SEAT = range(3)
 _IDLE, _BUSY, _ASLEEP = range(3)
 _MAILBOX_BYTES = 128
-# A poll yields the core once, and takes some 0.3 microseconds if nobody else wants it.
+# Both wait for some 100 microseconds before they sleep. An idle worker yields its core at each
+# poll. A caller does not, as another process would then keep it for a whole time slice.
 _WORKER_POLLS = 300
-_CALLER_POLLS = 150
+_CALLER_POLLS = 200_000
 _NAP_MICROSECONDS = 20
 _YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 
@@ -102,10 +103,7 @@ def work_together(code: Code, pool: Word, work: Code, address: Word, seats: Word
         joined.value += (pool + seat * _MAILBOX_BYTES).exchange(address, _IDLE).choose(0, 1)
     with code.repeat(lambda: share.place("finished").atomic_load() < joined.value):
         polls.value += 1
-        with code.either(polls.value < _CALLER_POLLS) as (soon, late):
-            with soon:
-                code.call(_YIELD, result=INT)
-            # A worker has lost its core in the middle of a task. Sleeping offers it this one.
-            with late:
-                arguments = pool[_LOCK], _NAP_MICROSECONDS, INT(0)
-                code.call("PyThread_acquire_lock_timed", *arguments, result=INT)
+        # A worker may have lost its core in the middle of a task. Sleeping offers it this one.
+        with code.when(polls.value > _CALLER_POLLS):
+            arguments = pool[_LOCK], _NAP_MICROSECONDS, INT(0)
+            code.call("PyThread_acquire_lock_timed", *arguments, result=INT)

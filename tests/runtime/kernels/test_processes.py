@@ -118,3 +118,37 @@ def test_an_edited_formula_or_runtime_gets_new_code(make_kernel, square, tmp_pat
         (tmp_path / "any.py").write_text(source)
         keys.add(cache.key_of("the same graph"))
     assert len(keys) == 2
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+def test_nothing_beyond_an_array_is_touched(softmax, picked, logistic, in_new_process):
+    script = """
+        import ctypes, mmap
+
+        def fenced(x, order, at_end):
+            "A copy that lies against a page which may be neither read nor written."
+            page = mmap.PAGESIZE
+            size = -(-x.nbytes // page) * page
+            memory = np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8)
+            for offset in (0, page + size):
+                address = ctypes.c_void_p(memory.ctypes.data + offset)
+                assert ctypes.CDLL(None).mprotect(address, page, 0) == 0
+            start = page + (size - x.nbytes) * at_end
+            copy = np.ndarray(x.shape, x.dtype, memory, start, order=order)
+            copy[...] = x
+            return copy
+
+        rng = np.random.default_rng(0)
+        for trial in range(200):
+            count, columns = rng.integers(1, 70), rng.choice([1, 3, 6, 15, 33, 65, 100])
+            z = rng.random((count, columns), np.float32)
+            labels = rng.choice([0, columns - 1, columns], count)
+            options = {"class_weight": z[0], "ignore_index": columns}
+            place = lambda x: fenced(x, rng.choice(["C", "F"]), trial % 2)
+            cases = (softmax, labels, options), (picked, labels, options), (logistic, z, {})
+            for kernel, y, own in cases:
+                expected = kernel.grad(z, y, reduction="sum", **own)
+                out = kernel.grad(place(z), place(y), reduction="sum", out=place(0 * z), **own)
+                np.testing.assert_array_equal(out, expected)
+    """
+    in_new_process(script, softmax=softmax, picked=picked, logistic=logistic)

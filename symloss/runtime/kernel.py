@@ -52,6 +52,7 @@ class Kernel:
             members[name].__doc__ = f"{route.method.summary}\n\n{doc}".strip()
         # `help` and the call operator look at the class, so each kernel has one of its own.
         members["__call__"] = members["value"]
+        members["__signature__"] = inspect.signature(members["value"].__get__(self))
         self.__class__ = type(self.__name__, (type(self),), members)
 
     def __repr__(self) -> str:

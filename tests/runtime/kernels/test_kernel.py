@@ -28,6 +28,7 @@ def test_methods_have_the_real_names(square, softmax):
     for documented in (square, square.grad_hess):
         text = pydoc.plain(pydoc.render_doc(documented))
         assert "(x - y)²" in text
+        assert "formula" not in text.split("(x - y)²")[0]
         assert re.search(r"grad_hess\((self, )?prediction, target", text)
 
 

@@ -1,0 +1,131 @@
+"""Doing one task for many entries, in worker processes where that pays."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import multiprocessing
+import os
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from symloss.build.importing import Source
+from symloss.build.inputs import Inputs
+from symloss.build.mistakes import CommandError
+from symloss.errors import SymlossError
+
+if TYPE_CHECKING:
+    from symloss.build.sources import Contents, Entry
+
+T = TypeVar("T")
+# A picklable function of an entry and of a callback, which it tells each stage that it reaches.
+Task = Callable[["Entry", Callable[[str], None]], T]
+# Is told how many entries are done, out of how many, and what is going on.
+Progress = Callable[[int, int, str], None]
+
+# A worker costs a second and some hundred megabytes.
+_MAX_WORKERS = 8
+_MIN_TASKS_PER_WORKER = 2
+
+
+@dataclass(frozen=True)
+class Done(Generic[T]):
+    result: T
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Failed:
+    message: str
+
+
+def run(
+    task: Task[T], entries: Sequence[Entry], progress: Progress
+) -> Iterator[tuple[Entry, Done[T] | Failed]]:
+    """Each entry with its outcome, as it becomes ready. One failure does not stop the others."""
+    total = len(entries)
+    workers = min(_cores(), _MAX_WORKERS, total // _MIN_TASKS_PER_WORKER)
+    if workers < 2:
+        for done, entry in enumerate(entries):
+            yield entry, _attempt(task, entry, functools.partial(progress, done, total))
+        return
+    with processes(workers) as pool:
+        futures = {
+            pool.submit(_attempt_in_worker, task, x.source, x.name, x.fingerprint): x
+            for x in entries
+        }
+        progress(0, total, f"starting {workers} processes")
+        for done, future in enumerate(as_completed(futures), start=1):
+            progress(done, total, futures[future].name)
+            yield futures[future], future.result()
+
+
+@contextlib.contextmanager
+def processes(count: int) -> Iterator[ProcessPoolExecutor]:
+    """New interpreters that end with this block or this process, however either ends."""
+    others = set(multiprocessing.active_children())
+    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _follow_parent)
+    try:
+        yield pool
+    except BrokenExecutor:
+        raise CommandError("a worker process died, perhaps for lack of memory") from None
+    finally:
+        for process in set(multiprocessing.active_children()) - others:
+            process.terminate()
+        pool.shutdown()
+
+
+def _follow_parent() -> None:
+    def exit_with_parent() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        parent.join()
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _attempt(task: Task[T], entry: Entry, tell: Callable[[str], None]) -> Done[T] | Failed:
+    start = time.perf_counter()
+    try:
+        result = task(entry, lambda stage: tell(f"{entry.name}: {stage}"))
+    except SymlossError as error:
+        return Failed(str(error))
+    except Exception:
+        return Failed(
+            f"{entry.location}: {entry.name} met a bug in symloss:\n{traceback.format_exc()}"
+        )
+    return Done(result, time.perf_counter() - start)
+
+
+def _attempt_in_worker(
+    task: Task[Any], source: Source, name: str, fingerprint: str
+) -> Done[Any] | Failed:
+    # Definitions may hold classes that cannot be pickled, so each worker loads their source.
+    try:
+        entries = _load(source).named.values()
+    except SymlossError as error:
+        return Failed(str(error))
+    for entry in entries:
+        if entry.name == name and entry.fingerprint == fingerprint:
+            return _attempt(task, entry, lambda stage: None)
+    return Failed(f"{source}: {name} changed while it was being built; run the command again")
+
+
+@functools.cache
+def _load(source: Source) -> Contents:
+    # Imported late, so that a worker is following its parent before it spends time on SymPy.
+    from symloss.build.sources import load
+
+    return load(source, Inputs())

@@ -14,20 +14,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symloss.check.bound import certified, is_target, measure, near_kink, sensitive_inputs
-from symloss.check.points import DTYPES, Points, sample_points, typical_points
+from symloss.check.bound import is_target, sensitive_inputs
+from symloss.check.failures import Failures, find_failures, suspects
+from symloss.check.points import DTYPES, Points, sample_points, screening_points, typical_points
 from symloss.runtime import interpret
 from symloss.runtime import operations as ops
-from symloss.runtime.formats import FORMATS
 from symloss.runtime.formula import OUTPUTS, Formula, input_node
 from symloss.runtime.graph import Node, Type, Varies, rebuild, transform, walk
 from symloss.runtime.precision import lower_each
 
-# The share of the bound that unguarded samples may use, leaving room for those not drawn.
-_MARGIN = 0.6
-_MAX_GUARDS = 10
+_MAX_GUARDS = 12
 # A test that fires on more everyday samples than this is not cheap.
 _MAX_FALSE_ALARMS = 0.02
+# Rounds of looking for samples that slip past the guards, and how many to certify in each.
+_MAX_ROUNDS = 5
+_CERTIFIED_PER_ROUND = 160
 
 
 class _Guard(NamedTuple):
@@ -36,25 +37,45 @@ class _Guard(NamedTuple):
     wrap: Callable[[Node], Node]
 
 
-@dataclass(frozen=True)
-class _Failures:
-    """The samples at which one output is wrong."""
-
-    points: list[Points]
-    # Those that must be caught. The rest have an infinite input or result.
-    required: np.ndarray
-    # Samples that are fine, on which a guard had better stay quiet.
-    passing: list[Points]
-
-
 def place_guards(formula: Formula, seeds: Sequence[int]) -> Formula:
-    typical = [typical_points(formula.signature, type) for type in DTYPES]
+    samples = [
+        points
+        for type, seed in itertools.product(DTYPES, seeds)
+        for points in sample_points(formula, type, seed, long_rows=False)
+    ]
+    failures = [find_failures(formula, OUTPUTS, points) for points in samples]
+    pools = [points for seed in seeds for points in screening_points(formula, seed)]
     guarded = formula
-    for name, failures in _find_failures(formula, seeds).items():
-        if len(failures.required):
-            nodes = _cover(formula, formula.outputs(name), failures, typical)
-            guarded = guarded.with_outputs(name, nodes) if nodes else track(guarded, name)
+    for name in OUTPUTS:
+        nodes = _guard_output(formula, name, [found[name] for found in failures], pools)
+        guarded = track(guarded, name) if nodes is None else guarded.with_outputs(name, nodes)
     return guarded
+
+
+def _guard_output(
+    formula: Formula, name: str, failures: list[Failures], pools: list[Points]
+) -> Sequence[Node] | None:
+    """Guard the known failures, look for more that slip past, and repeat until none does."""
+    plain = formula.outputs(name)
+    unexplained: list[Points] | None = None
+    for _ in range(_MAX_ROUNDS):
+        failures = [found for found in failures if len(found.points)]
+        nodes = _cover(formula, plain, failures, pools) if failures else plain
+        if nodes is None:
+            return None
+        if unexplained is None:
+            unexplained = [suspects(formula, name, pool) for pool in pools]
+        escaped = []
+        for index, points in enumerate(unexplained):
+            slipping = np.flatnonzero(~_doubts(nodes, [points]).any(axis=0))
+            chosen = slipping[:: 1 + len(slipping) * len(pools) // _CERTIFIED_PER_ROUND]
+            if len(chosen):
+                escaped.append(find_failures(formula, [name], points[chosen])[name])
+                unexplained[index] = points[np.setdiff1d(np.arange(len(points)), chosen)]
+        if not any(found.required.any() for found in escaped):
+            return nodes
+        failures += escaped
+    return None
 
 
 def track(formula: Formula, name: str) -> Formula:
@@ -70,55 +91,24 @@ def track(formula: Formula, name: str) -> Formula:
     return formula.with_outputs(name, [ops.tracked(x, rounded, targets) for x in nodes])
 
 
-def _find_failures(formula: Formula, seeds: Sequence[int]) -> dict[str, _Failures]:
-    nodes = [node for name in OUTPUTS for node in formula.outputs(name)]
-    wrong: dict[str, list[tuple[Points, np.ndarray, Points]]] = {name: [] for name in OUTPUTS}
-    for type, seed in itertools.product(DTYPES, seeds):
-        lowered = [each.outputs[0] for each in lower_each(nodes, type)]
-        for points in sample_points(formula, type, seed, long_rows=False):
-            found, expected = interpret.evaluate(lowered, points.inputs), certified(nodes, points)
-            errors = iter(measure(formula.signature, nodes, points, found, expected, _MARGIN))
-            for name in OUTPUTS:
-                inaccurate, not_a_limit = np.zeros((2, len(points)), bool)
-                for error in itertools.islice(errors, len(formula.outputs(name))):
-                    inaccurate |= error.exceeds(_MARGIN).any(axis=1)
-                    # What overflows should do so with the right sign, and not become NaN.
-                    signed = np.where(error.expected > 0, error.found, -error.found)
-                    lost = ~(signed > FORMATS[type].eps ** -2)
-                    not_a_limit |= (np.isinf(error.expected) & lost).any(axis=1)
-                inaccurate[inaccurate] = ~near_kink(formula.signature, nodes, points[inaccurate])
-                failing = inaccurate | not_a_limit
-                required = (inaccurate & np.isfinite(points.magnitude))[failing]
-                wrong[name].append(
-                    (points[failing], required, points[~failing & points.graded][::4])
-                )
-    return {
-        name: _Failures(
-            [points for points, _, _ in parts if len(points)],
-            np.concatenate([required for _, required, _ in parts]),
-            [passing for _, _, passing in parts if len(passing)],
-        )
-        for name, parts in wrong.items()
-    }
-
-
 def _cover(
-    formula: Formula, nodes: Sequence[Node], failures: _Failures, typical: list[Points]
+    formula: Formula, nodes: Sequence[Node], failures: list[Failures], pools: list[Points]
 ) -> list[Node] | None:
     """The outputs with a few guards that catch the failures, or None if no few do."""
+    typical = [typical_points(formula.signature, type) for type in DTYPES]
+    failing = [found.points for found in failures]
     candidates = list(_candidates(formula, nodes))
     tests = [guard.wrap(nodes[0] if guard.node is None else guard.node) for guard in candidates]
-    cheap = _doubts(tests, typical).mean(axis=1) <= _MAX_FALSE_ALARMS
-    candidates, tests = (
-        [x for x, ok in zip(xs, cheap, strict=True) if ok] for xs in (candidates, tests)
-    )
-    catches = _doubts(tests, failures.points)
+    is_cheap = _doubts(tests, typical).mean(axis=1) <= _MAX_FALSE_ALARMS
+    catches = _doubts(tests, failing) & is_cheap[:, None]
+    # Among guards that catch as much, prefer one that is seldom run and seldom fires.
+    alarms = _doubts(tests, [pool[pool.graded][:: 1 + len(pool) // 200] for pool in pools])
     by_column = np.array([Varies.BY_COLUMN in test.varies for test in tests])
-    cost = (1 + by_column) * (0.25 + _doubts(tests, failures.passing).mean(axis=1))
+    cost = (1 + by_column) * (0.25 + alarms.mean(axis=1))
 
     # Nearly every overflow ends in an output that is not finite, wherever it starts.
     chosen = [_Guard(None, ops.finite)]
-    missed = ~_doubts(_apply(nodes, chosen), failures.points).any(axis=0)
+    missed = ~_doubts(_apply(nodes, chosen), failing).any(axis=0)
     while len(chosen) <= _MAX_GUARDS and len(catches):
         gain = (catches & missed).sum(axis=1) / cost
         if not gain.any():
@@ -126,13 +116,14 @@ def _cover(
         best = int(gain.argmax())
         catches[best] = False
         # A guard counts only where its value is used, so try it in its place.
-        remaining = ~_doubts(_apply(nodes, [*chosen, candidates[best]]), failures.points).any(
+        remaining = ~_doubts(_apply(nodes, [*chosen, candidates[best]]), failing).any(
             axis=0
         )
         if remaining.sum() < missed.sum():
             chosen.append(candidates[best])
             missed = remaining
-    return None if (missed & failures.required).any() else _apply(nodes, chosen)
+    required = np.concatenate([found.required for found in failures])
+    return None if (missed & required).any() else _apply(nodes, chosen)
 
 
 def _candidates(formula: Formula, outputs: Sequence[Node]) -> Iterator[_Guard]:
@@ -184,7 +175,7 @@ def _doubts(nodes: Sequence[Node], batches: Sequence[Points]) -> np.ndarray:
     """For each node and each sample of the batches, whether a guard on its way fails."""
     flags = {type: [each.doubt for each in lower_each(nodes, type)] for type in DTYPES}
     columns = [np.zeros((len(nodes), 0), bool)]
-    for points in batches:
+    for points in filter(len, batches):
         values = interpret.evaluate(flags[points.type], points.inputs)
         rows = [np.broadcast_to(x, (len(points), 1))[:, 0] for x in values]
         columns.append(np.array(rows, bool).reshape(len(nodes), len(points)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -23,6 +24,8 @@ _ELEMENTWISE = ((1, 1800),)
 _ROWS = ((1, 60), (2, 300), (3, 180), (5, 60), (12, 24))
 # These reach the kernels' other schedule, and show little new about a formula.
 _LONG_ROWS = ((150, 6),)
+_SCREENED_ELEMENTWISE = ((1, 40_000),)
+_SCREENED_ROWS = ((2, 12_000), (4, 3_000))
 _ORDINARY_SHARE = 6
 
 
@@ -62,10 +65,22 @@ class Points:
 
 def sample_points(formula: Formula, type: Type, seed: int, *, long_rows: bool) -> list[Points]:
     """Ordinary, extreme, nearly equal and infinite inputs, and those near a zero of an output."""
-    draws = Draws(DTYPES[type], seed)
-    batches, rows = [], _ROWS + _LONG_ROWS * long_rows
+    sizes = _ROWS + _LONG_ROWS * long_rows if formula.signature.has_rows else _ELEMENTWISE
+    return _sample(formula, type, Draws(DTYPES[type], seed), sizes)
+
+
+def screening_points(formula: Formula, seed: int) -> list[Points]:
+    """Many more of the same, in float32."""
+    sizes = _SCREENED_ROWS if formula.signature.has_rows else _SCREENED_ELEMENTWISE
+    return _sample(formula, Type.FLOAT32, Draws(np.float32, seed), sizes)
+
+
+def _sample(
+    formula: Formula, type: Type, draws: Draws, sizes: Sequence[tuple[int, int]]
+) -> list[Points]:
+    batches = []
     with np.errstate(all="ignore"):
-        for columns, count in rows if formula.signature.has_rows else _ELEMENTWISE:
+        for columns, count in sizes:
             points = _independent(formula.signature, type, draws, count, columns)
             _relate(formula.signature, points, draws)
             if not formula.signature.has_rows:
@@ -167,7 +182,7 @@ def _move_to_zeros(formula: Formula, points: Points, draws: Draws) -> None:
     outputs = [*formula.gradient * 3, formula.value, *formula.hessian_diagonal]
     nodes = lower(outputs, points.type).outputs
     arrays = [array for array in formula.signature.arrays if array.name in formula.signature.wrt]
-    count = len(points) // 4 // len(arrays)
+    count = min(len(points) // 4, 1500) // len(arrays)
     for index, array in enumerate(arrays):
         samples = slice(len(points) - (index + 1) * count, len(points) - index * count)
         inputs = points[samples].inputs

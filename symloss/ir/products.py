@@ -23,7 +23,8 @@ from symloss.runtime.operations import equal, sqrt, times, where
 # Above this, a whole power is one call instead of repeated multiplication.
 _MAX_REPEATS = 8
 # These reach 0 faster than anything else grows.
-_VANISHING = (sp.exp, p.sigmoid, p.sech, p.mills, p.invexpm1, p.power, Signum)
+_SMOOTH = (sp.exp, p.sigmoid, p.sech, p.mills, p.invexpm1)
+_VANISHING = (*_SMOOTH, p.power, Signum)
 
 Lower = Callable[[sp.Expr], Node]
 
@@ -54,7 +55,7 @@ def lower_product(product: sp.Expr, lower: Lower, facts: Facts) -> Node:
     if any(base_and_power(x)[1] < 0 and not _is_bounded(x, facts) for x in core):
         # A small weight must meet a small denominator before the reciprocal overflows.
         result = _quotient([*weights, *core], lower, facts)
-        for weight in weights:
+        for weight in [x for x in weights if not isinstance(base_and_power(x)[0], _SMOOTH)]:
             result = _signed(_zero_with, lower(base_and_power(weight)[0]), result)
     else:
         result, bounded = _quotient(core, lower, facts), _is_bounded(sp.Mul(*core), facts)

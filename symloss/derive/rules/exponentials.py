@@ -64,7 +64,10 @@ def reciprocal_of_primitive(node: sp.Pow, facts: Facts) -> sp.Expr | None:
 def power_of_exponential(node: sp.Expr, facts: Facts) -> sp.Expr | None:
     """A power of an exponential is taken in logarithms, where its slope stays finite."""
     base, power = node.args
-    if power.is_Integer or not (_is_exponential(base, facts) or _is_scale(base, power, facts)):
+    is_complement = isinstance(-base, p.expm1)
+    if power.is_Integer or not (
+        is_complement or _is_exponential(base, facts) or _is_scale(base, power, facts)
+    ):
         return None
     return (p.expm1 if isinstance(node, p.powm1) else sp.exp)(power * sp.log(base))
 
@@ -77,8 +80,7 @@ def _is_scale(base: sp.Expr, power: sp.Expr, facts: Facts) -> bool:
 def power_near_one(node: sp.Expr, facts: Facts) -> sp.Expr | None:
     """A power magnifies the rounding of a base near 1, so it is taken from the base's logarithm."""
     base, power = node.args
-    is_complement = isinstance(-base, p.expm1) or 1 in terms(base)
-    return sp.exp(power * sp.log(base)) if is_complement else None
+    return sp.exp(power * sp.log(base)) if 1 in terms(base) else None
 
 
 @rule(sp.Mul)

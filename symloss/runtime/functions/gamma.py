@@ -213,8 +213,15 @@ def digamma_diff(a: Node, d: Node) -> Node:
     return step.result(step.integral(1, step.log_growth) + step.pole)
 
 
+def _tetragamma_diff(a: Node, d: Node) -> Node:
+    """Good to 1%, which serves error tracking. A short step is widened, or it would cancel."""
+    middle = a + d / 2
+    widened = d / middle * 16 * (tetragamma(middle * 33 / 32) - tetragamma(middle * 31 / 32))
+    return where(abs(d) < middle / 16, widened, tetragamma(a + d) - tetragamma(a))
+
+
 @function(
-    slopes=lambda a, d: [tetragamma(a + d) - tetragamma(a), tetragamma(a + d)],
+    slopes=lambda a, d: [_tetragamma_diff(a, d), tetragamma(a + d)],
     exact=lambda a, d: exact_difference(1, a, d),
     error=4,
 )

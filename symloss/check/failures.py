@@ -1,0 +1,83 @@
+"""Finding inputs at which a formula, as it stands, misses the accuracy bound."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from symloss.check.bound import ULPS, certified, is_target, measure, near_kink, sensitive_inputs
+from symloss.check.points import Points
+from symloss.runtime import interpret
+from symloss.runtime.formats import FORMATS
+from symloss.runtime.formula import Formula
+from symloss.runtime.graph import Node, Type
+from symloss.runtime.precision import lower_each
+
+# The share of the bound that unguarded samples may use, leaving room for those not drawn.
+MARGIN = 0.6
+_RELATIVE_STEP = 2.0**-28
+
+
+class Failures(NamedTuple):
+    points: Points
+    # Those that must be caught. The rest have an infinite input or result.
+    required: np.ndarray
+
+
+def values(nodes: Sequence[Node], points: Points) -> list[np.ndarray]:
+    lowered = [each.outputs[0] for each in lower_each(nodes, points.type)]
+    return [x + np.zeros((len(points), 1)) for x in interpret.evaluate(lowered, points.inputs)]
+
+
+def find_failures(formula: Formula, names: Sequence[str], points: Points) -> dict[str, Failures]:
+    """For each named output, the points at which it is wrong, by certified arithmetic."""
+    nodes = [node for name in names for node in formula.outputs(name)]
+    found, expected = values(nodes, points), certified(nodes, points)
+    errors = iter(measure(formula.signature, nodes, points, found, expected, MARGIN))
+    failures = {}
+    for name in names:
+        inaccurate, not_a_limit = np.zeros((2, len(points)), bool)
+        for error in itertools.islice(errors, len(formula.outputs(name))):
+            inaccurate |= error.exceeds(MARGIN).any(axis=1)
+            # What overflows should do so with the right sign, and not become NaN.
+            signed = np.where(error.expected > 0, error.found, -error.found)
+            lost = ~(signed > FORMATS[points.type].eps ** -2)
+            not_a_limit |= (np.isinf(error.expected) & lost).any(axis=1)
+        inaccurate[inaccurate] = ~near_kink(formula.signature, nodes, points[inaccurate])
+        failing = inaccurate | not_a_limit
+        required = inaccurate & np.isfinite(points.magnitude)
+        failures[name] = Failures(points[failing], required[failing])
+    return failures
+
+
+def suspects(formula: Formula, name: str, pool: Points) -> Points:
+    """The float32 points at which an output strays from its float64 value by more than is allowed.
+
+    This screens a hundred times as many points as certified arithmetic could.
+    """
+    nodes, limits = formula.outputs(name), FORMATS[pool.type]
+    wide = replace(pool, type=Type.FLOAT64)
+    with np.errstate(all="ignore"):
+        found, expected = np.hstack(values(nodes, pool)), np.hstack(values(nodes, wide))
+        excess = abs(found - expected) / (MARGIN * ULPS) - limits.smallest_normal
+        excess = np.where(np.isnan(found), np.inf, excess) - limits.eps * abs(expected)
+        strays = ((excess > 0) & (abs(expected) < 2.0 ** (limits.max_power - 3))).any(axis=1)
+        wide, expected, excess = wide[strays], expected[strays], excess[strays]
+        for moved in _moved(formula, wide) if strays.any() else ():
+            change = abs(np.hstack(values(nodes, moved)) - expected)
+            excess -= np.nan_to_num(change * (limits.eps / _RELATIVE_STEP))
+    return pool[strays][(excess > 0).any(axis=1)]
+
+
+def _moved(formula: Formula, points: Points) -> Iterator[Points]:
+    """The points with one input element after another moved a little."""
+    for argument in sensitive_inputs(formula.signature):
+        array = points.inputs[argument.name]
+        movable = (array != 1) | (not is_target(argument, formula.signature))
+        for column in range(array.shape[1]):
+            step = _RELATIVE_STEP * (movable & (np.arange(array.shape[1]) == column))
+            yield replace(points, inputs={**points.inputs, argument.name: array * (1 - step)})

@@ -1,6 +1,6 @@
 """The names that `import symloss as sl` offers."""
 
-from symloss.api import Loss, likelihood, loss
+from symloss.api import Comparison, Loss, likelihood, loss
 from symloss.errors import (
     AccuracyError,
     DefinitionError,
@@ -29,6 +29,7 @@ from symloss.language.rows import one_hot, pick, prod, size, sum
 __all__ = [
     "AccuracyError",
     "Binary",
+    "Comparison",
     "Count",
     "DefinitionError",
     "FormatError",

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import inspect
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
+from symloss.errors import DefinitionError
 from symloss.language.trace import Options, trace
 from symloss.runtime.methods import METHODS
 
 if TYPE_CHECKING:
     from symloss.build.pipeline import Built
     from symloss.check.results import Checks
-    from symloss.derive.derivation import Derivation
+    from symloss.report.notebook import ShownDerivation
     from symloss.runtime.kernel import Kernel
 
 Function = Callable[..., Any]
@@ -54,10 +56,21 @@ class Loss:
         return self.built.checks
 
     @functools.cached_property
-    def derivation(self) -> Derivation:
+    def derivation(self) -> ShownDerivation:
+        """The recorded steps. They display as mathematics in Jupyter."""
         from symloss.derive.derivation import derive
+        from symloss.report.notebook import ShownDerivation
 
-        return derive(self.definition)
+        return ShownDerivation.of(derive(self.definition))
+
+    def latex(self) -> str:
+        """The definition as an `aligned` environment, to paste into any display."""
+        from symloss.report.notebook import definition_latex
+
+        return definition_latex(self.derivation)
+
+    def _repr_latex_(self) -> str:
+        return f"$$\n{self.latex()}\n$$"
 
     def __call__(self, *arrays: Any, **options: Any) -> Any:
         return self.value(*arrays, **options)
@@ -78,6 +91,52 @@ class Loss:
 
     def __repr__(self) -> str:
         return f"<loss {self.signature.name} of {', '.join(x.name for x in self.signature.arrays)}>"
+
+
+class Comparison:
+    """Asks `symloss generate` for one more report, on several losses side by side.
+
+    Args:
+        name: The name of the report's files.
+        losses: What to compare.
+        doc: The title on the first line, and then an introduction.
+        data: Observations by argument name. Each loss that they suit is fitted to them.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        losses: Sequence[Loss],
+        doc: str = "",
+        *,
+        data: Mapping[str, Sequence[float]] | None = None,
+    ) -> None:
+        from symloss.report.observations import checked_observations
+
+        if not (isinstance(name, str) and name.isidentifier()):
+            raise DefinitionError(f"a comparison's name must be an identifier, not {name!r}")
+        self.name, self.doc = name, inspect.cleandoc(doc)
+        self.losses = tuple(losses) if isinstance(losses, Sequence) else ()
+        if not self.losses or not all(isinstance(x, Loss) for x in self.losses):
+            raise DefinitionError(f"{name}: a comparison takes a list of decorated definitions")
+        self.data = checked_observations(data or {}, [x.signature for x in self.losses], name)
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of all that shapes the report."""
+        parts = [self.name, self.doc, self.data, *(x.definition.fingerprint for x in self.losses)]
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+    def render(self, format: str, builts: Sequence[Built] | None = None) -> str:
+        """The report as "tex" or "md". `builts` are the losses, if they are built already."""
+        from symloss.report import render
+
+        title, _, intro = self.doc.partition("\n")
+        builts = builts or [x.built for x in self.losses]
+        return render(builts, format, title=title or self.name, intro=intro, data=self.data)
+
+    def __repr__(self) -> str:
+        return f"<comparison {self.name} of {', '.join(x.signature.name for x in self.losses)}>"
 
 
 class _Keywords(TypedDict, total=False):

@@ -1,0 +1,1 @@
+"""What can be said about a derived loss, as mathematics. Nothing here knows how it is printed."""

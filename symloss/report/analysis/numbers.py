@@ -1,0 +1,74 @@
+"""A loss's formulas at chosen points, in ball arithmetic, so the same on every machine."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symloss.derive.derivation import Derivation, direction_symbols, translated
+from symloss.ir.lower import Lowering
+from symloss.language.domains import contains
+from symloss.language.rows import Element
+from symloss.report.analysis.forms import computable
+from symloss.runtime import exact
+from symloss.runtime.signature import LABEL, REAL, Domain
+
+COLUMNS = 3
+SAMPLES = 24
+
+Point = Mapping[sp.Symbol, Any]
+
+
+class Numbers:
+    def __init__(self, derivation: Derivation) -> None:
+        self._lower = Lowering(derivation)
+        self._facts = derivation.facts
+        directions = dict.fromkeys(direction_symbols(derivation.definition), REAL)
+        self.domains = derivation.facts.domains | directions
+        self.scattered = self.scatter(SAMPLES, [n / 16 + 1 / 128 for n in range(-40, 41)])
+
+    def __call__(self, expressions: Sequence[sp.Expr], points: Point) -> list[np.ndarray]:
+        """One (N, 1) or (N, K) array for each expression, NaN where it is undefined."""
+        nodes = [self._lower(translated(computable(x), self._facts)) for x in expressions]
+        inputs = {symbol.name: values for symbol, values in points.items()}
+        return exact.evaluate(nodes, inputs, exact.Target(floor=1e-300), exact.PRECISIONS[:3])
+
+    def agree(self, found: sp.Expr, expected: sp.Expr) -> bool:
+        """Whether the two are equal at the scattered points where `expected` is finite."""
+        a, b = np.broadcast_arrays(*self([found, expected], self.scattered))
+        known = np.isfinite(b)
+        return bool(known.any() and np.allclose(a[known], b[known], rtol=1e-12, atol=1e-25))
+
+    def scatter(self, count: int, values: Sequence[float]) -> dict[sp.Symbol, np.ndarray]:
+        """Seeded points, whose entries are from `values` where the domains allow."""
+        generator = random.Random(0)
+        points = {}
+        for symbol, domain in self.domains.items():
+            choices, width = _choices(domain, values), COLUMNS if isinstance(symbol, Element) else 1
+            draws = [choices[int(generator.random() * len(choices))] for _ in range(count * width)]
+            points[symbol] = np.array(draws, float).reshape(count, width)
+        return points
+
+
+def _choices(domain: Domain, values: Sequence[float]) -> Sequence[float]:
+    if domain.two_valued:
+        return [domain.low, domain.high]
+    if domain.whole:
+        return range(COLUMNS if domain == LABEL else 6)
+    inside = [x for x in values if contains(domain, x) and x not in (domain.low, domain.high)]
+    low, high = span(domain)
+    return inside if len(inside) > 3 else [low + (high - low) * n / 10 for n in range(1, 10)]
+
+
+def span(domain: Domain, length: float = 8) -> tuple[float, float]:
+    """A stretch of the domain to draw, around 0 where it can be."""
+    if math.isfinite(domain.low):
+        return domain.low, domain.high if math.isfinite(domain.high) else domain.low + length / 2
+    if math.isfinite(domain.high):
+        return domain.high - length / 2, domain.high
+    return -length / 2, length / 2

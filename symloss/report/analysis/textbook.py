@@ -1,0 +1,187 @@
+"""Rewriting a formula for a reader: the stabiliser's work undone, and customary notation put in."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import sympy as sp
+
+from symloss.derive import primitives as p
+from symloss.derive.derivation import Derivation
+from symloss.derive.engine import Rewriter, rule
+from symloss.derive.facts import Facts
+from symloss.derive.kinks import InverseLength, Length, Where
+from symloss.derive.rows import LogSoftmax, LogSumExp, Others
+from symloss.derive.rules.rows import picked
+from symloss.derive.terms import each_factor, factors, size, terms
+from symloss.language.definition import Definition
+from symloss.language.primitive import Primitive, UserPrimitive
+from symloss.language.rows import OneHot, Pick, RowSum
+from symloss.report.analysis.algebra import cost, is_zero, row_total, simplest
+from symloss.report.analysis.forms import Antilog, Softmax
+
+# A primitive whose meaning is longer than this is easier to read by its name.
+_LONG_MEANING = 12
+
+
+def logarithmic_arguments(definition: Definition) -> list[sp.Symbol]:
+    """The arguments named `log_...` that the formula uses mainly through their `exp`."""
+    powers = {x.args[0].as_coeff_Mul()[1] for x in definition.expression.atoms(sp.exp)}
+    return [x for x in definition.symbols.values() if x.name.startswith("log_") and x in powers]
+
+
+class Textbook:
+    """Call it on any expression of the derivation."""
+
+    def __init__(self, derivation: Derivation) -> None:
+        definition = derivation.definition
+        self._logarithms = {x: sp.log(Antilog(x)) for x in logarithmic_arguments(definition)}
+        rules = list(_RULES)
+        # A reader keeps to the functions that the model was stated in.
+        powers = definition.expression.atoms(sp.Pow)
+        if any(_logistic.apply(x, derivation.facts) for x in powers):
+            rules.append(_log_logistic)
+        if derivation.lifted.has(p.ndtr, p.log_ndtr):
+            rules.append(_normal)
+        self._rules = rules
+        self._facts = derivation.facts
+
+    def __call__(self, expression: sp.Expr) -> sp.Expr:
+        return Rewriter(self._rules, self._facts)(expression.xreplace(self._logarithms))
+
+
+def _exponent_beside_one(total: sp.Expr) -> sp.Expr | None:
+    rest = total - 1
+    return rest.args[0] if total.is_Add and isinstance(rest, sp.exp) else None
+
+
+@rule(sp.Pow)
+def _logistic(node: sp.Pow, facts: Facts) -> sp.Expr | None:
+    u = _exponent_beside_one(node.base)
+    falls = u is not None and node.exp.could_extract_minus_sign()
+    return p.sigmoid(-u) ** -node.exp if falls and u is not None else None
+
+
+@rule(sp.log)
+def _log_logistic(node: sp.log, facts: Facts) -> sp.Expr | None:
+    u = _exponent_beside_one(node.args[0])
+    return None if u is None else -sp.log(p.sigmoid(-u))
+
+
+@rule(sp.erf, p.erf, sp.erfc)
+def _normal(node: Any, facts: Facts) -> sp.Expr:
+    erf = 2 * p.ndtr(sp.sqrt(2) * node.args[0]) - 1
+    return 1 - erf if isinstance(node, sp.erfc) else erf
+
+
+@rule(p.sigmoid, p.ndtr)
+def _complement(node: Any, facts: Facts) -> sp.Expr | None:
+    (u,) = node.args
+    if isinstance(node, p.sigmoid) and u.has(Antilog) and not sp.exp(u).has(sp.exp):
+        return sp.together(node.written_out())
+    backwards = _leading(u, facts).could_extract_minus_sign()
+    return 1 - node.func(-u) if backwards else None
+
+
+def _leading(total: sp.Expr, facts: Facts) -> sp.Expr:
+    """The term that decides which of `u` and `-u` is the usual way round."""
+
+    def key(term: sp.Expr) -> tuple[Any, ...]:
+        return not facts.varies(term), sp.default_sort_key(term.as_coeff_Mul()[1])
+
+    return min(terms(total), key=key).as_coeff_Mul()[0]
+
+
+@rule(Primitive)
+def _written_out(node: Primitive, facts: Facts) -> sp.Expr | None:
+    kind = type(node)
+    if kind.latex or isinstance(node, UserPrimitive):
+        return None
+    meaning = kind.meaning(*sp.symbols(f"u:{len(node.args)}", real=True))
+    return node.written_out() if size(meaning) <= _LONG_MEANING else None
+
+
+@rule(sp.exp)
+def _power(node: sp.exp, facts: Facts) -> sp.Expr | None:
+    for factor, rest in each_factor(node.args[0]):
+        if all(isinstance(x.as_coeff_Mul()[1], sp.log) for x in terms(factor)):
+            base = sp.Mul(*map(sp.exp, terms(factor)))
+            return (
+                (1 / base) ** -rest
+                if factor.is_Add and rest.could_extract_minus_sign()
+                else base**rest
+            )
+    return None
+
+
+@rule(Length, InverseLength, LogSoftmax, LogSumExp, Others, Pick)
+def _row_function(node: Any, facts: Facts) -> sp.Expr:
+    u = node.args[0]
+    match node:
+        case Length():
+            return sp.sqrt(u)
+        case InverseLength():
+            return 1 / sp.sqrt(u)
+        case LogSoftmax():
+            return sp.log(Softmax(u))
+        case LogSumExp():
+            return sp.log(RowSum(sp.exp(u)))
+        case Others():
+            return RowSum(u) - u
+    return picked(*node.args)
+
+
+@rule(RowSum)
+def _shorter_total(node: RowSum, facts: Facts) -> sp.Expr:
+    return min(node, row_total(node.args[0]), key=cost)
+
+
+@rule(sp.Mul, sp.Add)
+def _softmax(node: sp.Expr, facts: Facts) -> sp.Expr | None:
+    """`exp(u) / sum(exp(u))`, or `u - log(sum(exp(u)))`."""
+    for total in sorted(node.atoms(RowSum), key=sp.default_sort_key):
+        if isinstance(total.args[0], sp.exp):
+            u = total.args[0].args[0]
+            labels = sorted({x.args[1] for x in node.atoms(Pick)}, key=str)
+            shares = [(u, Softmax(u)), *((picked(u, x), Pick(Softmax(u), x)) for x in labels)]
+            for element, share in shares:
+                for part in node.args:
+                    if node.is_Mul and part.is_Pow and part.base == total:
+                        if sp.exp(-part.exp * element) in factors(node):
+                            return node / part / sp.exp(-part.exp * element) * share**-part.exp
+                    elif node.is_Add and part.as_coeff_Mul()[1] == sp.log(total):
+                        count = part.as_coeff_Mul()[0]
+                        if set(terms(-count * element)) <= set(node.args):
+                            return node - part + count * element - count * sp.log(share)
+    return None
+
+
+@rule(Where)
+def _one_formula(node: Where, facts: Facts) -> sp.Expr | None:
+    """Cases that only the stabiliser told apart are one formula again."""
+    condition, special, general = node.args
+    if not (isinstance(condition, sp.Eq) and condition.rhs == 1):
+        return None
+    x = condition.lhs
+    if isinstance(x, OneHot):
+        return general + x * simplest(picked(special - general, x.args[0]))
+    if x not in facts.targets or special.has(Where) or general.has(Where):
+        return None
+    domain = facts.domains[x]
+    if not domain.two_valued:
+        return general if is_zero(special - general.xreplace({x: sp.S.One})) else None
+    share = (x - int(domain.low)) / (1 - int(domain.low))
+    blend = simplest(general + share * simplest(special - general))
+    return blend if cost(blend) <= cost(node) else None
+
+
+_RULES = (
+    _logistic,
+    _complement,
+    _written_out,
+    _power,
+    _row_function,
+    _shorter_total,
+    _softmax,
+    _one_formula,
+)

@@ -1,0 +1,1 @@
+"""The document tree, printed as LaTeX or Markdown."""

@@ -1,0 +1,210 @@
+"""A document as one LaTeX file, which pdflatex compiles with standard packages."""
+
+from __future__ import annotations
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+
+from symloss.report import document as d
+from symloss.report.typeset.letters import GREEK
+from symloss.report.typeset.math import Math
+
+# In ems, at the preamble's margins and type size.
+_TEXT_WIDTH = 44.0
+_ROWS_A_DISPLAY = 8
+_PREAMBLE = rf"""\documentclass[10pt,a4paper]{{article}}
+\usepackage[T1]{{fontenc}}
+\usepackage{{lmodern,amsmath,amssymb,array,booktabs,graphicx,longtable,pgfplots}}
+\usepackage[textwidth=44em,vmargin=2.2cm]{{geometry}}
+\pgfplotsset{{compat=1.16}}
+\ifdefined\pdfinfo
+  \pdfobjcompresslevel=0 \pdfinfoomitdate=1 \pdftrailerid{{}}
+  \pdfinfo{{/Creator ({d.MARK})}}
+\fi
+\setlength{{\parindent}}{{0pt}}
+\setlength{{\parskip}}{{0.5ex}}
+\setlength{{\emergencystretch}}{{12em}}
+\setlength{{\jot}}{{1ex}}
+\definecolor{{curve0}}{{HTML}}{{0072B2}}
+\definecolor{{curve1}}{{HTML}}{{D55E00}}
+\definecolor{{curve2}}{{HTML}}{{009E73}}
+\definecolor{{curve3}}{{HTML}}{{CC79A7}}
+\definecolor{{curve4}}{{HTML}}{{333333}}
+% Shrinks what is still wider than the line.
+\newsavebox{{\fitted}}
+\newcommand{{\fit}}[1]{{\sbox{{\fitted}}{{#1}}%
+  \ifdim\wd\fitted>\linewidth\resizebox{{0.99\linewidth}}{{!}}{{\usebox{{\fitted}}}}%
+  \else\usebox{{\fitted}}\fi}}
+\newcommand{{\shown}}[1]{{\par\nopagebreak\vspace{{0.3ex}}%
+  {{\centering\fit{{$\displaystyle#1$}}\par}}\vspace{{0.6ex}}}}"""
+_DASHES = ("solid", "dashed", "dashdotted", "densely dotted")
+_SIGNS = {
+    **{x: "\\" + x for x in "%&#_${}"},
+    **{letter: rf"\ensuremath{{\{name}}}" for letter, name in GREEK.items()},
+    **{x: rf"\ensuremath{{\{name}}}" for x, name in zip("≤≥≠≈∞→∈∑∂∇", ["le", "ge", "ne", "approx", "infty", "to", "in", "sum", "partial", "nabla"], strict=True)},
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "`": r"\textasciigrave{}",
+    "[": "{[}",
+    "<": "{<}",
+    ">": "{>}",
+    "−": r"\ensuremath{-}",
+}  # fmt: skip
+# What pdflatex reads by itself, besides printable ASCII.
+_NATIVE = re.compile(r"[ -~¡-ÿĀ-ĥĨ-ķĹ-ľŁ-ňŊ-ťŨ-ž–—‘’“”…€]")
+
+
+def to_tex(document: d.Document) -> str:
+    title = rf"{{\raggedright\LARGE {_text(document.title)}\par}}\medskip"
+    parts = [f"% {d.MARK}. Do not edit.\n{_PREAMBLE}", r"\begin{document}", title]
+    return "\n\n".join([*parts, *map(_block, document.blocks), r"\end{document}"]) + "\n"
+
+
+def aligned(equations: Sequence[d.Equation]) -> str:
+    """The equations as one `aligned` environment, for use inside any display."""
+    return _environment(_rows(equations))
+
+
+def aligned_parts(equations: Sequence[d.Equation]) -> list[str]:
+    """The same in parts that are short enough for a page to break between."""
+    rows = _rows(equations)
+    parts: list[list[str]] = [[]]
+    for row in rows:
+        if sum(1 + x.count(r"\\") for x in parts[-1]) >= _ROWS_A_DISPLAY:
+            parts.append([])
+        parts[-1].append(row)
+    return list(map(_environment, parts))
+
+
+def _rows(equations: Sequence[d.Equation]) -> list[str]:
+    rows, defining = [], False
+    for equation in equations:
+        lead = r"\text{where}\quad " if equation.is_definition and not defining else ""
+        defining = equation.is_definition
+        first, *rest = equation.right
+        rows += [f"{lead}{equation.left.tex} &{first.tex}", *(f"&{line.tex}" for line in rest)]
+    return rows
+
+
+def _environment(rows: Sequence[str]) -> str:
+    return "\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}"
+
+
+def escape(text: str) -> str:
+    """Plain text, with room to break inside a word that is longer than a table's column."""
+    pieces = re.findall(r"\S{1,24}|\s+", unicodedata.normalize("NFC", text))
+    escaped = ""
+    for before, piece in zip([" ", *pieces], pieces, strict=False):
+        if piece.isspace():
+            escaped += " "
+        else:
+            escaped += r"\allowbreak{}" * (not before.isspace()) + "".join(map(_character, piece))
+    return escaped.replace("--", "-{}-")
+
+
+def _character(x: str) -> str:
+    return _SIGNS.get(x) or (x if _NATIVE.match(x) else rf"{{[}}U+{ord(x):04X}]\allowbreak{{}}")
+
+
+def _text(text: d.Text, in_cell: bool = False) -> str:
+    def inline(part: d.Inline) -> str:
+        if isinstance(part, Math):
+            tex = rf"$\displaystyle {part.tex}$" if in_cell else f"${part.tex}$"
+            return rf"\fit{{{tex}}}" if in_cell or part.width > 20 else tex
+        if isinstance(part, d.Code):
+            return rf"\texttt{{{escape(part.text)}}}".replace(r"\_", r"\_\allowbreak{}")
+        return escape(part)
+
+    return "".join(map(inline, text)).strip()
+
+
+def _block(block: d.Block) -> str:
+    match block:
+        case d.Heading():
+            return rf"\{'sub' * (block.level - 1)}section{{\raggedright {_text(block.text)}}}"
+        case d.Paragraph():
+            return _text(block.text)
+        case d.Display():
+            return "\n".join(rf"\shown{{{x}}}" for x in aligned_parts(block.equations)).replace(
+                "}\n\\shown", "}\\pagebreak[0]\n\\shown"
+            )
+        case d.Table():
+            return "\n".join(_table(block))
+    return "\n".join(_figure(block))
+
+
+def _table(table: d.Table) -> Iterator[str]:
+    def width(cell: d.Text) -> float:
+        each = (
+            x.width
+            if isinstance(x, Math)
+            else 0.53 * len(x.text)
+            if isinstance(x, d.Code)
+            else 0.48 * len(x)
+            for x in cell
+        )
+        return sum(each) + 0.7
+
+    widths = [max(map(width, column)) for column in zip(table.header, *table.rows, strict=True)]
+    room = _TEXT_WIDTH - 1.25 * len(widths)
+    while sum(widths) > room:
+        widths = [min(x, 0.97 * max(widths)) for x in widths]
+    columns = "".join(rf">{{\raggedright\arraybackslash}}p{{{x:.1f}em}}" for x in widths)
+    tall = any(
+        isinstance(x, Math) and re.search(r"\\(frac|sum|begin)", x.tex)
+        for row in table.rows
+        for cell in row
+        for x in cell
+    )
+
+    def row(cells: Sequence[d.Text]) -> str:
+        return " & ".join(_text(cell, in_cell=True) for cell in cells) + r" \\"
+
+    yield rf"\begin{{longtable}}{{@{{}}{columns}@{{}}}}"
+    yield rf"\toprule {row(table.header)} \midrule \endhead"
+    # A short table stays on one page.
+    glue = "*" * (len(table.rows) < 14) + "\n" + "\\addlinespace[1.2ex]\n" * tall
+    yield glue.join("{}" + row(x) for x in table.rows) + "*"
+    yield r"\bottomrule \end{longtable}"
+
+
+def _figure(figure: d.Figure) -> Iterator[str]:
+    yield r"\par\medskip\begin{minipage}{\linewidth}\centering\fit{%"
+    for panel in figure.panels:
+        yield (
+            r"\begin{tikzpicture}[baseline]\begin{axis}[width=21em, height=15em, grid=major, "
+            r"grid style=black!10, enlarge x limits=false, unbounded coords=jump, font=\small, "
+            r"scaled ticks=false, "
+            rf"xlabel={{${figure.variable.tex}$}}, title={{${panel.quantity.tex}$}}]"
+        )
+        for count, curve in enumerate(panel.curves):
+            points = " ".join(_coordinates(figure.points, curve.values))
+            yield rf"\addplot[{_style(count)}] coordinates {{{points}}};"
+        yield r"\end{axis}\end{tikzpicture}\quad"
+    yield r"}\par\smallskip\small"
+    for count, curve in enumerate(figure.panels[0].curves):
+        if curve.label:
+            key = rf"\tikz[baseline=-0.5ex]\draw[{_style(count)}] (0,0) -- (2em,0);"
+            yield rf"\fit{{{key}~{_text(curve.label)}}}\quad"
+    yield rf"\par\smallskip {_text(figure.caption)}"
+    yield r"\end{minipage}"
+
+
+def _style(count: int) -> str:
+    return f"thick, curve{count % 5}, {_DASHES[count % len(_DASHES)]}"
+
+
+def _coordinates(points: Sequence[float], values: Sequence[float]) -> Iterator[str]:
+    """The curve's points, with a gap where it jumps or leaves what TeX can draw."""
+    values = [0.0 if abs(y) < 1e-9 else y if abs(y) < 1e9 else math.nan for y in values]
+    finite = [y for y in values if not math.isnan(y)] or [0.0]
+    steps = [abs(b - a) for a, b in zip(values, values[1:], strict=False)]
+    for n, (x, y) in enumerate(zip(points, values, strict=True)):
+        if 1 < n < len(steps):
+            around = min(steps[n - 2], steps[n])
+            if steps[n - 1] > max(8 * around, 0.1 * (max(finite) - min(finite))):
+                yield f"({x:.5g},nan)"
+        yield f"({x:.5g},{y:.4g})"

@@ -1,0 +1,144 @@
+"""What the kernel evaluates, the rewrites that led there, and how it fared in the checks."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import sympy as sp
+
+from symloss.check.bound import ULPS
+from symloss.derive import rules
+from symloss.derive.derivation import Derivation
+from symloss.derive.engine import Rewrite
+from symloss.derive.rows import LogSoftmax, LogSumExp
+from symloss.derive.terms import size, terms
+from symloss.language.primitive import Primitive
+from symloss.report.document import Block, Table, Text, say
+from symloss.report.sections.notation import glossary
+from symloss.report.subject import Subject
+from symloss.report.typeset.math import LOSS, Math, partial
+from symloss.runtime.graph import walk
+from symloss.runtime.operations import GUARDS
+
+if TYPE_CHECKING:
+    from symloss.build.pipeline import Built
+    from symloss.check.results import Checks, Result
+
+# In nodes: past these, a formula teaches a reader nothing.
+_MAX_PRINTED = 260
+_MAX_REWRITTEN = 40
+_MAX_REWRITES = 8
+_OUTPUTS = {
+    "value": "value",
+    "gradient": "gradient",
+    "hessian_diagonal": "Hessian diagonal",
+    "hessian_product": "Hessian product",
+}
+_BOUND = Math(
+    rf"{ULPS}\,\bigl(\mathrm{{eps}}\,(\lvert f\rvert + \sum_i \lvert x_i\,\partial f/\partial x_i"
+    r"\rvert) + \mathrm{tiny}\bigr)",
+    f"{ULPS} (eps (|f| + Σᵢ |xᵢ ∂f/∂xᵢ|) + tiny)",
+    18,
+)
+
+
+def rewrites(subject: Subject) -> Iterator[Block]:
+    chosen = _telling_rewrites(subject.derivation)
+    if chosen:
+        yield say("As written, the formulas can overflow or cancel. These identities mend that.")
+    for rewrite in chosen:
+        yield say(rewrite.rule.reason)
+        yield subject.layout.display((rewrite.before, rewrite.after))
+
+
+def stable_forms(subject: Subject) -> Iterator[Block]:
+    stable, shown = subject.derivation.stable, list(map(subject.show, subject.wrt))
+    groups = {
+        "value": [(LOSS, stable.value)],
+        "gradient": [(partial(LOSS, x), g) for x, g in zip(shown, stable.gradient, strict=True)],
+        "Hessian": [
+            (partial(LOSS, x, x), h) for x, h in zip(shown, stable.hessian_diagonal, strict=True)
+        ],
+    }
+    long = [name for name, lines in groups.items() if sum(size(x) for _, x in lines) > _MAX_PRINTED]
+    lines = [line for name, group in groups.items() if name not in long for line in group]
+    if lines:
+        yield say("The kernel evaluates")
+        yield subject.layout.display(*lines)
+    if long:
+        yield say(f"The generated module has the longer formulas of the {' and the '.join(long)}.")
+    rewritten = (x.after for x in _telling_rewrites(subject.derivation))
+    yield from glossary(subject, [*(x for _, x in lines), *rewritten])
+
+
+def _telling_rewrites(derivation: Derivation) -> list[Rewrite]:
+    """The first use of each rule that brings in a stable function. The rest is bookkeeping."""
+    merged: list[Rewrite] = []
+    for rewrite in itertools.chain(*(derivation.rewrites.get(x, ()) for x in list(_OUTPUTS)[:3])):
+        if merged and merged[-1].after == rewrite.before:
+            merged[-1] = replace(merged[-1], after=rewrite.after)
+        elif _stabilises(rewrite):
+            merged.append(rewrite)
+    chosen: dict[str, Rewrite] = {}
+    for rewrite in merged:
+        shared = sp.Add(*(set(terms(rewrite.before)) & set(terms(rewrite.after))))
+        before, after = rewrite.before - shared, rewrite.after - shared
+        if before != after and max(size(before), size(after)) <= _MAX_REWRITTEN:
+            chosen.setdefault(rewrite.rule.name, Rewrite(rewrite.rule, before, after))
+    return list(chosen.values())[:_MAX_REWRITES]
+
+
+def _stabilises(rewrite: Rewrite) -> bool:
+    if rewrite.rule in (*rules.TRANSLATE, *rules.cases.RULES) or rewrite.rule.kinds == (sp.Expr,):
+        return False
+    before, after = (
+        x.atoms(Primitive, LogSoftmax, LogSumExp) for x in (rewrite.before, rewrite.after)
+    )
+    return bool(after - before) and not any(x.is_Function and x.has(sp.Eq) for x in [rewrite.after])
+
+
+def guards(built: Built) -> Iterator[Block]:
+    if built.checks.grade == "fails":
+        return
+    formula = built.kernel.formula
+    guarded = [
+        label
+        for name, label in _OUTPUTS.items()
+        if any(node.op in GUARDS for node in walk(formula.outputs(name)))
+    ]
+    if guarded:
+        yield say(
+            f"Measurement found inputs at which rounding still spoils these: {', '.join(guarded)}. "
+            "The kernel detects such samples and computes them again in higher precision."
+        )
+    else:
+        yield say("Measurement found no input that needs more than the working precision.")
+
+
+def checks(found: Checks) -> Iterator[Block]:
+    yield say(
+        "The compiled kernel was compared with each reference below. The grade is full where the "
+        "error of every result is at most ",
+        _BOUND,
+        ", with eps the precision's rounding unit and tiny its smallest normal number.",
+    )
+    groups: dict[tuple[str, str], list[Result]] = {}
+    for result in found.results:
+        groups.setdefault((result.against, result.output), []).append(result)
+    dtypes = sorted({result.dtype for result in found.results})
+    rows: list[list[Text]] = []
+    for (against, output), results in groups.items():
+        grades = {result.dtype: result.grade for result in results}
+        counts = (sum(x.compared for x in results), sum(x.unresolved for x in results))
+        cells = [against, _OUTPUTS.get(output, output), *(grades.get(x, "") for x in dtypes)]
+        rows.append([[cell] for cell in (*cells, *(f"{count:,}" for count in counts))])
+    yield Table([[x] for x in ("Reference", "Output", *dtypes, "Points", "Unresolved")], rows)
+    if found.grade != "full":
+        yield say(f"The overall grade is {found.grade}: {found.message}")
+    elif found.whole_range:
+        yield say("The bound also held at the points drawn from the whole floating-point range.")
+    else:
+        yield say("The grades cover inputs up to a million in size.")

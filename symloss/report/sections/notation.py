@@ -1,0 +1,127 @@
+"""The table of symbols, and the meanings of the functions that a report uses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import sympy as sp
+
+from symloss.derive.rows import LogSoftmax, LogSumExp
+from symloss.language.primitive import Primitive
+from symloss.language.rows import Element, OneHot, RowSum
+from symloss.report.analysis.forms import Antilog, Softmax
+from symloss.report.document import Block, Code, Equation, Display, Inline, Table, Text, listed, say
+from symloss.report.subject import Subject
+from symloss.report.typeset.letters import Letter
+from symloss.report.typeset.math import EQUALS, Math, literal
+from symloss.runtime.signature import Array, Parameter
+
+HEADER = [["Symbol"], ["Argument"], ["Takes"], ["Role"]]
+_SPECIAL = {
+    "loggamma": "the logarithm of the gamma function",
+    "digamma": "the digamma function",
+    "trigamma": "the trigamma function",
+}
+
+
+def notation(subject: Subject) -> Iterator[Block]:
+    yield Table(HEADER, list(symbol_rows(subject)))
+    if text := conventions(subject):
+        yield say(*text)
+
+
+def symbol_rows(subject: Subject) -> Iterator[list[Text]]:
+    signature = subject.definition.signature
+    for argument in (*signature.arrays, *signature.parameters):
+        x = subject.definition.symbols.get(argument.name)
+        symbol = [] if x is None else [subject.whole(x)]
+        if x is not None and Antilog(x) in subject.notation.letters:
+            symbol = [subject.whole(x) + EQUALS + subject.whole(sp.log(Antilog(x)))]
+        takes = "a vector of " * argument.vector + argument.domain.rule
+        yield [symbol, [Code(argument.name)], [takes], [_role(argument, subject)]]
+
+
+def _role(argument: Array | Parameter, subject: Subject) -> str:
+    if isinstance(argument, Array):
+        return "prediction" if argument.name in subject.definition.signature.wrt else "data"
+    if argument.name not in subject.definition.symbols:
+        return "a label to skip"
+    return "parameter" + ("" if argument.default is None else f", default {argument.default:g}")
+
+
+def conventions(subject: Subject) -> list[Inline]:
+    text: list[Inline] = []
+    if subject.definition.signature.has_rows:
+        first = next(x for x in subject.definition.symbols.values() if isinstance(x, Element))
+        text += ["A vector ", subject.whole(first), " has ", literal("K"), " elements "]
+        text += [subject.show(first), ". "]
+    for x in subject.notation.letters:
+        if isinstance(x, OneHot):
+            text += [subject.whole(x), " is the one-hot vector of ", subject.show(x.args[0]), ". "]
+        elif isinstance(x, Softmax) and subject.loss.has(x):
+            power = sp.exp(x.args[0])
+            ratio = subject.show(power) + literal("/") + subject.show(RowSum(power))
+            text += [
+                "The softmax is ",
+                subject.show(x) + EQUALS + subject.show.in_full(x) + EQUALS + ratio,
+                ". ",
+            ]
+    return text
+
+
+def glossary(subject: Subject, expressions: Iterable[sp.Expr]) -> Iterator[Block]:
+    """The meaning of each function in `expressions` that has not been explained yet."""
+    pending = [x for e in expressions for x in sp.preorder_traversal(e)]
+    equations: list[Equation] = []
+    special: list[Inline] = []
+    for node in pending:
+        kind = type(node)
+        if (
+            isinstance(node, Primitive | LogSoftmax | LogSumExp)
+            and kind not in subject.notation.explained
+        ):
+            subject.notation.explained.add(kind)
+            args = [
+                _placeholder(subject, n, not isinstance(node, Primitive))
+                for n in range(len(node.args))
+            ]
+            meaning = _meaning(kind(*args))
+            if kind.__name__ in _SPECIAL:
+                special += [subject.show.function_name(kind), f" is {_SPECIAL[kind.__name__]}. "]
+            elif type(meaning).__name__ != kind.__name__:
+                left = subject.show(kind(*args))
+                equations += subject.layout.display((left, meaning)).equations
+                pending += sp.preorder_traversal(meaning)
+    if equations and len(equations) <= 2 and all(x.right[0].width < 11 for x in equations):
+        special = ["Here ", *listed([_inline(x) for x in equations]), ". ", *special]
+    elif equations:
+        yield say("The functions in these formulas are:")
+        yield Display(equations)
+    if special:
+        yield say(*special)
+
+
+def _inline(equation: Equation) -> Math:
+    return equation.left + equation.right[0]
+
+
+def _placeholder(subject: Subject, count: int, vector: bool) -> sp.Symbol:
+    symbol = (Element if vector else sp.Symbol)(f"placeholder {count}", real=True)
+    subject.notation.letters[symbol] = Letter("xabcdfgh"[count % 8], tag=str(count // 8 or ""))
+    return symbol
+
+
+def _meaning(node: sp.Expr) -> sp.Expr:
+    if isinstance(node, Primitive):
+        return node.written_out()
+    total = sp.log(RowSum(sp.exp(node.args[0])))
+    return total if isinstance(node, LogSumExp) else node.args[0] - total
+
+
+def abbreviations(subject: Subject) -> Iterator[Equation]:
+    """The letters that stand for a function of an argument, for equations without a table."""
+    for x in subject.notation.letters:
+        if isinstance(x, Softmax) and subject.loss.has(x):
+            yield Equation(subject.show(x), [EQUALS + subject.show.in_full(x)], True)
+        elif isinstance(x, Antilog):
+            yield Equation(subject.show(x.args[0]), [EQUALS + subject.show(sp.log(x))], True)

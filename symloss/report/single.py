@@ -1,0 +1,59 @@
+"""The report on one loss."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from symloss.report.document import Block, Heading, paragraphs, say
+from symloss.report.sections import derivation, kernel, notation
+from symloss.report.subject import Subject
+
+if TYPE_CHECKING:
+    from symloss.build.pipeline import Built
+
+
+def report_blocks(built: Built) -> Iterator[Block]:
+    subject = Subject(built.derivation)
+    plain = subject.plain
+    yield from _to_derivatives(subject)
+    yield derivation.how_checked()
+    yield from section(subject, "A linear model", derivation.linear_model(plain))
+    yield from _with_parameters(subject)
+    yield from section(subject, "The stable form", kernel.rewrites(subject))
+    yield from kernel.stable_forms(subject)
+    yield from kernel.guards(built)
+    yield from section(subject, "Checks", kernel.checks(built.checks))
+
+
+def derivation_blocks(subject: Subject) -> Iterator[Block]:
+    """The part of a report that needs no kernel and fits a screen or two."""
+    yield from _to_derivatives(subject)
+    yield from _with_parameters(subject)
+    yield from section(subject, "The stable form", kernel.stable_forms(subject))
+
+
+def section(subject: Subject, title: str, blocks: Iterable[Block]) -> Iterator[Block]:
+    """A heading and its blocks, or nothing if there are none."""
+    subject.layout.new_section()
+    if content := list(blocks):
+        yield from (Heading([title]), *content)
+
+
+def model_title(subject: Subject) -> str:
+    return "From the likelihood to the loss" if subject.derivation.steps else "The loss"
+
+
+def _to_derivatives(subject: Subject) -> Iterator[Block]:
+    yield from paragraphs(subject.definition.doc)
+    yield from section(subject, "Notation", notation.notation(subject))
+    if subject.plain is not subject:
+        defaults = subject.settings(subject.neutral_defaults)
+        yield say("We start from the default ", *defaults, ". The general case follows further on.")
+    yield from section(subject, model_title(subject), derivation.model(subject.plain))
+    yield from section(subject, "Gradient and Hessian", derivation.derivatives(subject.plain))
+
+
+def _with_parameters(subject: Subject) -> Iterator[Block]:
+    if subject.plain is not subject:
+        yield from section(subject, "The general case", derivation.with_parameters(subject))

@@ -1,0 +1,95 @@
+"""One loss as a report sees it: its derivation, its letters, and what is worked out from them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+
+import sympy as sp
+
+from symloss.derive.derivation import Derivation, derive
+from symloss.derive.terms import size
+from symloss.errors import DefinitionError
+from symloss.language.definition import Definition
+from symloss.report.analysis.familiar import INNER, Familiar, familiar
+from symloss.report.analysis.numbers import Numbers
+from symloss.report.analysis.textbook import Textbook
+from symloss.report.document import Code, Inline, listed
+from symloss.report.typeset.layout import Layout
+from symloss.report.typeset.math import EQUALS, Math
+from symloss.report.typeset.notation import Notation
+from symloss.report.typeset.printer import Place
+
+
+class Subject:
+    def __init__(self, derivation: Derivation, layout: Layout | None = None) -> None:
+        self.derivation = derivation
+        self.definition = derivation.definition
+        self.name = Code(self.definition.name)
+        self.wrt = self.definition.wrt
+        self.layout = layout or Layout(Notation(derivation))
+        self.notation = self.layout.notation
+        self.show = self.layout.inline
+        self.textbook = Textbook(derivation)
+        self.numbers = Numbers(derivation)
+
+    @cached_property
+    def defaults(self) -> dict[sp.Symbol, sp.Expr]:
+        parameters = (x for x in self.definition.signature.parameters if x.default is not None)
+        return {self.definition.symbols[x.name]: sp.Rational(repr(x.default)) for x in parameters}
+
+    @cached_property
+    def neutral_defaults(self) -> dict[sp.Symbol, sp.Expr]:
+        """The defaults that switch a feature off, as a weight of 1 does and a threshold does not."""
+        formula = self.definition.expression
+        thresholds = formula.atoms(sp.core.relational.Relational, sp.Max, sp.Min)
+        neutral = {}
+        for x, default in self.defaults.items():
+            if default in (0, 1) and not any(part.has(x) for part in thresholds):
+                simpler = formula.xreplace({x: default})
+                if size(simpler) < size(formula) and simpler.has(*self.wrt):
+                    neutral[x] = default
+        return neutral
+
+    @cached_property
+    def plain(self) -> Subject:
+        """The loss at its neutral defaults, which is the one that textbooks derive."""
+        if not self.neutral_defaults:
+            return self
+        try:
+            return Subject(derive(_fixed(self.definition, self.neutral_defaults)), self.layout)
+        except DefinitionError:
+            return self
+
+    @cached_property
+    def loss(self) -> sp.Expr:
+        return self.textbook(self.derivation.loss)
+
+    @cached_property
+    def familiar(self) -> Familiar:
+        found = familiar(self.derivation, self.textbook, self.numbers)
+        if found.chain:
+            self.notation.name(INNER, "u")
+        return found
+
+    def whole(self, x: sp.Expr) -> Math:
+        """A vector in bold, or a scalar."""
+        return self.show(x, Place(index=None))
+
+    def settings(self, values: dict[sp.Symbol, sp.Expr]) -> list[Inline]:
+        return listed([self.show(x) + EQUALS + self.show(value) for x, value in values.items()])
+
+
+def _fixed(definition: Definition, values: dict[sp.Symbol, sp.Expr]) -> Definition:
+    names = {x.name for x in values}
+    signature = definition.signature
+    parameters = tuple(x for x in signature.parameters if x.name not in names)
+    formula = definition.expression.xreplace(values)
+    if formula.has(sp.nan, sp.zoo) or not all(map(formula.has, definition.wrt)):
+        raise DefinitionError("the defaults leave no loss to derive")
+    return replace(
+        definition,
+        signature=replace(signature, parameters=parameters),
+        expression=formula,
+        mean_weight=definition.mean_weight.xreplace(values),
+    )

@@ -1,0 +1,1 @@
+"""Expressions as lines of mathematics, in LaTeX and in Unicode text at once."""

@@ -1,0 +1,66 @@
+"""The letters of one loss: its arguments, and whatever else gets a name on the way."""
+
+from __future__ import annotations
+
+import sympy as sp
+
+from symloss.derive.derivation import Derivation, direction_symbols
+from symloss.language.rows import OneHot
+from symloss.report.analysis.forms import Antilog, Softmax
+from symloss.report.analysis.textbook import logarithmic_arguments
+from symloss.report.typeset.letters import Alphabet, Letter, spelt_letter, suggestions
+from symloss.runtime.signature import LABEL
+
+# Indices, Euler's number, the identity matrix and the likelihood.
+_RESERVED = "ijkeILP"
+
+
+class Notation:
+    def __init__(self, derivation: Derivation) -> None:
+        definition = derivation.definition
+        self.facts = derivation.facts
+        self.parameters = {
+            definition.symbols[x.name]
+            for x in definition.signature.parameters
+            if x.name in definition.symbols
+        }
+        self.alphabet = Alphabet(_RESERVED + "Kl" * definition.signature.has_rows)
+        self.letters: dict[sp.Basic, Letter] = {}
+        # What a `where` line has to define.
+        self.shorthands: set[sp.Basic] = set()
+        # The functions whose meaning the reader has been told.
+        self.explained: set[type] = set()
+
+        logarithms = logarithmic_arguments(definition)
+        symbols = list(definition.symbols.values())
+        # Names that are letters already choose first.
+        for x in sorted(symbols, key=lambda x: not spelt_letter(x.name.removeprefix("log_"))):
+            if x in logarithms:
+                self.name(Antilog(x), *suggestions(x.name.removeprefix("log_")))
+            elif self.facts.domains[x] == LABEL:
+                self.name(x, spelt_letter(x.name) or "c")
+            elif not x.name.startswith("log_"):
+                self.name(x, *suggestions(x.name))
+        for x in symbols:
+            self.name(x, "ηξζθ")
+            if self.facts.domains[x] == LABEL:
+                self.name(OneHot(x), "yt")
+        if definition.signature.has_rows:
+            for x in definition.wrt:
+                if derivation.loss.has(sp.exp(x)):
+                    self.name(Softmax(x), "pq")
+        for x in direction_symbols(definition):
+            self.name(x, "v")
+        self.samples = self.alphabet.take("mnN").show()
+
+    def name(self, expression: sp.Basic, *wishes: Letter | str) -> Letter:
+        if expression not in self.letters:
+            self.letters[expression] = self.alphabet.take(*wishes)
+        return self.letters[expression]
+
+    def abbreviate(self, expression: sp.Basic) -> None:
+        self.name(expression)
+        self.shorthands.add(expression)
+
+    def is_per_sample(self, expression: sp.Basic) -> bool:
+        return any(x in self.facts.domains for x in expression.free_symbols - self.parameters)

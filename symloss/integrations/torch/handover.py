@@ -1,0 +1,74 @@
+"""The one place where tensors become a kernel's arrays, and its results become tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from symloss.errors import InputTypeError
+from symloss.runtime.kernel import Kernel
+from symloss.runtime.signature import LABEL
+
+
+class Call(NamedTuple):
+    """A call of a kernel, less its arguments: the arrays, then one for each of `keywords`."""
+
+    kernel: Kernel
+    # The places of the differentiated arrays among the arguments.
+    wrt: tuple[int, ...]
+    keywords: tuple[str, ...]
+    reduction: str
+
+
+def run(
+    call: Call, method: str, arguments: Sequence[Any], vector: Sequence[Tensor] = ()
+) -> list[Tensor]:
+    """The value if the method has one, then derivatives with the strides of `torch.empty_like`."""
+    kernel, wrt, keywords, reduction = call
+    arrays = [_array(x) if isinstance(x, Tensor) else x for x in arguments]
+    count = len(arrays) - len(keywords)
+    options = dict(zip(keywords, arrays[count:], strict=True)) if keywords else {}
+    if vector:
+        options["vector"] = tuple(map(_array, vector)) if len(wrt) > 1 else _array(vector[0])
+    if method != "value" and not all(arguments[index].is_contiguous() for index in wrt):
+        # Autograd would copy a gradient that is laid out unlike its tensor.
+        options["out"] = tuple(map(_array, empty_derivatives(call, arguments)))
+    results = getattr(kernel, method)(
+        *arrays[:count], reduction=reduction, n_threads=torch.get_num_threads(), **options
+    )
+    return _tensors(results)
+
+
+def working_dtype(call: Call, arguments: Sequence[Tensor]) -> torch.dtype:
+    """The dtype of the kernel's results. Differentiated arrays are float32 or float64."""
+    declared = zip(call.kernel.signature.arrays, arguments, strict=False)
+    arrays = [x for array, x in declared if array.domain != LABEL]
+    counted = [x for x in arrays if x.ndim] or arrays
+    sizes = [x.itemsize for x in counted if x.is_floating_point()]
+    return torch.float32 if max(sizes) == 4 else torch.float64
+
+
+def empty_derivatives(call: Call, arguments: Sequence[Tensor]) -> list[Tensor]:
+    dtype = working_dtype(call, arguments)
+    return [torch.empty_like(arguments[index], dtype=dtype) for index in call.wrt]
+
+
+def is_known_one(factor: Tensor) -> bool:
+    """Whether a scalar is 1, where that can be seen without waiting for a device."""
+    return factor.is_cpu and factor.item() == 1
+
+
+def _array(tensor: Tensor) -> Any:
+    if not tensor.is_cpu:
+        raise InputTypeError(f"kernels take CPU tensors, but one is on the device {tensor.device}")
+    return tensor.numpy(force=True)
+
+
+def _tensors(results: Any) -> list[Tensor]:
+    if type(results) is not tuple:
+        return [torch.from_numpy(np.asarray(results))]
+    return [tensor for part in results for tensor in _tensors(part)]

@@ -1,0 +1,18 @@
+"""The entry for `torch.compile`. Importing it loads the compiler, so eager code never does."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from symloss.integrations.torch import operator
+
+
+# The compiler's front end would run every branch of a backward rule, the Hessian's included.
+@torch.compiler.allow_in_graph
+def loss(
+    key: str, keywords: tuple[str, ...], reduction: str, method: str, *arguments: Any
+) -> Tensor:
+    return operator.evaluate(operator.call_of(key, keywords, reduction), method, arguments)[0]

@@ -1,0 +1,102 @@
+"""The losses that the PyTorch drop-ins need beyond the catalogue.
+
+They are generated into `symloss_kernels`, and live outside the `torch` package so that generating
+them needs no PyTorch. Those named `_both` are also differentiated in the target.
+"""
+
+import sympy as sp
+
+import symloss as sl
+from symloss.catalog.binary import sigmoid
+from symloss.catalog.multiclass import softmax
+
+LOG_FLOOR = -100
+VARIANCE_FLOOR = sp.Rational(1, 10**12)
+
+
+def _clamped_bce(probability: sp.Expr, held: sp.Expr, target: sp.Expr) -> sp.Expr:
+    """`held` is the probability again, but is not differentiated.
+
+    Next to 0 and 1, BCELoss has the value of the clamped logarithms but the slope of a squared
+    error, so that its gradient neither overflows nor vanishes.
+    """
+    exact = -target * sp.log(probability) - (1 - target) * sp.log(1 - probability)
+    logs = sp.Max(sp.log(held), LOG_FLOOR), sp.Max(sp.log(1 - held), LOG_FLOOR)
+    clamped = -target * logs[0] - (1 - target) * logs[1]
+    rise_of_square = (probability - held) * (probability + held - 2 * target)
+    saturated = clamped + rise_of_square / (2 * VARIANCE_FLOOR)
+    return sp.Piecewise((saturated, held * (1 - held) < VARIANCE_FLOOR), (exact, True))
+
+
+def _bce_with_logits(logit: sp.Expr, target: sp.Expr, pos_weight: sp.Expr) -> sp.Expr:
+    p = sigmoid(logit)
+    return -pos_weight * target * sp.log(p) - (1 - target) * sp.log(1 - p)
+
+
+@sl.loss
+def torch_bce(
+    input: sl.Probability, held: sl.Probability, target: sl.Probability, weight: sl.Real
+) -> sp.Expr:
+    """Binary cross-entropy with the clamps of PyTorch's BCELoss. Pass the input again as held."""
+    return weight * _clamped_bce(input, held, target)
+
+
+@sl.loss(wrt=("input", "target"))
+def torch_bce_both(
+    input: sl.Probability, held: sl.Probability, target: sl.Probability, weight: sl.Real
+) -> sp.Expr:
+    """Binary cross-entropy with the clamps of PyTorch's BCELoss. Pass the input again as held."""
+    return weight * _clamped_bce(input, held, target)
+
+
+@sl.loss
+def torch_bce_with_logits(
+    input: sl.Real, target: sl.Probability, weight: sl.Real, pos_weight: sl.NonNegative
+) -> sp.Expr:
+    """Binary cross-entropy of a logit, with both weights given for each element."""
+    return weight * _bce_with_logits(input, target, pos_weight)
+
+
+@sl.loss(wrt=("input", "target"))
+def torch_bce_with_logits_both(
+    input: sl.Real, target: sl.Probability, weight: sl.Real, pos_weight: sl.NonNegative
+) -> sp.Expr:
+    """Binary cross-entropy of a logit, with both weights given for each element."""
+    return weight * _bce_with_logits(input, target, pos_weight)
+
+
+@sl.loss(wrt=("input", "target"))
+def torch_soft_cross_entropy_both(
+    input: sl.Vector[sl.Real],
+    target: sl.Vector[sl.Probability],
+    *,
+    class_weight: sl.Vector[sl.NonNegative] = 1.0,
+    label_smoothing: sl.Probability = 0.0,
+) -> sp.Expr:
+    """Cross-entropy of logits against class probabilities."""
+    smoothed = (1 - label_smoothing) * target + label_smoothing / sl.size(target)
+    return -sl.sum(class_weight * smoothed * sp.log(softmax(input)))
+
+
+@sl.loss
+def torch_kl_div(input: sl.Real, target: sl.NonNegative) -> sp.Expr:
+    """One term of the Kullback-Leibler divergence. The input is a logarithm."""
+    return target * (sp.log(target) - input)
+
+
+@sl.loss(wrt=("input", "target"))
+def torch_kl_div_both(input: sl.Real, target: sl.NonNegative) -> sp.Expr:
+    """One term of the Kullback-Leibler divergence. The input is a logarithm."""
+    return target * (sp.log(target) - input)
+
+
+@sl.loss
+def torch_log_kl_div(input: sl.Real, target: sl.Real) -> sp.Expr:
+    """One term of the Kullback-Leibler divergence. Input and target are logarithms."""
+    return sp.exp(target) * (target - input)
+
+
+@sl.loss(wrt=("input", "target"))
+def torch_log_kl_div_both(input: sl.Real, target: sl.Real) -> sp.Expr:
+    """One term of the Kullback-Leibler divergence. Input and target are logarithms."""
+    return sp.exp(target) * (target - input)

@@ -18,6 +18,7 @@ from symloss.build.mistakes import CommandError, shown
 from symloss.build.products import KERNEL, REPORT, Made, Product
 from symloss.build.project import Project, load_project
 from symloss.build.sources import Entry
+from symloss.emit.module import HEADER
 from symloss.emit.package import index_files
 
 
@@ -182,8 +183,14 @@ class Package(Output):
     def _names(self, without: Collection[str]) -> set[str]:
         names = {record.origin.name for record in self.folder.records.values()} - {""}
         modules = {x: KERNEL.files(x)[0] for x in names | {entry.name for entry in self.entries}}
-        present = (name for name, file in modules.items() if (self.folder.path / file).is_file())
-        return {name for name in present if modules[name] not in without}
+        return {x for x, file in modules.items() if file not in without and self._is_kernel(file)}
+
+    def _is_kernel(self, file: str) -> bool:
+        # The header tells it where the manifest was lost.
+        path = self.folder.path / file
+        return path.is_file() and (
+            file in self.folder.records or path.read_bytes().startswith(HEADER.encode())
+        )
 
     def _index(self, names: set[str]) -> dict[str, str]:
         is_needed = names or (self.folder.path / "__init__.py").exists()

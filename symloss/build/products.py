@@ -38,10 +38,11 @@ def build_all(entry: Entry, progress: Progress) -> list[Built]:
 
 
 def report_text(entry: Entry, builts: Sequence[Built], format: str) -> str:
-    from symloss.report import render
-
     if entry.comparison:
-        return render(builts, format, title=entry.name, intro=entry.comparison.doc)
+        return entry.comparison.render(format, builts)
+
+    from symloss.report import render  # Not at the top, so that `--check` does without it.
+
     return render(builts, format)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import keyword
-import re
 from dataclasses import dataclass, field
 
 from symloss.build.config import Config
@@ -79,11 +78,8 @@ def _clash(entry: Entry, others: list[Entry]) -> str | None:
 
 def _unfit_name(entry: Entry) -> str | None:
     name = entry.name
-    if entry.comparison:
-        if not re.fullmatch(r"\w[\w-]*", name):
-            return f"{name!r} names a report's files, so it takes letters, digits, _ and - only"
-    elif not name.isidentifier() or keyword.iskeyword(name):
+    if not name.isidentifier() or keyword.iskeyword(name):
         return f"a kernel called {name!r} could not be imported"
-    elif name.startswith("_"):
+    if name.startswith("_") and not entry.comparison:
         return f"{name}: a kernel's name cannot start with _, as its package's modules do"
     return None

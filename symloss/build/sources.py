@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import hashlib
 import itertools
 import re
 import sys
@@ -36,9 +35,7 @@ class Entry:
 
     @property
     def fingerprint(self) -> str:
-        parts = [self.name, *(definition.fingerprint for definition in self.definitions)]
-        parts += [self.comparison.doc] if self.comparison else []
-        return hashlib.sha256(repr(parts).encode()).hexdigest()
+        return (self.comparison or self.definitions[0]).fingerprint
 
 
 @dataclass(frozen=True)
@@ -65,7 +62,7 @@ def load(source: Source, inputs: Inputs) -> Contents:
         held = {
             name: _entry(name, value, source)
             for name, value in vars(module).items()
-            if issubclass(type(value), (sl.Loss, getattr(sl, "Comparison", sl.Loss)))
+            if issubclass(type(value), sl.Loss | sl.Comparison)
         }
         own = [held[name] for name in _exported(module, held, source) if name in held]
     if module.__file__ and own:

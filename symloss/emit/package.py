@@ -40,6 +40,7 @@ from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
+# isort: split
 from symloss.runtime.kernel import Kernel
 
 class _{name}(Kernel):

@@ -7,14 +7,15 @@ error bound, which catches any failure at about three times the arithmetic.
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from symloss.check.bound import is_target, sensitive_inputs
+from symloss.check.candidates import Guard, candidates
 from symloss.check.failures import Failures, find_failures, suspects
 from symloss.check.points import DTYPES, Points, sample_points, screening_points, typical_points
 from symloss.runtime import interpret
@@ -26,15 +27,19 @@ from symloss.runtime.precision import lower_each
 _MAX_GUARDS = 12
 # A test that fires on more everyday samples than this is not cheap.
 _MAX_FALSE_ALARMS = 0.02
+# Where a running bound doubts more of them than this, keeping it is a waste.
+_ALWAYS_WIDE_FROM = 0.75
 # Rounds of looking for samples that slip past the guards, and how many to certify in each.
 _MAX_ROUNDS = 5
 _CERTIFIED_PER_ROUND = 160
 
 
-class _Guard(NamedTuple):
-    # The node to wrap, or None for the outputs.
-    node: Node | None
-    wrap: Callable[[Node], Node]
+class _Menu(NamedTuple):
+    """The guards that spare everyday samples, each also on its own, and what each costs."""
+
+    guards: list[Guard]
+    tests: list[Node]
+    costs: np.ndarray
 
 
 def place_guards(formula: Formula, seeds: Sequence[int]) -> Formula:
@@ -57,10 +62,11 @@ def _guard_output(
 ) -> Sequence[Node] | None:
     """Guard the known failures, look for more that slip past, and repeat until none does."""
     plain = formula.outputs(name)
+    menu = functools.cache(lambda: _menu(formula, plain, pools))
     unexplained: list[Points] | None = None
     for _ in range(_MAX_ROUNDS):
         failures = [found for found in failures if len(found.points)]
-        nodes = _cover(formula, plain, failures, pools) if failures else plain
+        nodes = _cover(plain, failures, menu()) if failures else plain
         if nodes is None:
             return None
         if unexplained is None:
@@ -88,80 +94,58 @@ def track(formula: Formula, name: str) -> Formula:
     inputs = [x for x in sensitive_inputs(signature) if input_node(x) in used]
     targets = [input_node(x) for x in inputs if is_target(x, signature)]
     rounded = [input_node(x) for x in inputs if not is_target(x, signature)]
-    return formula.with_outputs(name, [ops.tracked(x, rounded, targets) for x in nodes])
+    tracked = [ops.tracked(x, rounded, targets) for x in nodes]
+    if _everyday_rate(formula, tracked).max() > _ALWAYS_WIDE_FROM:
+        return formula.with_outputs(name, [ops.widened(x) for x in nodes])
+    return formula.with_outputs(name, tracked)
 
 
-def _cover(
-    formula: Formula, nodes: Sequence[Node], failures: list[Failures], pools: list[Points]
-) -> list[Node] | None:
+def _cover(nodes: Sequence[Node], failures: list[Failures], menu: _Menu) -> list[Node] | None:
     """The outputs with a few guards that catch the failures, or None if no few do."""
-    typical = [typical_points(formula.signature, type) for type in DTYPES]
     failing = [found.points for found in failures]
-    candidates = list(_candidates(formula, nodes))
-    tests = [guard.wrap(nodes[0] if guard.node is None else guard.node) for guard in candidates]
-    is_cheap = _doubts(tests, typical).mean(axis=1) <= _MAX_FALSE_ALARMS
-    catches = _doubts(tests, failing) & is_cheap[:, None]
-    # Among guards that catch as much, prefer one that is seldom run and seldom fires.
-    alarms = _doubts(tests, [pool[pool.graded][:: 1 + len(pool) // 200] for pool in pools])
-    by_column = np.array([Varies.BY_COLUMN in test.varies for test in tests])
-    cost = (1 + by_column) * (0.25 + alarms.mean(axis=1))
+
+    def missed_by(guards: Sequence[Guard]) -> np.ndarray:
+        return ~_doubts(_apply(nodes, guards), failing).any(axis=0)  # type: ignore[no-any-return]
 
     # Nearly every overflow ends in an output that is not finite, wherever it starts.
-    chosen = [_Guard(None, ops.finite)]
-    missed = ~_doubts(_apply(nodes, chosen), failing).any(axis=0)
-    while len(chosen) <= _MAX_GUARDS and len(catches):
-        gain = (catches & missed).sum(axis=1) / cost
-        if not gain.any():
-            break
+    chosen = [Guard(None, ops.finite)]
+    catches, missed = _doubts(menu.tests, failing), missed_by(chosen)
+    while (
+        len(chosen) <= _MAX_GUARDS and (gain := (catches & missed).sum(axis=1) / menu.costs).any()
+    ):
         best = int(gain.argmax())
         catches[best] = False
         # A guard counts only where its value is used, so try it in its place.
-        remaining = ~_doubts(_apply(nodes, [*chosen, candidates[best]]), failing).any(
-            axis=0
-        )
+        remaining = missed_by([*chosen, menu.guards[best]])
         if remaining.sum() < missed.sum():
-            chosen.append(candidates[best])
-            missed = remaining
-    required = np.concatenate([found.required for found in failures])
-    return None if (missed & required).any() else _apply(nodes, chosen)
+            chosen, missed = [*chosen, menu.guards[best]], remaining
+    if (missed & np.concatenate([found.required for found in failures])).any():
+        return None
+    for guard in chosen[1:-1]:
+        without = [other for other in chosen if other is not guard]
+        chosen = without if missed_by(without).sum() == missed.sum() else chosen
+    return _apply(nodes, chosen)
 
 
-def _candidates(formula: Formula, outputs: Sequence[Node]) -> Iterator[_Guard]:
-    nodes = [
-        x for x in walk(outputs) if x.type is Type.REAL and x.op not in ("constant", "negative")
-    ]
-    labels = {input_node(x) for x in formula.signature.arrays if x.domain.whole}
-    # Later nodes first: among equals, the one nearest the output sees the most.
-    for node in reversed(nodes):
-        if (
-            node.op == "row_length"
-            or node in labels
-            or not any(x.op == "input" for x in walk([node]))
-        ):
-            continue
-        yield from (
-            _Guard(node, test) for test in (ops.finite, ops.not_huge, ops.not_tiny, ops.not_zero)
-        )
-        if node.op in ("add", "subtract"):
-            yield _Guard(node, lambda x, term=node.args[0]: ops.uncancelled(x, term))  # type: ignore[misc]
-        if node.op == "row_sum":
-            yield _Guard(node, lambda x, row=node.args[0]: ops.balanced(x, row))  # type: ignore[misc]
-    for condition in _suspect_inputs(formula, set(nodes)):
-        yield _Guard(None, lambda x, condition=condition: ops.unless(x, condition))  # type: ignore[misc]
+def _menu(formula: Formula, nodes: Sequence[Node], pools: list[Points]) -> _Menu:
+    guards = list(candidates(formula.signature, nodes))
+    tests = [guard.wrap(nodes[0] if guard.node is None else guard.node) for guard in guards]
+    cheap = np.flatnonzero(_everyday_rate(formula, tests) <= _MAX_FALSE_ALARMS)
+    guards, tests = [guards[i] for i in cheap], [tests[i] for i in cheap]
+    # Among guards that catch as much, prefer one that is seldom run and seldom fires.
+    extreme = _doubts(tests, [pool[pool.graded][:: 1 + len(pool) // 200] for pool in pools])
+    short_rows = _doubts(tests, [pool[pool.ordinary][:200] for pool in pools])
+    by_column = np.array([Varies.BY_COLUMN in test.varies for test in tests])
+    costs = (1 + by_column) * (0.25 + extreme.mean(axis=1) + 8 * short_rows.mean(axis=1))
+    return _Menu(guards, tests, costs)
 
 
-def _suspect_inputs(formula: Formula, used: set[Node]) -> Iterator[Node]:
-    signature = formula.signature
-    arrays = [x for x in signature.arrays if not x.domain.whole and input_node(x) in used]
-    for array in arrays:
-        if is_target(array, signature) and not array.vector:
-            yield ops.equal(input_node(array), 1)
-    squares = [ops.row_sum(input_node(array) ** 2) for array in arrays if array.vector]
-    for small, large in itertools.permutations(squares, 2):
-        yield 6 * small < large
+def _everyday_rate(formula: Formula, nodes: Sequence[Node]) -> np.ndarray:
+    """For each node, the share of everyday samples that its guards doubt."""
+    return _doubts(nodes, [typical_points(formula.signature, Type.FLOAT32)]).mean(axis=1)  # type: ignore[no-any-return]
 
 
-def _apply(outputs: Sequence[Node], guards: Sequence[_Guard]) -> list[Node]:
+def _apply(outputs: Sequence[Node], guards: Sequence[Guard]) -> list[Node]:
     def guarded(node: Node, place: Node | None) -> Node:
         for guard in guards:
             node = guard.wrap(node) if guard.node is place else node
@@ -173,7 +157,8 @@ def _apply(outputs: Sequence[Node], guards: Sequence[_Guard]) -> list[Node]:
 
 def _doubts(nodes: Sequence[Node], batches: Sequence[Points]) -> np.ndarray:
     """For each node and each sample of the batches, whether a guard on its way fails."""
-    flags = {type: [each.doubt for each in lower_each(nodes, type)] for type in DTYPES}
+    types = {points.type for points in batches}
+    flags = {type: [each.doubt for each in lower_each(nodes, type)] for type in types}
     columns = [np.zeros((len(nodes), 0), bool)]
     for points in filter(len, batches):
         values = interpret.evaluate(flags[points.type], points.inputs)

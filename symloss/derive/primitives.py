@@ -125,6 +125,13 @@ logaddexp = new_primitive(
     slopes=lambda a, b: [sigmoid(a - b), sigmoid(b - a)],
     body=lambda a, b: Maximum(a, b, 1) + softplus(-Magnitude(a - b)),
 )
+erf_difference = new_primitive(
+    "erf_difference",
+    meaning=lambda a, b: sp.erf(a) - sp.erf(b),
+    slopes=lambda a, b: [2 * exp(-(a**2)) / sqrt(pi), -2 * exp(-(b**2)) / sqrt(pi)],
+    body=lambda a, b: erf(a) - erf(b),
+    bounds=(-2, 2),
+)
 acot_upper = new_primitive(
     "acot_upper",
     meaning=lambda u: pi / 2 - sp.atan(u),

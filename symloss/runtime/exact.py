@@ -24,6 +24,7 @@ PRECISIONS = (128, 512, 1536, 4096, 16384)
 # Infinite inputs are replaced by 2 to these powers. What differs between the two is diverging.
 _STAND_INS = (1100, 1200)
 _ZERO = arb(0)
+_EXPONENTIALS = ("exp", "expm1", "expm1mx", "sinh", "cosh")
 
 Inputs = Mapping[str, Any]
 
@@ -188,7 +189,7 @@ def _run(
         elif node.op in GUARDS:
             values[node] = args[0]
         elif node.op == "call":
-            values[node] = _each(FUNCTIONS[node.data].exact, *args)
+            values[node] = _call(node.data, args)
         elif node.op in ("pick", "at_label"):
             here = np.arange(columns) == arrays[node.args[-1].data]
             values[node] = (here, ~here) if node.op == "at_label" else _pick(args[0], here)
@@ -198,6 +199,14 @@ def _run(
             values[node] = _constant(node, columns)
         else:
             values[node] = _ELEMENTWISE[node.op](*args)
+    return values
+
+
+def _call(name: str, args: Sequence[np.ndarray]) -> np.ndarray:
+    values = _each(FUNCTIONS[name].exact, *args)
+    if name in _EXPONENTIALS:
+        # Arb gives up on these, and even their logarithms are far beyond every float.
+        values[args[0] > arb(2) ** 4000] = arb("inf")
     return values
 
 

@@ -108,6 +108,7 @@ GUARDS = (
     "uncancelled",
     "balanced",
     "unless",
+    "widened",
     "tracked",
 )
 
@@ -133,13 +134,18 @@ def not_zero(x: Node) -> Node:
 
 
 def uncancelled(x: Node, term: Operand) -> Node:
-    """Doubt a sum `x` that is smaller than a quarter of its `term`."""
+    """Doubt a sum `x` that is smaller than `term`, a fraction of one of its terms."""
     return apply("uncancelled", x, term)
 
 
-def balanced(total: Node, row: Node) -> Node:
-    """Doubt the sum `total` of a `row` that has an element above three quarters of it."""
-    return apply("balanced", total, row)
+def balanced(total: Node, row: Node, share: Operand) -> Node:
+    """Doubt the sum `total` of a `row` that has an element above that share of it."""
+    return apply("balanced", total, row, share)
+
+
+def widened(x: Node) -> Node:
+    """Always doubt `x`."""
+    return apply("widened", x)
 
 
 def unless(x: Node, condition: Node) -> Node:

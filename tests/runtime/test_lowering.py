@@ -83,8 +83,8 @@ def test_range_guards(guard, expected):
 
 
 def test_cancellation_guards():
-    assert doubted(ops.uncancelled(x - y, y), x=[1, 1.1, 2, 0], y=[1, 1, 1, 0]) == [1, 1, 0, 0]
-    total = ops.balanced(ops.row_sum(row), row)
+    assert doubted(ops.uncancelled(x - y, y / 4), x=[1, 1.1, 2, 0], y=[1, 1, 1, 0]) == [1, 1, 0, 0]
+    total = ops.balanced(ops.row_sum(row), row, 0.75)
     for node in (total, total + ops.others(row)):
         assert doubted(node, row=[[1, 1, 1], [1, 9, 1], [1, -1, 0]]) == [0, 1, 1]
 

@@ -12,6 +12,7 @@ from symloss.derive.engine import rule
 from symloss.derive.facts import Facts
 from symloss.derive.kinks import Magnitude, Signum
 from symloss.derive.terms import base_and_power, each_factor, factors, terms
+from symloss.language.primitive import Primitive
 
 MAX_EXPANDED_TERMS = 96
 
@@ -33,6 +34,15 @@ def _content(total: sp.Add, facts: Facts) -> sp.Expr:
     sizes = {abs(term.as_coeff_Mul()[0]) for term in total.args}
     sign = facts.sign(total) or (-1 if total.could_extract_minus_sign() else 1)
     return sign * (sizes.pop() if len(sizes) == 1 and total.is_finite is not False else sp.S.One)
+
+
+@rule(Primitive)
+def known_value(call: Primitive, facts: Facts) -> sp.Expr | None:
+    """The function has a simple value at this argument."""
+    if all(arg.is_Integer and abs(arg) <= 2 for arg in call.args):
+        value = call.written_out()
+        return value if value.is_Rational else None
+    return None
 
 
 @rule(sp.Mul)
@@ -114,4 +124,4 @@ def _expand(parts: list[Powers], opens: Callable[[sp.Expr], bool]) -> list[sp.Ex
     return monomials
 
 
-NORMAL_FORM = (normalise_bracket, signed_magnitude)
+NORMAL_FORM = (normalise_bracket, known_value, signed_magnitude)

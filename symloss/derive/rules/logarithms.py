@@ -129,7 +129,10 @@ def log_of_normal_difference(node: sp.log, facts: Facts) -> sp.Expr | None:
     for scale, a, b, rest in opposite_calls(node.args[0], p.ndtr):
         if rest == 0 and facts.sign(scale) == 1:
             upper, lower = (p.log_ndtr(Where(a + b > 0, -y, x)) for x, y in ((a, b), (b, a)))
-            return sp.log(scale) + upper + p.log1mexp(upper - lower)
+            tail = upper + p.log1mexp(upper - lower)
+            # Around 0 both probabilities are nearly a half, and only erf keeps their digits.
+            centre = sp.log(p.erf_difference(a / sp.sqrt(2), b / sp.sqrt(2)) / 2)
+            return sp.log(scale) + Where(a**2 + b**2 < 1, centre, tail)
     return None
 
 

@@ -6,8 +6,9 @@ import sympy as sp
 
 from symloss.derive.engine import rule
 from symloss.derive.facts import Facts
-from symloss.derive.rows import LogSumExp, Others
-from symloss.derive.terms import outer_nodes, partition, terms
+from symloss.derive.primitives import expm1
+from symloss.derive.rows import LogSoftmax, LogSumExp, Others
+from symloss.derive.terms import each_factor, outer_nodes, partition, terms
 from symloss.language.rows import Element, OneHot, Pick, RowFunction, RowSum, is_vector
 
 
@@ -32,6 +33,18 @@ def factor_out_of_sum(node: RowSum | Others, facts: Facts) -> sp.Expr | None:
     return outside * node.func(inside)
 
 
+@rule(RowSum, Others)
+def probabilities_sum_to_one(node: RowSum | Others, facts: Facts) -> sp.Expr | None:
+    """The probabilities of a softmax add up to 1."""
+    for factor, weight in each_factor(node.args[0]):
+        if isinstance(factor, sp.exp) and isinstance(factor.args[0], LogSoftmax):
+            constant = sp.Add(*(term for term in terms(weight) if not is_vector(term)))
+            if constant != 0:
+                mass = 1 if isinstance(node, RowSum) else -expm1(factor.args[0])
+                return constant * mass + node.func(factor * (weight - constant))
+    return None
+
+
 @rule(RowSum)
 def log_sum_exp(node: RowSum, facts: Facts) -> sp.Expr | None:
     """A sum of exponentials is held as its logarithm, which cannot overflow."""
@@ -48,4 +61,10 @@ def shift_out_of_log_sum_exp(node: LogSumExp, facts: Facts) -> sp.Expr:
     return node.args[0] - row + LogSumExp(row)
 
 
-RULES = (pick_inwards, factor_out_of_sum, log_sum_exp, shift_out_of_log_sum_exp)
+RULES = (
+    pick_inwards,
+    factor_out_of_sum,
+    probabilities_sum_to_one,
+    log_sum_exp,
+    shift_out_of_log_sum_exp,
+)

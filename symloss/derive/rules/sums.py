@@ -78,6 +78,7 @@ def log_minus_tangent(u: sp.Expr) -> Splits:
 def sigmoid_complement(u: sp.Expr) -> Splits:
     """One minus a sigmoid is the sigmoid of the opposite argument."""
     yield -p.sigmoid(-u), 1
+    yield 1, -p.sigmoid(-u)
     yield p.tanh(u / 2) / 2, sp.S.Half
 
 

@@ -4,9 +4,6 @@ from symloss.runtime.functions.exponential import (
     exp,
     expm1,
     expm1mx,
-    exprel,
-    exprel_curvature,
-    exprel_slope,
     invexpm1,
 )
 from symloss.runtime.functions.gamma import (
@@ -65,9 +62,6 @@ __all__ = [
     "exp",
     "expm1",
     "expm1mx",
-    "exprel",
-    "exprel_curvature",
-    "exprel_slope",
     "hypot1",
     "hypot1_slope",
     "invexpm1",

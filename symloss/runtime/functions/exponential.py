@@ -13,7 +13,7 @@ from symloss.runtime.formats import FORMATS, LN2, leading
 from symloss.runtime.functions.polynomial import Approximation
 from symloss.runtime.functions.registry import function
 from symloss.runtime.graph import Node, Type
-from symloss.runtime.operations import copysign, equal, fma, ldexp, maximum, minimum, rint, where
+from symloss.runtime.operations import copysign, fma, ldexp, maximum, minimum, rint, where
 
 
 def _taylor_tail(order: int, low: float, high: float, degrees: tuple[int, ...]) -> Approximation:
@@ -27,8 +27,6 @@ def _taylor_tail(order: int, low: float, high: float, degrees: tuple[int, ...]) 
 
 _REDUCED_TAIL = _taylor_tail(2, -0.3467, 0.3467, (4, 10, 18))
 _SECOND_TAIL = _taylor_tail(2, -2, 2, (9, 16, 28))
-_WIDE_SECOND_TAIL = _taylor_tail(2, -2, 4, (11, 19, 32))
-_WIDE_THIRD_TAIL = _taylor_tail(3, -2, 4, (11, 19, 31))
 
 
 class Exponential(NamedTuple):
@@ -85,7 +83,12 @@ def exp(x: Node) -> Node:
     return Exponential.of(_clamp(x)).value
 
 
-@function(slopes=lambda x: [exp(x)], exact=lambda x: x.expm1(), error=1.5)
+def exact_expm1(x: Any) -> Any:
+    # Arb's own keeps only 30 bits where the argument's exponent needs more than a machine word.
+    return x + (x * x).union(0) if abs(x) < type(x)(2) ** -100_000 else x.expm1()
+
+
+@function(slopes=lambda x: [exp(x)], exact=exact_expm1, error=1.5)
 def expm1(x: Node) -> Node:
     return Exponential.of(_clamp(x)).minus_one()
 
@@ -101,7 +104,7 @@ def expm1mx(x: Node) -> Node:
 
 
 def _exact_invexpm1(x: Any) -> Any:
-    return -(-x).exp() / (-x).expm1() if x.mid() > 1 else 1 / x.expm1()
+    return -(-x).exp() / (-x).expm1() if x.mid() > 1 else 1 / exact_expm1(x)
 
 
 @function(slopes=lambda x: [invexpm1(x) * invexpm1(-x)], exact=_exact_invexpm1, error=2)
@@ -109,40 +112,3 @@ def invexpm1(x: Node) -> Node:
     """1 / (e^x - 1)."""
     decay = Exponential.decaying(x)
     return copysign(where(x > 0, decay.value, 1) * (1 / decay.minus_one()), x)
-
-
-def _exact_exprel(x: Any, order: int = 0) -> Any:
-    """The derivative of that order, which is the integral of t^order e^(xt) over [0, 1]."""
-    if abs(x.mid()) < 1:
-        return x.hypgeom_1f1(order + 1, order + 2) / (order + 1)
-    return (x.exp() - order * _exact_exprel(x, order - 1) if order else x.expm1()) / x
-
-
-@function(slopes=lambda x: [exprel_slope(x)], exact=_exact_exprel, error=1.5)
-def exprel(x: Node) -> Node:
-    """(e^x - 1) / x, and 1 at 0."""
-    parts = Exponential.of(_clamp(x))
-    return where(equal(parts.power, 0), parts.secant, parts.minus_one(_cap(x)))
-
-
-@function(slopes=lambda x: [exprel_curvature(x)], exact=lambda x: _exact_exprel(x, 1), error=2.5)
-def exprel_slope(x: Node) -> Node:
-    bounded, inverse = _clamp(x), 1 / x
-    parts = Exponential.of(bounded)
-    growth = ldexp(parts.mantissa * ((bounded - 1) / (bounded * bounded)), parts.power)
-    near = parts.value * _WIDE_SECOND_TAIL(-x)
-    return where((x > -4) & (x < 2), near, fma(inverse, inverse, growth))
-
-
-@function(
-    # This cancels near 0, but it is a third derivative, and only error bounds use those.
-    slopes=lambda x: [(exp(x) - 3 * exprel_curvature(x)) / x],
-    exact=lambda x: _exact_exprel(x, 2),
-    error=3,
-)
-def exprel_curvature(x: Node) -> Node:
-    bounded, inverse = _clamp(x), 1 / x
-    parts = Exponential.of(bounded)
-    growth = ldexp(parts.mantissa * (fma(bounded - 2, bounded, 2) / bounded**3), parts.power)
-    near = 2 * parts.value * _WIDE_THIRD_TAIL(-x)
-    return where((x > -4) & (x < 2), near, fma(-2 * inverse, inverse * inverse, growth))

@@ -10,7 +10,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from symloss.runtime.formats import LN2, leading
-from symloss.runtime.functions.exponential import Exponential, invexpm1, saturation
+from symloss.runtime.functions.exponential import Exponential, exact_expm1, invexpm1, saturation
 from symloss.runtime.functions.polynomial import Approximation
 from symloss.runtime.functions.registry import function
 from symloss.runtime.graph import Node, Type, constant
@@ -126,7 +126,7 @@ def log1pmx_slope(x: Node) -> Node:
 
 
 def _exact_log1mexp(x: Any) -> Any:
-    return (-(-x).exp()).log1p() if x.mid() > 1 else _exact_log(-(-x).expm1())
+    return (-(-x).exp()).log1p() if x.mid() > 1 else _exact_log(-exact_expm1(-x))
 
 
 @function(slopes=lambda x: [invexpm1(x)], exact=_exact_log1mexp, error=2)

@@ -98,13 +98,15 @@ def _fails(guard: Node, values: Values) -> Node:
         case "not_zero":
             return tiny
         case "uncancelled":
-            return size < 0.25 * abs(values[guard.args[1]])
+            return size < abs(values[guard.args[1]])
+        case "widened":
+            return constant(True, Type.BOOL)
         case "unless":
             return values[guard.args[1]]
         case "balanced":
             row = guard.args[1]
             split = values.split(row)
-            return 0.75 * size < (abs(split[0]) if split else rows.largest(abs(values[row])))
+            return values[guard.args[2]] * size < (abs(split[0]) if split else rows.largest(abs(values[row])))
     assert guard.op == "tracked", guard.op
     error = ErrorBounds([guard], values, sharp=False)[guard]
     # An allowance that overflowed would pass anything.

@@ -128,11 +128,11 @@ def cancelling():
     """e^x - 1 - x as typed: tier 0 settles large x, twice the precision small x, Arb tiny x."""
 
     def value(x):
-        return uncancelled(exp(x) - 1 - x, exp(x))
+        return uncancelled(exp(x) - 1 - x, exp(x) / 4)
 
     functions = (
         value,
-        lambda x: [uncancelled(exp(x) - 1, exp(x))],
+        lambda x: [uncancelled(exp(x) - 1, exp(x) / 4)],
         lambda x: [exp(x)],
         lambda x, v: [exp(x) * v],
     )

@@ -73,7 +73,7 @@ def test_samples_that_do_not_count_are_never_doubtful(cancelling, exact_samples)
 @pytest.mark.parametrize("columns", [4, 100])
 def test_doubtful_rows(make_kernel, rng, dtype, columns):
     def rest(x, y, w):
-        return uncancelled(row_sum(w * x) - pick(w * x, y), pick(w * x, y))
+        return uncancelled(row_sum(w * x) - pick(w * x, y), pick(w * x, y) / 4)
 
     functions = [rest, lambda x, y, w: [where(at_label(y), 0, rest(x, y, w))]]
     arrays = Array("x", s.POSITIVE, True), Array("y", s.LABEL)

@@ -1,0 +1,59 @@
+"""The cheap tests that could guard a formula."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from symloss.check.bound import is_target
+from symloss.runtime import operations as ops
+from symloss.runtime.formula import input_node
+from symloss.runtime.graph import Node, Type, transform, walk
+from symloss.runtime.signature import Signature
+
+_RANGE_TESTS = (ops.finite, ops.not_huge, ops.not_tiny, ops.not_zero)
+# How far a sum may cancel, or one element or one row outweigh the rest.
+_RATIOS = (4, 16, 64)
+
+
+class Guard(NamedTuple):
+    # The node to wrap, or None for the outputs.
+    node: Node | None
+    wrap: Callable[[Node], Node]
+
+
+def candidates(signature: Signature, outputs: Sequence[Node]) -> Iterator[Guard]:
+    nodes = walk(outputs)
+    exact = {input_node(array) for array in signature.arrays if array.domain.whole}
+    can_go_wrong = transform(
+        nodes, lambda x, below: any(below) or (x.op == "input" and x not in exact)
+    )
+    # Later nodes first: among equals, the one nearest the output sees the most.
+    for node in reversed(list(itertools.compress(nodes, can_go_wrong))):
+        if node.type is not Type.REAL or node.op == "negative":
+            continue
+        yield from (Guard(node, test) for test in _RANGE_TESTS)
+        for ratio in _RATIOS:
+            if node.op in ("add", "subtract"):
+                term = node.args[0] * Fraction(1, ratio)
+                yield Guard(node, functools.partial(ops.uncancelled, term=term))
+            if node.op == "row_sum":
+                share = 1 - Fraction(1, ratio)
+                yield Guard(node, functools.partial(ops.balanced, row=node.args[0], share=share))
+    for condition in _suspect_inputs(signature, set(nodes) - exact):
+        yield Guard(None, functools.partial(ops.unless, condition=condition))
+
+
+def _suspect_inputs(signature: Signature, used: set[Node]) -> Iterator[Node]:
+    """Inputs for which the bound allows less than usual."""
+    arrays = [array for array in signature.arrays if input_node(array) in used]
+    for array in arrays:
+        if is_target(array, signature) and not array.vector:
+            yield ops.equal(input_node(array), 1)
+    squares = [ops.row_sum(input_node(array) ** 2) for array in arrays if array.vector]
+    for ratio in _RATIOS:
+        yield from (ratio * total < 2 * ops.row_length() for total in squares)
+        yield from (2 * ratio * a < b for a, b in itertools.permutations(squares, 2))

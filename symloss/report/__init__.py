@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from symloss.report.comparison import comparison_blocks
 from symloss.report.document import Code, Document, listed, paragraphs
 from symloss.report.formats.markdown import to_markdown
 from symloss.report.formats.tex import to_tex
@@ -32,6 +33,8 @@ def render(
         raise ValueError(f"a report's format is one of {', '.join(FORMATS)}, not {format!r}")
     if not builts:
         raise ValueError("a report needs at least one loss")
-    blocks = [x for built in builts for x in report_blocks(built)]
+    blocks = (
+        comparison_blocks(builts, data or {}) if builts[1:] or data else report_blocks(builts[0])
+    )
     heading = [title] if title else listed([Code(x.definition.name) for x in builts])
     return FORMATS[format](Document(heading, [*paragraphs(intro or ""), *blocks]))

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from symloss.report.document import Block, Heading, paragraphs, say
-from symloss.report.sections import derivation, kernel, notation
+from symloss.report.sections import behaviour, derivation, kernel, notation, plots
 from symloss.report.subject import Subject
 
 if TYPE_CHECKING:
@@ -19,10 +20,12 @@ def report_blocks(built: Built) -> Iterator[Block]:
     yield from _to_derivatives(subject)
     yield derivation.how_checked()
     yield from section(subject, "A linear model", derivation.linear_model(plain))
+    traits = chain(behaviour.tails(plain), behaviour.convex(plain), behaviour.best_constant(plain))
+    yield from section(subject, "Behaviour", chain(traits, plots.plot(plain)))
+    yield from section(subject, "Kinks", behaviour.kinks(plain))
     yield from _with_parameters(subject)
-    yield from section(subject, "The stable form", kernel.rewrites(subject))
-    yield from kernel.stable_forms(subject)
-    yield from kernel.guards(built)
+    stable = chain(kernel.rewrites(subject), kernel.stable_forms(subject), kernel.guards(built))
+    yield from section(subject, "The stable form", stable)
     yield from section(subject, "Checks", kernel.checks(built.checks))
 
 

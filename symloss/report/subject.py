@@ -11,14 +11,15 @@ from symloss.derive.derivation import Derivation, derive
 from symloss.derive.terms import size
 from symloss.errors import DefinitionError
 from symloss.language.definition import Definition
+from symloss.report.analysis.convexity import Witness, proof, witness
 from symloss.report.analysis.familiar import INNER, Familiar, familiar
 from symloss.report.analysis.numbers import Numbers
 from symloss.report.analysis.textbook import Textbook
 from symloss.report.document import Code, Inline, listed
+from symloss.report.typeset.arithmetic import Place
 from symloss.report.typeset.layout import Layout
 from symloss.report.typeset.math import EQUALS, Math
 from symloss.report.typeset.notation import Notation
-from symloss.report.typeset.printer import Place
 
 
 class Subject:
@@ -69,8 +70,17 @@ class Subject:
     def familiar(self) -> Familiar:
         found = familiar(self.derivation, self.textbook, self.numbers)
         if found.chain:
-            self.notation.name(INNER, "u")
+            # The model's own formula may have given this quantity a letter already.
+            self.notation.letters[INNER] = self.notation.letters.get(
+                found.chain.inner
+            ) or self.notation.alphabet.take("u")
         return found
+
+    @cached_property
+    def convexity(self) -> tuple[Witness | None, str | None]:
+        """A point that refutes convexity, or else the kind of its proof."""
+        found = witness(self.derivation, self.numbers, self.defaults)
+        return found, None if found else proof(self.derivation, self.wrt)
 
     def whole(self, x: sp.Expr) -> Math:
         """A vector in bold, or a scalar."""

@@ -25,7 +25,8 @@ def cost(node: sp.Basic) -> float:
     """Roughly the ink that an expression takes."""
     if not node.args or isinstance(node, Antilog | Softmax | OneHot):
         return 0.1 if node == -1 else 1
-    return sum(map(cost, node.args)) + (0 if node.is_Mul else 0.5 if node.is_Pow else 1)
+    own = 0 if node.is_Mul or _is_bracket(node) else 0.5 if node.is_Pow else 1
+    return own + sum(map(cost, node.args))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -34,11 +35,18 @@ def simplest(expression: sp.Expr) -> sp.Expr:
         return Where(expression.args[0], *map(simplest, expression.args[1:]))
     if not (expression.is_Add or expression.is_Mul):
         return expression
-    masked, unmask = as_rational_function(expression)
-    forms = [expression, sp.factor_terms(masked).xreplace(unmask)]
-    if is_small(masked):
-        forms += (form.xreplace(unmask) for form in _regrouped(masked))
+    forms = [expression]
+    variants = dict(as_rational_function(expression, keep_brackets=x) for x in (True, False))
+    for masked, unmask in variants.items():
+        regrouped = [sp.factor_terms(masked), *(_regrouped(masked) if is_small(masked) else ())]
+        forms += (form.xreplace(unmask) for form in regrouped)
     return min(forms, key=cost)
+
+
+def _is_bracket(node: sp.Basic) -> bool:
+    """A sum such as `1 - p` or `z - y`, which a reader takes in as one thing."""
+    pair = node.args if node.is_Add and len(node.args) == 2 else None
+    return pair is not None and all(cost(x.as_coeff_Mul()[1]) == 1 for x in pair)
 
 
 def is_zero(expression: sp.Expr) -> bool:
@@ -46,26 +54,32 @@ def is_zero(expression: sp.Expr) -> bool:
     return is_small(masked) and sp.expand(masked.as_numer_denom()[0]) == 0
 
 
-def as_rational_function(expression: sp.Expr) -> tuple[sp.Expr, dict[sp.Symbol, sp.Expr]]:
+def as_rational_function(
+    expression: sp.Expr, keep_brackets: bool = False
+) -> tuple[sp.Expr, dict[sp.Symbol, sp.Expr]]:
     """The expression with a symbol for each part that is no sum, product or whole power."""
     masks: dict[sp.Expr, sp.Symbol] = {}
+
+    def symbol(node: sp.Expr) -> sp.Symbol:
+        return masks.setdefault(node, sp.Symbol(f"m{len(masks):03}"))
 
     def mask(node: sp.Expr) -> sp.Expr:
         if node.is_Rational:
             return node
+        if keep_brackets and node is not expression and _is_bracket(node):
+            sign = -1 if node.could_extract_minus_sign() else 1
+            return sign * symbol(sign * node)
         if node.is_Add or node.is_Mul:
             return node.func(*map(mask, node.args))
         base, power = node.as_base_exp()
         if node.is_Pow and power.is_Integer:
             return mask(base) ** power
         count, rest = power.as_coeff_Mul()
-        if count.is_Rational and (count.p != 1) and (isinstance(node, sp.exp) or rest == 1):
-            node, times = base ** (rest / count.q), count.p
-        else:
-            times = 1
-        return masks.setdefault(node, sp.Symbol(f"m{len(masks):03}")) ** times
+        if count.is_Rational and (isinstance(node, sp.exp) or rest == 1):
+            return symbol(base ** (rest / count.q)) ** count.p
+        return symbol(node)
 
-    return mask(expression), {symbol: node for node, symbol in masks.items()}
+    return mask(expression), {name: node for node, name in masks.items()}
 
 
 def is_small(masked: sp.Expr) -> bool:
@@ -92,7 +106,7 @@ def _regrouped(masked: sp.Expr) -> Iterator[sp.Expr]:
     product = sp.factor(masked)
     yield product
     yield sp.Mul(*(_collected(x) if x.is_Add else x for x in factors(product)))
-    if masked.is_Add and masked.is_polynomial():
+    if masked.is_Add and not any(x.base.is_Add and x.exp < 0 for x in masked.atoms(sp.Pow)):
         yield _collected(sp.expand(masked))
 
 

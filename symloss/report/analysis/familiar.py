@@ -15,7 +15,7 @@ from symloss.derive.rows import Others
 from symloss.derive.rules.rows import picked
 from symloss.derive.terms import partition, size
 from symloss.language.rows import Element, OneHot, Pick, RowFunction, RowSum, is_vector
-from symloss.report.analysis.algebra import by_vector, cost, simplest
+from symloss.report.analysis.algebra import by_vector, cost, is_zero, simplest
 from symloss.report.analysis.forms import Diagonal, Outer
 from symloss.report.analysis.numbers import Numbers
 from symloss.report.analysis.textbook import Textbook
@@ -102,10 +102,10 @@ class _Finder:
                 else:
                     matrix[Outer(a, b)] += x * y
         groups: dict[sp.Expr, sp.Expr] = collections.defaultdict(lambda: sp.S.Zero)
-        for shape, scale in matrix.items():
-            scale = simplest(scale)
-            sign = -1 if scale.could_extract_minus_sign() else 1
-            groups[sign * scale] += sign * shape
+        for shape, scale in sorted(matrix.items(), key=lambda x: sp.default_sort_key(x[0])):
+            twins = ((x, sign) for x in groups for sign in (1, -1) if is_zero(sign * x - scale))
+            shared, sign = next(twins, (simplest(scale), 1))
+            groups[shared] += sign * shape
         return sp.Add(*(scale * shapes for scale, shapes in groups.items()))
 
     def products(self, found: Familiar) -> list[sp.Expr]:

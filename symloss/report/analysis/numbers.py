@@ -65,7 +65,7 @@ def _choices(domain: Domain, values: Sequence[float]) -> Sequence[float]:
     return inside if len(inside) > 3 else [low + (high - low) * n / 10 for n in range(1, 10)]
 
 
-def span(domain: Domain, length: float = 8) -> tuple[float, float]:
+def span(domain: Domain, length: float = 10) -> tuple[float, float]:
     """A stretch of the domain to draw, around 0 where it can be."""
     if math.isfinite(domain.low):
         return domain.low, domain.high if math.isfinite(domain.high) else domain.low + length / 2

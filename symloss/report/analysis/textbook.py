@@ -13,11 +13,11 @@ from symloss.derive.facts import Facts
 from symloss.derive.kinks import InverseLength, Length, Where
 from symloss.derive.rows import LogSoftmax, LogSumExp, Others
 from symloss.derive.rules.rows import picked
-from symloss.derive.terms import each_factor, factors, size, terms
+from symloss.derive.terms import base_and_power, each_factor, factors, size, terms
 from symloss.language.definition import Definition
 from symloss.language.primitive import Primitive, UserPrimitive
 from symloss.language.rows import OneHot, Pick, RowSum
-from symloss.report.analysis.algebra import cost, is_zero, row_total, simplest
+from symloss.report.analysis.algebra import cost, row_total, simplest
 from symloss.report.analysis.forms import Antilog, Softmax
 
 # A primitive whose meaning is longer than this is easier to read by its name.
@@ -25,9 +25,8 @@ _LONG_MEANING = 12
 
 
 def logarithmic_arguments(definition: Definition) -> list[sp.Symbol]:
-    """The arguments named `log_...` that the formula uses mainly through their `exp`."""
-    powers = {x.args[0].as_coeff_Mul()[1] for x in definition.expression.atoms(sp.exp)}
-    return [x for x in definition.symbols.values() if x.name.startswith("log_") and x in powers]
+    """The arguments named `log_...`, which are printed as the logarithm of a letter."""
+    return [x for x in definition.symbols.values() if x.name.startswith("log_")]
 
 
 class Textbook:
@@ -43,7 +42,18 @@ class Textbook:
             rules.append(_log_logistic)
         if derivation.lifted.has(p.ndtr, p.log_ndtr):
             rules.append(_normal)
-        self._rules = rules
+        stated = derivation.lifted.atoms(sp.Eq)
+
+        @rule(Where)
+        def general_case(node: Where, facts: Facts) -> sp.Expr | None:
+            """The stabiliser gives a target of exactly 1 its own form of the same formula."""
+            condition = node.args[0]
+            is_added = isinstance(condition, sp.Eq) and condition not in stated
+            is_special = is_added and condition.lhs in facts.targets and condition.rhs == 1
+            two_valued = is_special and facts.domains[condition.lhs].two_valued
+            return node.args[2] if is_special and not two_valued else None
+
+        self._rules = [general_case, *rules]
         self._facts = derivation.facts
 
     def __call__(self, expression: sp.Expr) -> sp.Expr:
@@ -66,6 +76,18 @@ def _logistic(node: sp.Pow, facts: Facts) -> sp.Expr | None:
 def _log_logistic(node: sp.log, facts: Facts) -> sp.Expr | None:
     u = _exponent_beside_one(node.args[0])
     return None if u is None else -sp.log(p.sigmoid(-u))
+
+
+@rule(sp.log)
+def _log_of_reciprocal(node: sp.log, facts: Facts) -> sp.Expr | None:
+    base, power = base_and_power(node.args[0])
+    return -sp.log(base) if power == -1 else None
+
+
+@rule(sp.Lt, sp.Le, sp.Gt, sp.Ge)
+def _against_zero(node: Any, facts: Facts) -> sp.Expr | None:
+    difference = simplest(node.lhs - node.rhs)
+    return node.func(difference, 0) if cost(difference) + 3 < cost(node) - 1 else None
 
 
 @rule(sp.erf, p.erf, sp.erfc)
@@ -158,7 +180,7 @@ def _softmax(node: sp.Expr, facts: Facts) -> sp.Expr | None:
 
 @rule(Where)
 def _one_formula(node: Where, facts: Facts) -> sp.Expr | None:
-    """Cases that only the stabiliser told apart are one formula again."""
+    """Cases on a label are one formula of the label."""
     condition, special, general = node.args
     if not (isinstance(condition, sp.Eq) and condition.rhs == 1):
         return None
@@ -169,7 +191,7 @@ def _one_formula(node: Where, facts: Facts) -> sp.Expr | None:
         return None
     domain = facts.domains[x]
     if not domain.two_valued:
-        return general if is_zero(special - general.xreplace({x: sp.S.One})) else None
+        return None
     share = (x - int(domain.low)) / (1 - int(domain.low))
     blend = simplest(general + share * simplest(special - general))
     return blend if cost(blend) <= cost(node) else None
@@ -177,6 +199,8 @@ def _one_formula(node: Where, facts: Facts) -> sp.Expr | None:
 
 _RULES = (
     _logistic,
+    _log_of_reciprocal,
+    _against_zero,
     _complement,
     _written_out,
     _power,

@@ -10,7 +10,7 @@ from symloss.report import document as d
 from symloss.report.formats.tex import aligned
 from symloss.report.typeset.math import Math, number
 
-_TABULATED_POINTS = 9
+_TABULATED_POINTS = 11
 
 
 @dataclass(frozen=True)

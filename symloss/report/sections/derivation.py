@@ -14,12 +14,13 @@ from symloss.report.document import Block, Display, Equation, Inline, say
 from symloss.report.sections.notation import glossary
 from symloss.report.subject import Subject
 from symloss.report.typeset import math as m
-from symloss.report.typeset.math import EQUALS, LOSS, Math, literal, partial
-from symloss.report.typeset.printer import PLUS, Place
+from symloss.report.typeset.arithmetic import Place
+from symloss.report.typeset.math import EQUALS, LOSS, PLUS, Math, literal, partial
 from symloss.runtime.signature import REAL
 
 PROBABILITY, LIKELIHOOD = literal("P"), literal("L")
 _LOG_LIKELIHOOD = Math(r"\log L", "log L", 2.2)
+TOTAL_LOSS = Math(r"\sum_i \ell_i", "Σᵢ ℓᵢ", 2.4)
 _NABLA = Math(r"\nabla", "∇", 0.85)
 _NABLA_SQUARED = m.superscript(_NABLA, literal("2"))
 _QUANTITIES = {
@@ -27,7 +28,7 @@ _QUANTITIES = {
     "likelihood": LIKELIHOOD,
     "log-likelihood": _LOG_LIKELIHOOD,
     "negative log-likelihood": m.MINUS + _LOG_LIKELIHOOD,
-    "loss": Math(r"\sum_i \ell_i", "Σᵢ ℓᵢ", 2.4),
+    "loss": TOTAL_LOSS,
 }
 
 Line = tuple[Math, sp.Expr]
@@ -35,15 +36,19 @@ Line = tuple[Math, sp.Expr]
 
 def model(subject: Subject) -> Iterator[Block]:
     """The recorded steps from a likelihood, or else the definition."""
-    steps, shown = subject.derivation.steps, None
-    for count, step in enumerate(steps):
-        expression = _keeping_logs(subject, step.expression)
-        if expression != shown:
-            yield say(step.reason)
-            yield subject.layout.display((_QUANTITIES[step.quantity], expression))
-        if count == 0:
-            yield from glossary(subject, [expression])
-        shown = expression
+    steps = subject.derivation.steps
+    lines: list[tuple[Line, str]] = []
+    for step in steps:
+        line = (_QUANTITIES[step.quantity], _keeping_logs(subject, step.expression))
+        # In textbook notation a step may only lead back to an earlier one.
+        earlier = [x for x, _ in lines]
+        lines = (
+            lines[: earlier.index(line) + 1] if line in earlier else [*lines, (line, step.reason)]
+        )
+    for line, reason in lines:
+        yield say(reason)
+        yield subject.layout.display(line)
+        yield from glossary(subject, [line[1]])
     yield say("So the loss of one sample is" if steps else "The loss of one sample is defined as")
     yield subject.layout.display((LOSS, subject.loss))
     yield from glossary(subject, [subject.loss])
@@ -98,7 +103,7 @@ def hessian_lines(subject: Subject, of: Math = LOSS) -> list[Line]:
         a, b = subject.wrt[i], subject.wrt[j]
         if isinstance(a, Element) and isinstance(b, Element):
             blocks = [subject.whole(a), subject.whole(b)] if len(subject.wrt) > 1 else []
-            sign = m.subscript(_NABLA_SQUARED, *blocks)
+            sign = m.subscript(_NABLA_SQUARED, *([m.EMPTY.join(blocks)] if blocks else []))
             lines.append((sign + of, entry))
         else:
             lines.append((partial(of, subject.show(a), subject.show(b)), entry))

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from symloss.check.results import Checks, Result
 
 # In nodes: past these, a formula teaches a reader nothing.
-_MAX_PRINTED = 260
+_MAX_PRINTED = 60
 _MAX_REWRITTEN = 40
 _MAX_REWRITES = 8
 _OUTPUTS = {
@@ -52,6 +52,7 @@ def rewrites(subject: Subject) -> Iterator[Block]:
     for rewrite in chosen:
         yield say(rewrite.rule.reason)
         yield subject.layout.display((rewrite.before, rewrite.after))
+    yield from glossary(subject, [x for rewrite in chosen for x in (rewrite.before, rewrite.after)])
 
 
 def stable_forms(subject: Subject) -> Iterator[Block]:
@@ -63,15 +64,18 @@ def stable_forms(subject: Subject) -> Iterator[Block]:
             (partial(LOSS, x, x), h) for x, h in zip(shown, stable.hessian_diagonal, strict=True)
         ],
     }
-    long = [name for name, lines in groups.items() if sum(size(x) for _, x in lines) > _MAX_PRINTED]
+    long = [name for name, lines in groups.items() if _distinct(lines) > _MAX_PRINTED]
     lines = [line for name, group in groups.items() if name not in long for line in group]
     if lines:
         yield say("The kernel evaluates")
         yield subject.layout.display(*lines)
     if long:
         yield say(f"The generated module has the longer formulas of the {' and the '.join(long)}.")
-    rewritten = (x.after for x in _telling_rewrites(subject.derivation))
-    yield from glossary(subject, [*(x for _, x in lines), *rewritten])
+    yield from glossary(subject, [x for _, x in lines])
+
+
+def _distinct(lines: list[tuple[Math, sp.Expr]]) -> int:
+    return len({node for _, x in lines for node in sp.preorder_traversal(x) if node.args})
 
 
 def _telling_rewrites(derivation: Derivation) -> list[Rewrite]:

@@ -10,7 +10,7 @@ from symloss.derive.rows import LogSoftmax, LogSumExp
 from symloss.language.primitive import Primitive
 from symloss.language.rows import Element, OneHot, RowSum
 from symloss.report.analysis.forms import Antilog, Softmax
-from symloss.report.document import Block, Code, Equation, Display, Inline, Table, Text, listed, say
+from symloss.report.document import Block, Code, Display, Equation, Inline, Table, Text, listed, say
 from symloss.report.subject import Subject
 from symloss.report.typeset.letters import Letter
 from symloss.report.typeset.math import EQUALS, Math, literal
@@ -82,7 +82,7 @@ def glossary(subject: Subject, expressions: Iterable[sp.Expr]) -> Iterator[Block
         ):
             subject.notation.explained.add(kind)
             args = [
-                _placeholder(subject, n, not isinstance(node, Primitive))
+                _placeholder(subject, n + (len(node.args) > 1), not isinstance(node, Primitive))
                 for n in range(len(node.args))
             ]
             meaning = _meaning(kind(*args))
@@ -107,7 +107,7 @@ def _inline(equation: Equation) -> Math:
 
 def _placeholder(subject: Subject, count: int, vector: bool) -> sp.Symbol:
     symbol = (Element if vector else sp.Symbol)(f"placeholder {count}", real=True)
-    subject.notation.letters[symbol] = Letter("xabcdfgh"[count % 8], tag=str(count // 8 or ""))
+    subject.notation.letters[symbol] = Letter("x", tag=str(count or ""))
     return symbol
 
 

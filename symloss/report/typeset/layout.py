@@ -8,18 +8,19 @@ from typing import Any
 
 import sympy as sp
 
+from symloss.derive.instances import SampleSum
 from symloss.derive.kinks import Where
-from symloss.derive.rows import Others
-from symloss.language.rows import RowFunction
 from symloss.report.analysis.forms import Diagonal, Outer
 from symloss.report.document import Display, Equation
-from symloss.report.typeset.math import EMPTY, EQUALS, Math
+from symloss.report.typeset.arithmetic import Place
+from symloss.report.typeset.math import EQUALS, Math
 from symloss.report.typeset.notation import Notation
-from symloss.report.typeset.printer import Place, Printer
+from symloss.report.typeset.printer import Printer
 
-# In ems: what a right side may take of a line, and the length from which repeats get letters.
+# In ems: what a right side may take of a line, what is too short for a letter, and the saving
+# that is worth one.
 LINE = 33.0
-_COMFORTABLE = 26.0
+_SHORT = 3.6
 _WORTH_A_LETTER = 7.0
 _INDENT = Math(r"\quad {}", "  ", 1)
 _CASES = Where | sp.Piecewise
@@ -32,51 +33,61 @@ class Layout:
 
     def __init__(self, notation: Notation) -> None:
         self.notation = notation
-        self.printer = Printer(notation)
+        self.new_section()
         # For inline mathematics, which has no room to define shorthands.
         self.inline = Printer(notation)
 
     def new_section(self) -> None:
         self.printer = Printer(self.notation)
+        self._order: list[sp.Basic] = []
+        self._defined: set[sp.Basic] = set()
 
-    def display(self, *equations: tuple[Left, sp.Expr], at: Place = Place()) -> Display:
-        known = set(self.printer.named)
+    def display(self, *equations: tuple[Left, sp.Expr]) -> Display:
+        printer = self.printer
         roots = [x for pair in equations for x in pair if not isinstance(x, Math)]
-        self._name_parts(roots, at)
+        self._name_parts(roots)
         for left, _ in equations:
             if not isinstance(left, Math):
-                self._shrink(left, LINE / 2.5, at)
+                self._shrink(left, LINE / 2)
+        printer.used = set()
         lines = [
-            Equation(x if isinstance(x, Math) else self.printer(x, at), self._lines(right, at))
+            Equation(x if isinstance(x, Math) else printer(x), self._lines(right))
             for x, right in equations
         ]
-        new = [x for x in self._inside_out(roots, known) if x in self.printer.named]
-        for node in new:
-            lines.append(Equation(self.printer.letter(node), self._lines(node, Place()), True))
+        # Only printing tells which shorthands are seen.
+        definitions: dict[sp.Basic, list[Math]] = {}
+        while new := [x for x in self._order if x in printer.used and x not in self._defined]:
+            self._defined.update(new)
+            definitions |= {x: self._lines(x) for x in new}
+        lines += (
+            Equation(printer.letter(x), definitions[x], True)
+            for x in self._order
+            if x in definitions
+        )
         return Display(lines)
 
-    def _name_parts(self, roots: list[sp.Expr], at: Place) -> None:
+    def _name_parts(self, roots: list[sp.Expr]) -> None:
         printer = self.printer
-        nodes = list(self._inside_out(roots, printer.named))
+        nodes = list(self._inside_out(roots))
         uses = collections.Counter(x for node in nodes for x in self._parts(node))
         # A tree can be far larger than its distinct nodes, so it is only printed if it is small.
-        crowded = len(nodes) > 40 or any(printer(x, at).width > _COMFORTABLE for x in roots)
+        crowded = len(nodes) > 50 or any(printer(x).width > LINE for x in roots)
         for node in nodes:
             for part in self._parts(node):
-                if isinstance(part, _CASES) and not isinstance(node, _CASES):
+                if isinstance(part, _CASES) and (uses[part] > 1 or not isinstance(node, _CASES)):
                     self._name(part)
-            if not node.is_Add:
-                self._shrink(node, LINE - 3, at)
+            if not _is_breakable(node):
+                self._shrink(node, LINE - 3)
             repeats = uses[node] - 1 + (uses[-node] if node.is_Add else 0)
-            if crowded and repeats and node not in roots and not isinstance(node, Others):
+            if crowded and repeats > 0 and node not in roots and _is_unit(node):
                 width = printer(node).width
-                if width >= 2.4 and repeats * width >= _WORTH_A_LETTER and self._is_unit(node):
+                if width >= _SHORT and repeats * width >= _WORTH_A_LETTER:
                     self._name(node)
 
-    def _shrink(self, node: sp.Basic, room: float, at: Place) -> None:
+    def _shrink(self, node: sp.Basic, room: float) -> None:
         """Name the widest parts until the rest fits."""
         for part in sorted(self._parts(node), key=lambda x: -self.printer(x).width):
-            if self.printer.in_full(node, at).width <= room:
+            if self.printer.in_full(node).width <= room:
                 return
             if self.printer(part).width > 3:
                 self._name(part)
@@ -86,16 +97,7 @@ class Layout:
         if not (printer.is_letter(node) or (node.is_Add and printer.is_letter(-node))):
             self.notation.abbreviate(node)
             printer.named.add(node)
-
-    def _is_unit(self, node: Any) -> bool:
-        """Whether the printer keeps it in one piece, so that its letter would be seen."""
-        reciprocal = node.is_Pow and node.exp.is_negative
-        is_notation = (
-            isinstance(node, RowFunction | Diagonal | Outer) and self.printer(node).width < 5
-        )
-        return not (
-            reciprocal or is_notation or node.could_extract_minus_sign() and not node.is_Add
-        )
+            self._order.append(node)
 
     def _parts(self, node: Any) -> Iterator[sp.Expr]:
         """The largest expressions inside a node, conditions looked through."""
@@ -105,8 +107,9 @@ class Layout:
             elif arg.args:
                 yield arg
 
-    def _inside_out(self, roots: list[sp.Expr], leaves: set[sp.Basic]) -> Iterator[sp.Expr]:
-        seen = set(leaves) | (self.notation.letters.keys() - self.notation.shorthands)
+    def _inside_out(self, roots: list[sp.Expr]) -> Iterator[sp.Expr]:
+        leaves = self.printer.named
+        seen = leaves | (self.notation.letters.keys() - self.notation.shorthands)
 
         def visit(node: sp.Expr) -> Iterator[sp.Expr]:
             if node not in seen and not (node.is_Add and -node in leaves):
@@ -118,15 +121,31 @@ class Layout:
         for root in roots:
             yield from visit(root)
 
-    def _lines(self, node: sp.Expr, at: Place) -> list[Math]:
+    def _lines(self, node: sp.Expr) -> list[Math]:
         printer = self.printer
-        plain_letter = printer.is_letter(node) and node not in printer.named
-        whole = printer(node, at) if plain_letter else printer.in_full(node, at)
-        if whole.width <= LINE or not node.is_Add:
+        is_letter = printer.is_letter(node) and node not in printer.named
+        whole = printer(node) if is_letter else printer.in_full(node)
+        if whole.width <= LINE or not _is_breakable(node):
             return [EQUALS + whole]
-        lines = [EQUALS + EMPTY]
-        for count, term in enumerate(printer.terms(node, at)):
-            if count and lines[-1].width + term.width > LINE:
+        if node.is_Add:
+            parts = printer.terms(node, Place())
+        else:
+            parts = printer.terms(node.args[0], Place(sample=True))
+            parts[0] = printer.over_samples(node) + Math(r"\Bigl(", "(", 0.6) + parts[0]
+            parts[-1] += Math(r"\Bigr)", ")", 0.6)
+        lines = [EQUALS + parts[0]]
+        for part in parts[1:]:
+            if lines[-1].width + part.width > LINE:
                 lines.append(_INDENT)
-            lines[-1] += term
+            lines[-1] += part
         return lines
+
+
+def _is_breakable(node: sp.Expr) -> bool:
+    return bool(node.is_Add or (isinstance(node, SampleSum) and node.args[0].is_Add))
+
+
+def _is_unit(node: sp.Expr) -> bool:
+    """Whether a reader would take it as one thing that deserves a letter."""
+    is_signed = node.could_extract_minus_sign() and not node.is_Add
+    return not (is_signed or node.has(Diagonal, Outer) or (node.is_Pow and node.exp.is_negative))

@@ -40,7 +40,7 @@ _CUSTOMARY = {
 }
 _BY_WORD = {word: letters for group, letters in _CUSTOMARY.items() for word in group.split()}
 _PREDICTIONS = ("prediction", "pred", "estimate", "forecast")
-_SPARE = "urstqhgfABCDEFGJMNQRSTUVYZ"
+_SPARE = "ABCDFGJMNQRSTUVWYZ"
 
 
 @dataclass(frozen=True)

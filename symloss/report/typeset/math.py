@@ -35,6 +35,7 @@ COMMA = Math(", ", ", ", 0.45)
 SPACE = Math(r"\,", " ", 0.17)
 LOSS = Math(r"\ell", "ℓ", 0.45)
 INFINITY = Math(r"\infty", "∞", 1)
+ONES = Math(r"\mathbf{1}", "1", 0.6)
 TRANSPOSED = Math(r"^{\top}", "ᵀ", 0.65)
 
 
@@ -57,7 +58,7 @@ def infix(tex: str, text: str | None = None) -> Math:
     return Math(f" {tex} ", f" {text or tex} ", 1.3)
 
 
-EQUALS = infix("=")
+EQUALS, PLUS, LESS = infix("="), infix("+"), infix("-")
 TENDS_TO = infix(r"\to", "→")
 
 

@@ -39,7 +39,7 @@ class Notation:
                 self.name(Antilog(x), *suggestions(x.name.removeprefix("log_")))
             elif self.facts.domains[x] == LABEL:
                 self.name(x, spelt_letter(x.name) or "c")
-            elif not x.name.startswith("log_"):
+            else:
                 self.name(x, *suggestions(x.name))
         for x in symbols:
             self.name(x, "ηξζθ")

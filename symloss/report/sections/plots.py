@@ -1,0 +1,141 @@
+"""A loss and its gradient along one prediction, with everything else held at example values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import sympy as sp
+
+from symloss.language.domains import contains
+from symloss.language.rows import Element
+from symloss.report.analysis.numbers import span
+from symloss.report.document import Block, Curve, Figure, Inline, Panel, Text, listed
+from symloss.report.subject import Subject
+from symloss.report.typeset import math as m
+from symloss.report.typeset.arithmetic import Place
+from symloss.report.typeset.math import EQUALS, LOSS, Math
+from symloss.runtime.signature import LABEL, Domain
+
+_STEPS = 120
+_ROWS = ((0, 1, -1), (2, 1, 0), (-1, 2, 1))
+_SHARES = ((0.5, 0.3, 0.2), (0.7, 0.2, 0.1))
+
+Values = Mapping[sp.Symbol, Sequence[float]]
+
+
+def grid(low: float, high: float) -> list[float]:
+    return [low + (high - low) * step / _STEPS for step in range(_STEPS + 1)]
+
+
+def example(subject: Subject) -> dict[sp.Symbol, Sequence[float]]:
+    """An ordinary value for each argument."""
+    values: dict[sp.Symbol, Sequence[float]] = {}
+    for count, (x, domain) in enumerate(subject.derivation.facts.domains.items()):
+        if x in subject.defaults:
+            values[x] = [float(subject.defaults[x])]
+        elif isinstance(x, Element):
+            rows = [_ROWS[count % len(_ROWS)], _SHARES[count % len(_SHARES)]]
+            rows += [tuple(-share for share in rows[1]), (_ordinary(domain),) * 3]
+            values[x] = next(row for row in rows if all(contains(domain, v) for v in row))
+        else:
+            values[x] = [_ordinary(domain)]
+    return values
+
+
+def _ordinary(domain: Domain) -> float:
+    low, high = span(domain)
+    wishes = (0, 1) if domain == LABEL or domain.low < -1 else (1,) if high <= 1 else (2, 1)
+    return next((x for x in wishes if contains(domain, x)), (low + high) / 2)
+
+
+def along(
+    subject: Subject, x: sp.Symbol, points: Sequence[float], held: Values
+) -> list[list[float]]:
+    """The loss and its gradient as `x`, or the first element of it, runs through `points`."""
+    inputs = {symbol: np.array([row], float) for symbol, row in held.items()}
+    inputs[x] = np.repeat(inputs[x], len(points), axis=0)
+    inputs[x][:, 0] = points
+    stable = subject.derivation.stable
+    results = subject.numbers([stable.value, stable.gradient[subject.wrt.index(x)]], inputs)
+    domain = subject.derivation.facts.domains[x]
+    return [
+        [
+            float(y) if contains(domain, at) else math.nan
+            for at, y in zip(points, r[:, 0], strict=True)
+        ]
+        for r in results
+    ]
+
+
+def first_element(subject: Subject, x: sp.Symbol) -> Math:
+    return subject.show(x, Place(index=m.literal("0")))
+
+
+def stated(subject: Subject, values: Values, varied: sp.Symbol | None = None) -> list[Inline]:
+    """The values as a list of equations. A varied vector's first element keeps its name."""
+    equations: list[Inline] = []
+    for x, row in values.items():
+        entries = [m.number(value) for value in row]
+        if x == varied and len(row) == 1:
+            continue
+        if x == varied:
+            entries[0] = first_element(subject, x)
+        shown = m.fenced(m.COMMA.join(entries)) if len(row) > 1 else entries[0]
+        equations.append(subject.whole(x) + EQUALS + shown)
+    return listed(equations)
+
+
+def plot(subject: Subject) -> Iterator[Block]:
+    facts, held = subject.derivation.facts, example(subject)
+    # One curve for each end of the first target that is a label or a share.
+    ends = [
+        (y, [domain.low, domain.high] if domain != LABEL else [1, 0])
+        for y in facts.targets
+        if not isinstance(y, Element)
+        and (
+            (domain := facts.domains[y]) == LABEL
+            or (domain.high == 1 and contains(domain, domain.low))
+        )
+        and math.isfinite(domain.low)
+    ]
+    settings = [{y: [value]} for y, values in ends[:1] for value in values[::-1]] or [{}]
+    for x in subject.wrt[: 1 if subject.definition.signature.has_rows else 2]:
+        points = grid(*span(facts.domains[x]))
+        curves = [(stated(subject, s), along(subject, x, points, held | s)) for s in settings]
+        rest = stated(subject, {y: row for y, row in held.items() if y not in settings[0]}, x)
+        caption = ["The loss and its gradient", *([" at ", *rest] if rest else []), "."]
+        yield _figure(first_element(subject, x), points, curves, caption)
+
+
+def overlay(subjects: Sequence[Subject]) -> Iterator[Block]:
+    """Losses of the same kind of scalar prediction, on the same axes."""
+    groups: dict[Domain, list[Subject]] = {}
+    for subject in subjects:
+        if not subject.definition.signature.has_rows:
+            groups.setdefault(subject.derivation.facts.domains[subject.wrt[0]], []).append(subject)
+    for domain, group in groups.items():
+        points, curves = grid(*span(domain)), []
+        for subject in group:
+            held, x = example(subject), subject.wrt[0]
+            rest = stated(subject, held, x)
+            label = [subject.name, *([" at ", *rest] if rest else [])]
+            curves.append((label, along(subject, x, points, held)))
+        caption = ["Each loss and its gradient, against its first prediction."]
+        yield _figure(group[0].show(group[0].wrt[0]), points, curves, caption)
+
+
+def _figure(
+    variable: Math,
+    points: list[float],
+    curves: Sequence[tuple[Text, list[list[float]]]],
+    caption: Text,
+) -> Figure:
+    slope = m.partial(LOSS, variable)
+    flat = Math(rf"\partial\ell/\partial {variable.tex}", slope.text, 3)
+    panels = [
+        Panel(quantity, [Curve(label, values[index]) for label, values in curves])
+        for index, quantity in enumerate((LOSS, flat))
+    ]
+    return Figure(variable, points, panels, caption)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ import sympy as sp
 from symloss.language.rows import K
 from symloss.report.analysis.forms import Softmax
 from symloss.report.analysis.numbers import SAMPLES
-from symloss.report.analysis.relations import Relation, column, relations
+from symloss.report.analysis.relations import Relation, column, gradient_ratio, relation
 from symloss.report.document import (
     Block,
     Display,
@@ -23,11 +24,12 @@ from symloss.report.document import (
     say,
 )
 from symloss.report.observations import Observations, suits
-from symloss.report.sections import behaviour, derivation, fits, notation, plots
+from symloss.report.sections import behaviour, derivation, fits, notation, plots, tails
 from symloss.report.subject import Subject
 from symloss.report.typeset import math as m
 from symloss.report.typeset.arithmetic import Place
 from symloss.report.typeset.math import EQUALS, LOSS, PLUS, Math
+from symloss.runtime.signature import REAL
 
 if TYPE_CHECKING:
     from symloss.build.pipeline import Built
@@ -40,13 +42,15 @@ def comparison_blocks(builts: Sequence[Built], data: Observations) -> Iterator[B
     subjects = [Subject(built.derivation) for built in builts]
     plain = [subject.plain for subject in subjects]
     fitted = [x for x in plain if suits(data, x.definition.signature)]
+    # A fitted likelihood gets a plot of its own.
+    unplotted = [x for x in plain if not (x in fitted and x.derivation.steps)]
     sections = {
         "Notation": _notation(subjects),
-        "Side by side": _side_by_side(subjects, builts),
-        "How they are related": (x for found in relations(subjects) for x in _relation(found)),
+        "Side by side": itertools.chain(_side_by_side(subjects, builts), plots.overlay(unplotted)),
+        "How they are related": _relations(subjects),
         "Fitted to data": (block for x in fitted for block in fits.fit(x, data)),
-        "Tails": _tails(plain),
-        "Derivations": (block for x in plain for block in _derivation(x)),
+        "Tails": tails.tails(plain),
+        "Derivations": (block for x in plain for block in _derivation(x, len(plain) <= 2)),
     }
     for title, blocks in sections.items():
         for subject in subjects:
@@ -65,12 +69,15 @@ def _notation(subjects: list[Subject]) -> Iterator[Block]:
         for row, names in users.items()
     ]
     yield Table([*notation.HEADER[:3], ["In"]], rows)
+    notes: dict[tuple[Inline, ...], list[Inline]] = {}
     for subject in subjects:
         text = notation.conventions(subject)
         if subject.plain is not subject:
             text += ["We keep to the default ", *subject.settings(subject.neutral_defaults), "."]
         if text:
-            yield say(subject.name, ": ", *text)
+            notes.setdefault(tuple(text), []).append(subject.name)
+    for note, names in notes.items():
+        yield say(*(["For ", *listed(names), ": "] if len(names) < len(subjects) else []), *note)
     first = subjects[0]
     yield from notation.glossary(first, [x.plain.loss for x in subjects])
     for subject in subjects:
@@ -110,8 +117,6 @@ def _side_by_side(subjects: list[Subject], builts: Sequence[Built]) -> Iterator[
         "up to 0; a bar is the mean over the samples."
     )
     yield Table([["Loss"], ["Convex"], ["Best constant"], ["Kernel's accuracy"]], traits)
-    if len(subjects) > 1:
-        yield from plots.overlay([x.plain for x in subjects])
 
 
 def _cell(subject: Subject, formula: sp.Expr | None) -> Text:
@@ -119,20 +124,29 @@ def _cell(subject: Subject, formula: sp.Expr | None) -> Text:
     return [subject.show(formula)] if fits_in else ["see its derivation"]
 
 
-def _tails(subjects: list[Subject]) -> Iterator[Block]:
-    yield say("The gradients at the ends of their domains. ", behaviour.TAIL_CAVEAT)
-    rows: list[list[Text]] = [
-        [[subject.name] * (count == 0), *row]
-        for subject in subjects
-        for count, row in enumerate(behaviour.tail_rows(subject))
-    ]
-    yield Table(*behaviour.without_empty_columns([["Loss"], *behaviour.TAIL_HEADER], rows))
-
-
-def _derivation(subject: Subject) -> Iterator[Block]:
+def _derivation(subject: Subject, is_pair: bool) -> Iterator[Block]:
     yield Heading([subject.name], level=2)
     yield from derivation.model(subject)
     yield from derivation.derivatives(subject)
+    if is_pair and subject.derivation.facts.domains[subject.wrt[0]] == REAL:
+        yield from derivation.linear_model(subject)
+
+
+def _relations(subjects: list[Subject]) -> Iterator[Block]:
+    for a, b in itertools.combinations(subjects, 2):
+        if found := relation(a.plain, b) or relation(b.plain, a):
+            yield from _relation(found)
+        elif (factor := gradient_ratio(a.plain, b.plain)) is not None:
+            x, show = a.show(a.wrt[0]), a.show
+            yield say(
+                "The gradients of ",
+                a.name,
+                " and ",
+                b.name,
+                " differ by a factor that is free of the data:",
+            )
+            right = show.factor(factor) + m.SPACE + m.partial(_named(b), x)
+            yield Display([Equation(m.partial(_named(a), x), [EQUALS + right])])
 
 
 def _relation(found: Relation) -> Iterator[Block]:

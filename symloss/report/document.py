@@ -52,6 +52,11 @@ class Table:
     header: Sequence[Text]
     rows: Sequence[Sequence[Text]]
 
+    def trimmed(self) -> Table:
+        """Without the columns that are empty in every row."""
+        used = [i for i in range(len(self.header)) if any(row[i] for row in self.rows)]
+        return Table([self.header[i] for i in used], [[row[i] for i in used] for row in self.rows])
+
 
 @dataclass(frozen=True)
 class Curve:

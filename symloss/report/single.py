@@ -7,7 +7,7 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 from symloss.report.document import Block, Heading, paragraphs, say
-from symloss.report.sections import behaviour, derivation, kernel, notation, plots
+from symloss.report.sections import behaviour, derivation, kernel, kinks, notation, plots, tails
 from symloss.report.subject import Subject
 
 if TYPE_CHECKING:
@@ -20,9 +20,9 @@ def report_blocks(built: Built) -> Iterator[Block]:
     yield from _to_derivatives(subject)
     yield derivation.how_checked()
     yield from section(subject, "A linear model", derivation.linear_model(plain))
-    traits = chain(behaviour.tails(plain), behaviour.convex(plain), behaviour.best_constant(plain))
+    traits = chain(tails.tails([plain]), behaviour.convex(plain), behaviour.best_constant(plain))
     yield from section(subject, "Behaviour", chain(traits, plots.plot(plain)))
-    yield from section(subject, "Kinks", behaviour.kinks(plain))
+    yield from section(subject, "Kinks", kinks.kinks(plain))
     yield from _with_parameters(subject)
     stable = chain(kernel.rewrites(subject), kernel.stable_forms(subject), kernel.guards(built))
     yield from section(subject, "The stable form", stable)
@@ -52,7 +52,7 @@ def _to_derivatives(subject: Subject) -> Iterator[Block]:
     yield from section(subject, "Notation", notation.notation(subject))
     if subject.plain is not subject:
         defaults = subject.settings(subject.neutral_defaults)
-        yield say("We start from the default ", *defaults, ". The general case follows further on.")
+        yield say("Until the section on the general case, we keep to the default ", *defaults, ".")
     yield from section(subject, model_title(subject), derivation.model(subject.plain))
     yield from section(subject, "Gradient and Hessian", derivation.derivatives(subject.plain))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -12,7 +13,7 @@ from symloss.derive.terms import size
 from symloss.errors import DefinitionError
 from symloss.language.definition import Definition
 from symloss.report.analysis.convexity import Witness, proof, witness
-from symloss.report.analysis.familiar import INNER, Familiar, familiar
+from symloss.report.analysis.familiar import INNER, familiar
 from symloss.report.analysis.numbers import Numbers
 from symloss.report.analysis.textbook import Textbook
 from symloss.report.document import Code, Inline, listed
@@ -33,6 +34,12 @@ class Subject:
         self.show = self.layout.inline
         self.textbook = Textbook(derivation)
         self.numbers = Numbers(derivation)
+        self.familiar = familiar(derivation, self.textbook, self.numbers)
+        if chain := self.familiar.chain:
+            # The quantity has one letter, also where the model's own formula abbreviates it.
+            letters = self.notation.letters
+            letters[chain.inner] = self.notation.name(INNER, "u")
+            self.notation.shorthands.add(chain.inner)
 
     @cached_property
     def defaults(self) -> dict[sp.Symbol, sp.Expr]:
@@ -67,16 +74,6 @@ class Subject:
         return self.textbook(self.derivation.loss)
 
     @cached_property
-    def familiar(self) -> Familiar:
-        found = familiar(self.derivation, self.textbook, self.numbers)
-        if found.chain:
-            # The model's own formula may have given this quantity a letter already.
-            self.notation.letters[INNER] = self.notation.letters.get(
-                found.chain.inner
-            ) or self.notation.alphabet.take("u")
-        return found
-
-    @cached_property
     def convexity(self) -> tuple[Witness | None, str | None]:
         """A point that refutes convexity, or else the kind of its proof."""
         found = witness(self.derivation, self.numbers, self.defaults)
@@ -86,8 +83,16 @@ class Subject:
         """A vector in bold, or a scalar."""
         return self.show(x, Place(index=None))
 
-    def settings(self, values: dict[sp.Symbol, sp.Expr]) -> list[Inline]:
-        return listed([self.show(x) + EQUALS + self.show(value) for x, value in values.items()])
+    def settings(self, values: Mapping[sp.Basic, sp.Basic]) -> list[Inline]:
+        """Values of symbols, and outcomes of conditions."""
+        return listed(
+            [
+                self.show(x) + EQUALS + self.show(value)
+                if x.is_Symbol
+                else self.show(x if value else x.negated)
+                for x, value in values.items()
+            ]
+        )
 
 
 def _fixed(definition: Definition, values: dict[sp.Symbol, sp.Expr]) -> Definition:

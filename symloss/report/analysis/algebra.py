@@ -14,6 +14,7 @@ from symloss.derive.terms import factors, partition, terms
 from symloss.language.rows import Element, OneHot, RowSum, is_vector
 from symloss.report.analysis.forms import Antilog, Softmax
 
+_MAX_COST = 150
 # Of a multiplied-out polynomial.
 _MAX_TERMS = 120
 _MAX_DEGREE = 10
@@ -40,7 +41,14 @@ def simplest(expression: sp.Expr) -> sp.Expr:
     for masked, unmask in variants.items():
         regrouped = [sp.factor_terms(masked), *(_regrouped(masked) if is_small(masked) else ())]
         forms += (form.xreplace(unmask) for form in regrouped)
-    return min(forms, key=cost)
+    best = min(forms, key=cost)
+    if (best.is_Add or best.is_Mul) and cost(best) < _MAX_COST:
+        return min(best, best.func(*map(_simplest_part, best.args)), key=cost)
+    return best
+
+
+def _simplest_part(part: sp.Expr) -> sp.Expr:
+    return part.func(*map(_simplest_part, part.args)) if part.is_Mul else simplest(part)
 
 
 def _is_bracket(node: sp.Basic) -> bool:
@@ -83,7 +91,7 @@ def as_rational_function(
 
 
 def is_small(masked: sp.Expr) -> bool:
-    if len(masked.free_symbols) > _MAX_UNKNOWNS or cost(masked) > 150:
+    if len(masked.free_symbols) > _MAX_UNKNOWNS or cost(masked) > _MAX_COST:
         return False
     extents = map(_extent, masked.as_numer_denom())
     return all(count <= _MAX_TERMS and degree <= _MAX_DEGREE for count, degree in extents)

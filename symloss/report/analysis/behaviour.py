@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import sympy as sp
@@ -12,13 +13,14 @@ import sympy as sp
 from symloss.derive.derivation import Derivation
 from symloss.derive.facts import Facts
 from symloss.derive.kinks import Extreme, Length, Magnitude, Where
-from symloss.language.rows import RowFunction
+from symloss.language.rows import RowFunction, is_vector
 from symloss.report.analysis.algebra import is_zero, simplest
 from symloss.report.analysis.limits import T, Undecided, finite_limit, leading_term
 
-Setting = dict[sp.Symbol, sp.Expr]
+# Values of symbols, and truth values of conditions.
+Setting = dict[sp.Basic, sp.Basic]
 
-_MAX_LABELS = 2
+_MAX_SPLITS = 2
 _MAX_SWITCHES = 12
 
 
@@ -29,10 +31,10 @@ class Tail:
     variable: sp.Symbol
     end: sp.Expr
     setting: Setting
-    # "grows", "bounded" or "vanishes"; None where the limit was not found.
-    trend: str | None = None
+    # "growing", "bounded" or "vanishing".
+    trend: str
     # The leading term; None where it is faster than any exponential.
-    term: sp.Expr | None = None
+    term: sp.Expr | None
 
 
 @dataclass(frozen=True)
@@ -48,38 +50,54 @@ class Kink:
     is_continuous: bool
 
 
-def label_settings(facts: Facts) -> list[Setting]:
-    """Each combination of the values of two-valued labels."""
-    labels = [x for x in facts.targets if facts.domains[x].two_valued][:_MAX_LABELS]
-    values = (map(sp.Integer, (1, facts.domains[x].low)) for x in labels)
-    return [dict(zip(labels, each, strict=True)) for each in itertools.product(*values)]
+def data_cases(derivation: Derivation) -> list[Setting]:
+    """The cases that the data fall into: values of labels, and outcomes of conditions."""
+    facts, choices = derivation.facts, []
+    scalars = [x for x in facts.targets if not is_vector(x)]
+    for x in scalars:
+        if facts.domains[x].two_valued:
+            choices.append([{x: sp.Integer(value)} for value in (1, facts.domains[x].low)])
+    others = [x for x in scalars if not facts.domains[x].two_valued]
+    tests = derivation.lifted.atoms(sp.core.relational.Relational)
+    for test in sorted(tests, key=sp.default_sort_key):
+        if test.has(*others) and not (facts.varies(test) or is_vector(test)):
+            is_value = isinstance(test, sp.Eq) and test.lhs in others and test.rhs.is_Rational
+            choices.append(
+                [{test.lhs: test.rhs} if is_value else {test: sp.true}, {test: sp.false}]
+            )
+    if len(choices) > _MAX_SPLITS:
+        raise Undecided
+    return [dict(collections.ChainMap(*each[::-1])) for each in itertools.product(*choices)]
 
 
 def tails(
-    gradient: sp.Expr, x: sp.Symbol, facts: Facts, defaults: Mapping[sp.Symbol, sp.Expr]
-) -> Iterator[Tail]:
-    """For any value of the parameters where that can be done, and else at their defaults."""
-    domain = facts.domains[x]
+    derivation: Derivation, gradient: sp.Expr, x: sp.Symbol, defaults: Setting
+) -> list[Tail] | None:
+    """For any parameters where that can be done, else at their defaults. None if not derived."""
+    facts, found = derivation.facts, []
+    if any(map(facts.varies, gradient.atoms(RowFunction))):
+        return None
     used = {symbol: value for symbol, value in defaults.items() if gradient.has(symbol)}
-    couples = any(map(facts.varies, gradient.atoms(RowFunction)))
-    for labels in label_settings(facts):
-        for side, edge in ((-1, domain.low), (1, domain.high)):
-            end = side * sp.oo if math.isinf(edge) else sp.Rational(repr(edge))
-            path = side * T if end.is_infinite else end - side / T
-            back = side * x if end.is_infinite else 1 / (side * (end - x))
-            for setting in [] if couples else [labels, labels | used]:
-                try:
-                    lead = leading_term(gradient.xreplace({**setting, x: path}), facts)
-                except Undecided:
-                    continue
-                trend = "grows" if lead.grows else "bounded" if lead.limit != 0 else "vanishes"
-                term = lead.term()
-                yield Tail(
-                    x, end, setting, trend, None if term is None else term.xreplace({T: back})
-                )
-                break
-            else:
-                yield Tail(x, end, labels)
+    try:
+        for case, side in itertools.product(data_cases(derivation), (-1, 1)):
+            try:
+                found.append(_tail(gradient, x, side, case, facts))
+            except Undecided:
+                found.append(_tail(gradient, x, side, case | used, facts))
+    except Undecided:
+        return None
+    return found
+
+
+def _tail(gradient: sp.Expr, x: sp.Symbol, side: int, setting: Setting, facts: Facts) -> Tail:
+    edge = facts.domains[x].high if side > 0 else facts.domains[x].low
+    end = side * sp.oo if math.isinf(edge) else sp.Rational(repr(edge))
+    path = side * T if end.is_infinite else end - side / T
+    back = side * x if end.is_infinite else 1 / (side * (end - x))
+    lead = leading_term(gradient.xreplace(setting).xreplace({x: path}), facts)
+    trend = "growing" if lead.grows else "bounded" if lead.limit != 0 else "vanishing"
+    term = lead.term()
+    return Tail(x, end, setting, trend, None if term is None else term.xreplace({T: back}))
 
 
 def switches(expression: sp.Expr, facts: Facts) -> dict[sp.Expr, sp.Basic]:
@@ -104,25 +122,29 @@ def switches(expression: sp.Expr, facts: Facts) -> dict[sp.Expr, sp.Basic]:
 
 def kinks(derivation: Derivation, index: int) -> list[Kink] | None:
     """Those along one scalar prediction, or None if some of them cannot be located."""
+    if derivation.definition.signature.has_rows:
+        return None
+    try:
+        return [x for case in data_cases(derivation) for x in _kinks(derivation, index, case)]
+    except Undecided:
+        return None
+
+
+def _kinks(derivation: Derivation, index: int, setting: Setting) -> Iterator[Kink]:
     facts, stable, x = derivation.facts, derivation.stable, derivation.definition.wrt[index]
-    found = []
-    for setting in label_settings(facts):
-        outputs = (derivation.lifted, stable.gradient[index], stable.hessian_diagonal[index])
-        value, slope, curvature = (output.xreplace(setting) for output in outputs)
-        quantities = [quantity for quantity in switches(value, facts) if quantity.has(x)]
-        if len(quantities) > _MAX_SWITCHES or derivation.definition.signature.has_rows:
-            return None
-        try:
-            for at in dict.fromkeys(at for q in quantities for at in _zeros(q, x, facts)):
-                values, slopes, curvatures = (
-                    [finite_limit(f.xreplace({x: at + side / T}), facts) for side in (-1, 1, 0)]
-                    for f in (value, slope, curvature)
-                )
-                if not all(map(_all_equal, (values, slopes, curvatures))):
-                    found.append(Kink(x, at, setting, *slopes, is_continuous=_all_equal(values)))
-        except Undecided:
-            return None
-    return found
+    outputs = (derivation.lifted, stable.gradient[index], stable.hessian_diagonal[index])
+    formulas = [output.xreplace(setting) for output in outputs]
+    quantities = [quantity for quantity in switches(formulas[0], facts) if quantity.has(x)]
+    if len(quantities) > _MAX_SWITCHES:
+        raise Undecided
+    for at in dict.fromkeys(at for quantity in quantities for at in _zeros(quantity, x, facts)):
+        values, slopes, curvatures = (
+            [finite_limit(f.xreplace({x: at + side / T}), facts) for side in (-1, 1, 0)]
+            for f in formulas
+        )
+        if not all(map(_all_equal, (values, slopes, curvatures))):
+            left, right, taken = slopes
+            yield Kink(x, at, setting, left, right, taken, is_continuous=_all_equal(values))
 
 
 def _all_equal(values: list[sp.Expr]) -> bool:

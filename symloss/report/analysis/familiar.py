@@ -22,6 +22,7 @@ from symloss.report.analysis.textbook import Textbook
 
 # In nodes. A longer derivative is left as it was recorded.
 MAX_SIZE = 2_500
+_MAX_ROUGH = 50
 INNER = sp.Symbol("inner quantity", real=True)
 
 # Maps a vector `b` to the coefficient of `b·v`, and None to that of the same element of `v`.
@@ -48,6 +49,8 @@ class Familiar:
     # The upper triangle, or nothing if it is too long. Entries of two vectors are matrices.
     hessian: dict[tuple[int, int], sp.Expr]
     chain: Chain | None = None
+    # The gradient before its terms were collected.
+    uncollected: tuple[sp.Expr, ...] = ()
 
 
 def familiar(derivation: Derivation, textbook: Textbook, numbers: Numbers) -> Familiar:
@@ -61,7 +64,13 @@ def familiar(derivation: Derivation, textbook: Textbook, numbers: Numbers) -> Fa
     pairs = zip(found.gradient, stable.gradient, strict=True)
     gradient = tuple(x if numbers.agree(x, recorded) else recorded for x, recorded in pairs)
     holds = found.hessian and finder.matches(finder.products(found), stable.hessian_product)
-    return Familiar(gradient, found.hessian if holds else {})
+    rough = (textbook(x) if size(x) <= _MAX_ROUGH else x for x in stable.gradient)
+    pairs = zip(rough, gradient, strict=True)
+    uncollected = tuple(
+        x if size(x) <= _MAX_ROUGH and not x.has(Where) and numbers.agree(x, y) else y
+        for x, y in pairs
+    )
+    return Familiar(gradient, found.hessian if holds else {}, uncollected=uncollected)
 
 
 class _Finder:

@@ -11,6 +11,7 @@ from symloss.derive import primitives as p
 from symloss.derive.facts import Facts
 from symloss.derive.kinks import Extreme, InverseLength, Length, Magnitude, Signum, Where
 from symloss.language.primitive import Primitive
+from symloss.language.rows import RowFunction, is_vector
 from symloss.report.analysis.algebra import as_rational_function, is_small, is_zero, simplest
 
 T = sp.Symbol("large number", positive=True)
@@ -90,11 +91,23 @@ class _Finder:
         """The expression in the one case that holds in the end."""
         if isinstance(node, Where):
             return self.settle(node.args[1 if self.settle(node.args[0]) else 2])
-        if not node.args:
+        if not node.args or isinstance(node, RowFunction):
             return node
-        u, *rest = args = [self.settle(x) for x in node.args]
+        args = [self.settle(x) for x in node.args]
+        try:
+            return self._resolved(node, *args)
+        except Undecided:
+            if not isinstance(node, sp.Expr) or any(x.has(T) for x in args):
+                raise
+            return node.func(*args)
+
+    def _resolved(self, node: Any, u: Any, *rest: Any) -> Any:
         match node:
             case sp.core.relational.Relational():
+                if is_vector(node) and not node.has(T):
+                    raise Undecided
+                if isinstance(node, sp.Eq | sp.Ne):
+                    return node.func(int(self.lead(u - rest[0]).scale != 0), 0)
                 return node.func(self.sign(u - rest[0]), 0)
             case Magnitude():
                 return self.sign(u) * u
@@ -106,7 +119,7 @@ class _Finder:
                 return u if u == 0 else sp.sqrt(u) ** (1 if isinstance(node, Length) else -1)
             case p.softplus() if self.lead(u).grows and self.sign(u) > 0:
                 return u + p.softplus(-u)
-        return node.func(*args)
+        return node.func(u, *rest)
 
     def sign(self, expression: sp.Expr) -> int:
         lead = self.lead(expression)

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import sympy as sp
 
+from symloss.derive.kinks import Where
 from symloss.derive.primitives import sigmoid
 from symloss.language.domains import contains
 from symloss.language.rows import Element, K, OneHot, Pick, RowProduct, RowSum
-from symloss.report.analysis.algebra import is_zero
+from symloss.report.analysis.algebra import is_zero, simplest
 from symloss.report.analysis.forms import Softmax, computable
 from symloss.runtime.signature import LABEL, POSITIVE, PROBABILITY, REAL
 
@@ -42,13 +43,22 @@ class Relation:
     is_exact: bool
 
 
-def relations(subjects: list[Subject]) -> Iterator[Relation]:
-    for a, b in itertools.combinations(subjects, 2):
-        if found := _relation(a.plain, b) or _relation(b.plain, a):
-            yield found
+def gradient_ratio(a: Subject, b: Subject) -> sp.Expr | None:
+    """The factor between the gradients of two losses of the same arguments, if free of the data."""
+    mine, theirs = a.derivation.facts, b.derivation.facts
+    alike = len(mine.wrt) == 1 and (mine.wrt, mine.targets) == (theirs.wrt, theirs.targets)
+    if not alike or a.definition.signature.has_rows or not mine.targets:
+        return None
+    (top,), (bottom,) = a.familiar.gradient, b.familiar.gradient
+    ratio = simplest(top / bottom) if bottom != 0 else bottom
+    return (
+        ratio
+        if ratio != 0 and ratio.free_symbols <= set(mine.wrt) and not ratio.has(Where)
+        else None
+    )
 
 
-def _relation(special: Subject, general: Subject) -> Relation | None:
+def relation(special: Subject, general: Subject) -> Relation | None:
     numbers = special.numbers
     own = special.loss.xreplace(special.defaults)
     for source, choice in _choices(special, general):

@@ -13,6 +13,7 @@ from symloss.derive.facts import Facts
 from symloss.derive.kinks import InverseLength, Length, Where
 from symloss.derive.rows import LogSoftmax, LogSumExp, Others
 from symloss.derive.rules.rows import picked
+from symloss.derive.rules.translate import absolute_value, cases_in_order
 from symloss.derive.terms import base_and_power, each_factor, factors, size, terms
 from symloss.language.definition import Definition
 from symloss.language.primitive import Primitive, UserPrimitive
@@ -198,6 +199,8 @@ def _one_formula(node: Where, facts: Facts) -> sp.Expr | None:
 
 
 _RULES = (
+    cases_in_order,
+    absolute_value,
     _logistic,
     _log_of_reciprocal,
     _against_zero,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 import unicodedata
@@ -13,10 +14,13 @@ from symloss.report.typeset.math import Math
 
 # In ems, at the preamble's margins and type size.
 _TEXT_WIDTH = 44.0
-_ROWS_A_DISPLAY = 8
+_ROWS_A_DISPLAY = 14
+_ROWS_A_TABLE = 16
+# A value this many times the size of nine tenths of a curve would flatten the rest.
+_POLE = 12
 _PREAMBLE = rf"""\documentclass[10pt,a4paper]{{article}}
 \usepackage[T1]{{fontenc}}
-\usepackage{{lmodern,amsmath,amssymb,array,booktabs,graphicx,longtable,pgfplots}}
+\usepackage{{lmodern,amsmath,amssymb,array,booktabs,graphicx,pgfplots}}
 \usepackage[textwidth=44em,vmargin=2.2cm]{{geometry}}
 \pgfplotsset{{compat=1.16}}
 \ifdefined\pdfinfo
@@ -38,8 +42,9 @@ _PREAMBLE = rf"""\documentclass[10pt,a4paper]{{article}}
   \ifdim\wd\fitted>\linewidth\resizebox{{0.99\linewidth}}{{!}}{{\usebox{{\fitted}}}}%
   \else\usebox{{\fitted}}\fi}}
 \newcommand{{\shown}}[1]{{\par\nopagebreak\vspace{{0.3ex}}%
-  {{\centering\fit{{$\displaystyle#1$}}\par}}\vspace{{0.6ex}}}}"""
-_DASHES = ("solid", "dashed", "dashdotted", "densely dotted")
+  {{\centering\fit{{$\displaystyle#1$}}\par}}\vspace{{0.6ex}}}}
+\newcommand{{\tabled}}[1]{{\par\nopagebreak\medskip{{\centering\fit{{#1}}\par}}\pagebreak[0]\medskip}}"""
+_DASHES = ("solid", "dashed", "dashdotted", "densely dotted", "loosely dashed")
 _SIGNS = {
     **{x: "\\" + x for x in "%&#_${}"},
     **{letter: rf"\ensuremath{{\{name}}}" for letter, name in GREEK.items()},
@@ -68,15 +73,15 @@ def aligned(equations: Sequence[d.Equation]) -> str:
     return _environment(_rows(equations))
 
 
-def aligned_parts(equations: Sequence[d.Equation]) -> list[str]:
-    """The same in parts that are short enough for a page to break between."""
+def _displays(equations: Sequence[d.Equation]) -> str:
+    """In even parts that are short enough for a page to break between."""
     rows = _rows(equations)
-    parts: list[list[str]] = [[]]
-    for row in rows:
-        if sum(1 + x.count(r"\\") for x in parts[-1]) >= _ROWS_A_DISPLAY:
-            parts.append([])
-        parts[-1].append(row)
-    return list(map(_environment, parts))
+    heights = [1 + row.count(r"\\") for row in rows]
+    room = sum(heights) / math.ceil(sum(heights) / _ROWS_A_DISPLAY)
+    parts: dict[int, list[str]] = {}
+    for row, above in zip(rows, itertools.accumulate(heights, initial=0), strict=False):
+        parts.setdefault(int(above / room), []).append(row)
+    return "\\pagebreak[0]\n".join(rf"\shown{{{_environment(x)}}}" for x in parts.values())
 
 
 def _rows(equations: Sequence[d.Equation]) -> list[str]:
@@ -128,47 +133,40 @@ def _block(block: d.Block) -> str:
         case d.Paragraph():
             return _text(block.text)
         case d.Display():
-            return "\n".join(rf"\shown{{{x}}}" for x in aligned_parts(block.equations)).replace(
-                "}\n\\shown", "}\\pagebreak[0]\n\\shown"
-            )
+            return _displays(block.equations)
         case d.Table():
             return "\n".join(_table(block))
     return "\n".join(_figure(block))
 
 
 def _table(table: d.Table) -> Iterator[str]:
-    def width(cell: d.Text) -> float:
-        each = (
-            x.width
-            if isinstance(x, Math)
-            else 0.53 * len(x.text)
-            if isinstance(x, d.Code)
-            else 0.48 * len(x)
-            for x in cell
-        )
-        return sum(each) + 0.7
-
-    widths = [max(map(width, column)) for column in zip(table.header, *table.rows, strict=True)]
-    room = _TEXT_WIDTH - 1.25 * len(widths)
-    while sum(widths) > room:
-        widths = [min(x, 0.97 * max(widths)) for x in widths]
-    columns = "".join(rf">{{\raggedright\arraybackslash}}p{{{x:.1f}em}}" for x in widths)
-    tall = any(
-        isinstance(x, Math) and re.search(r"\\(frac|sum|begin)", x.tex)
-        for row in table.rows
-        for cell in row
-        for x in cell
+    """In parts that fit a page. Only the columns that lack room wrap."""
+    wanted = [max(map(_width, column)) for column in zip(table.header, *table.rows, strict=True)]
+    widest = max(wanted)
+    while sum(min(x, widest) + 1.2 for x in wanted) > _TEXT_WIDTH + 1.2 and widest > 6:
+        widest *= 0.97
+    wrapping = rf">{{\raggedright\arraybackslash}}p{{{widest:.1f}em}}"
+    columns = "".join("l" if x <= widest else wrapping for x in wanted)
+    header, *rows = (
+        "{}" + " & ".join(_text(cell, in_cell=True) for cell in row) + r" \\"
+        for row in (table.header, *table.rows)
     )
+    is_tall = any(re.search(r"\\(frac|sum|begin)", row) for row in rows)
+    glue = "\n\\addlinespace[1.2ex]\n" if is_tall or widest < max(wanted) else "\n"
+    for start in range(0, len(rows), _ROWS_A_TABLE):
+        yield rf"\tabled{{\begin{{tabular}}{{@{{}}{columns}@{{}}}}"
+        yield rf"\toprule {header} \midrule"
+        yield glue.join(rows[start : start + _ROWS_A_TABLE])
+        yield r"\bottomrule \end{tabular}}"
 
-    def row(cells: Sequence[d.Text]) -> str:
-        return " & ".join(_text(cell, in_cell=True) for cell in cells) + r" \\"
 
-    yield rf"\begin{{longtable}}{{@{{}}{columns}@{{}}}}"
-    yield rf"\toprule {row(table.header)} \midrule \endhead"
-    # A short table stays on one page.
-    glue = "*" * (len(table.rows) < 14) + "\n" + "\\addlinespace[1.2ex]\n" * tall
-    yield glue.join("{}" + row(x) for x in table.rows) + "*"
-    yield r"\bottomrule \end{longtable}"
+def _width(cell: d.Text) -> float:
+    def of(part: d.Inline) -> float:
+        if isinstance(part, Math):
+            return part.width
+        return 0.53 * len(part.text) if isinstance(part, d.Code) else 0.45 * len(part)
+
+    return sum(map(of, cell))
 
 
 def _figure(figure: d.Figure) -> Iterator[str]:
@@ -190,18 +188,20 @@ def _figure(figure: d.Figure) -> Iterator[str]:
             key = rf"\tikz[baseline=-0.5ex]\draw[{_style(count)}] (0,0) -- (2em,0);"
             yield rf"\fit{{{key}~{_text(curve.label)}}}\quad"
     yield rf"\par\smallskip {_text(figure.caption)}"
-    yield r"\end{minipage}"
+    yield r"\end{minipage}\par\bigskip"
 
 
 def _style(count: int) -> str:
-    return f"thick, curve{count % 5}, {_DASHES[count % len(_DASHES)]}"
+    return f"thick, curve{count % 5}, {_DASHES[(count + count // 5) % 5]}"
 
 
 def _coordinates(points: Sequence[float], values: Sequence[float]) -> Iterator[str]:
-    """The curve's points, with a gap where it jumps or leaves what TeX can draw."""
-    values = [0.0 if abs(y) < 1e-9 else y if abs(y) < 1e9 else math.nan for y in values]
+    """The curve's points, with a gap where it jumps, nears a pole or leaves what TeX can draw."""
+    sizes = sorted(abs(y) for y in values if math.isfinite(y)) or [0.0]
+    ceiling = min(_POLE * sizes[len(sizes) * 9 // 10] or sizes[-1], 1e9)
+    values = [0.0 if abs(y) < 1e-9 else y if abs(y) <= ceiling else math.nan for y in values]
     finite = [y for y in values if not math.isnan(y)] or [0.0]
-    steps = [abs(b - a) for a, b in zip(values, values[1:], strict=False)]
+    steps = [abs(b - a) for a, b in itertools.pairwise(values)]
     for n, (x, y) in enumerate(zip(points, values, strict=True)):
         if 1 < n < len(steps):
             around = min(steps[n - 2], steps[n])

@@ -8,10 +8,11 @@ import sympy as sp
 
 from symloss.derive.instances import SampleProduct, SampleSum
 from symloss.language.rows import Element
+from symloss.report.analysis.algebra import cost
 from symloss.report.analysis.familiar import INNER, Chain
 from symloss.report.analysis.numbers import SAMPLES
-from symloss.report.document import Block, Display, Equation, Inline, say
-from symloss.report.sections.notation import glossary
+from symloss.report.document import Block, Display, Equation, Inline, listed, say
+from symloss.report.sections.notation import glossary, slope_rules
 from symloss.report.subject import Subject
 from symloss.report.typeset import math as m
 from symloss.report.typeset.arithmetic import Place
@@ -69,7 +70,8 @@ def derivatives(subject: Subject) -> Iterator[Block]:
         of = subject.show(INNER)
         yield from _chain(subject, found.chain)
     else:
-        yield say("The gradient is")
+        rules = slope_rules(subject)
+        yield say(*(["With ", *listed(rules), ", the"] if rules else ["The"]), " gradient is")
     yield subject.layout.display(*gradient_lines(subject, of))
     if found.hessian:
         yield say("and the Hessian is")
@@ -93,8 +95,14 @@ def definition_lines(subject: Subject) -> list[Line]:
 
 
 def gradient_lines(subject: Subject, of: Math = LOSS) -> list[Line]:
-    pairs = zip(subject.wrt, subject.familiar.gradient, strict=True)
-    return [(partial(of, subject.show(x)), slope) for x, slope in pairs]
+    found, lines = subject.familiar, list[Line]()
+    for x, rough, slope in zip(
+        subject.wrt, found.uncollected or found.gradient, found.gradient, strict=True
+    ):
+        left = partial(of, subject.show(x))
+        is_step = cost(rough) > cost(slope) + 3
+        lines += [(left, rough), (m.EMPTY, slope)] if is_step else [(left, slope)]
+    return lines
 
 
 def hessian_lines(subject: Subject, of: Math = LOSS) -> list[Line]:

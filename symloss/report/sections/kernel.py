@@ -19,7 +19,8 @@ from symloss.language.primitive import Primitive
 from symloss.report.document import Block, Table, Text, say
 from symloss.report.sections.notation import glossary
 from symloss.report.subject import Subject
-from symloss.report.typeset.math import LOSS, Math, partial
+from symloss.report.typeset.layout import LINE
+from symloss.report.typeset.math import EQUALS, LOSS, Math, partial
 from symloss.runtime.graph import walk
 from symloss.runtime.operations import GUARDS
 
@@ -46,13 +47,17 @@ _BOUND = Math(
 
 
 def rewrites(subject: Subject) -> Iterator[Block]:
-    chosen = _telling_rewrites(subject.derivation)
+    show = subject.show
+    chosen = [
+        (x, show(x.before) + EQUALS + show(x.after)) for x in _telling_rewrites(subject.derivation)
+    ]
+    chosen = [(x, line) for x, line in chosen if line.width <= LINE and "cases" not in line.tex][
+        :_MAX_REWRITES
+    ]
     if chosen:
-        yield say("As written, the formulas can overflow or cancel. These identities mend that.")
-    for rewrite in chosen:
-        yield say(rewrite.rule.reason)
-        yield subject.layout.display((rewrite.before, rewrite.after))
-    yield from glossary(subject, [x for rewrite in chosen for x in (rewrite.before, rewrite.after)])
+        yield say("As written, the formulas can overflow or cancel. These rewrites mend that.")
+        yield Table([["Rewrite"], ["Why"]], [[[line], [x.rule.reason]] for x, line in chosen])
+        yield from glossary(subject, [side for x, _ in chosen for side in (x.before, x.after)])
 
 
 def stable_forms(subject: Subject) -> Iterator[Block]:
@@ -72,6 +77,12 @@ def stable_forms(subject: Subject) -> Iterator[Block]:
     if long:
         yield say(f"The generated module has the longer formulas of the {' and the '.join(long)}.")
     yield from glossary(subject, [x for _, x in lines])
+    if stable.mean_weight != 1:
+        yield say(
+            "The mean divides by the sum of ",
+            subject.show(stable.mean_weight),
+            " over the samples.",
+        )
 
 
 def _distinct(lines: list[tuple[Math, sp.Expr]]) -> int:
@@ -92,7 +103,7 @@ def _telling_rewrites(derivation: Derivation) -> list[Rewrite]:
         before, after = rewrite.before - shared, rewrite.after - shared
         if before != after and max(size(before), size(after)) <= _MAX_REWRITTEN:
             chosen.setdefault(rewrite.rule.name, Rewrite(rewrite.rule, before, after))
-    return list(chosen.values())[:_MAX_REWRITES]
+    return list(chosen.values())
 
 
 def _stabilises(rewrite: Rewrite) -> bool:
@@ -101,7 +112,7 @@ def _stabilises(rewrite: Rewrite) -> bool:
     before, after = (
         x.atoms(Primitive, LogSoftmax, LogSumExp) for x in (rewrite.before, rewrite.after)
     )
-    return bool(after - before) and not any(x.is_Function and x.has(sp.Eq) for x in [rewrite.after])
+    return bool(after - before)
 
 
 def guards(built: Built) -> Iterator[Block]:

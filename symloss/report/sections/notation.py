@@ -12,13 +12,15 @@ from symloss.language.rows import Element, OneHot, RowSum
 from symloss.report.analysis.forms import Antilog, Softmax
 from symloss.report.document import Block, Code, Display, Equation, Inline, Table, Text, listed, say
 from symloss.report.subject import Subject
+from symloss.report.typeset.arithmetic import Place
 from symloss.report.typeset.letters import Letter
-from symloss.report.typeset.math import EQUALS, Math, literal
+from symloss.report.typeset.math import EQUALS, LESS, SPACE, Math, call, flat_partial, literal
 from symloss.runtime.signature import Array, Parameter
 
+_KRONECKER = literal("([j = k]")
 HEADER = [["Symbol"], ["Argument"], ["Takes"], ["Role"]]
 _SPECIAL = {
-    "loggamma": "the logarithm of the gamma function",
+    "loggamma": "",
     "digamma": "the digamma function",
     "trigamma": "the trigamma function",
 }
@@ -55,9 +57,23 @@ def conventions(subject: Subject) -> list[Inline]:
         first = next(x for x in subject.definition.symbols.values() if isinstance(x, Element))
         text += ["A vector ", subject.whole(first), " has ", literal("K"), " elements "]
         text += [subject.show(first), ". "]
+    if subject.derivation.steps:
+        text += [
+            "A data set has ",
+            subject.notation.samples,
+            " samples, with index ",
+            literal("i"),
+            ". ",
+        ]
     for x in subject.notation.letters:
         if isinstance(x, OneHot):
-            text += [subject.whole(x), " is the one-hot vector of ", subject.show(x.args[0]), ". "]
+            text += [
+                "The one-hot vector of ",
+                subject.show(x.args[0]),
+                " is ",
+                subject.whole(x),
+                ". ",
+            ]
         elif isinstance(x, Softmax) and subject.loss.has(x):
             power = sp.exp(x.args[0])
             ratio = subject.show(power) + literal("/") + subject.show(RowSum(power))
@@ -87,7 +103,8 @@ def glossary(subject: Subject, expressions: Iterable[sp.Expr]) -> Iterator[Block
             ]
             meaning = _meaning(kind(*args))
             if kind.__name__ in _SPECIAL:
-                special += [subject.show.function_name(kind), f" is {_SPECIAL[kind.__name__]}. "]
+                name = _SPECIAL[kind.__name__]
+                special += [subject.show.function_name(kind), f" is {name}. "] if name else []
             elif type(meaning).__name__ != kind.__name__:
                 left = subject.show(kind(*args))
                 equations += subject.layout.display((left, meaning)).equations
@@ -116,6 +133,32 @@ def _meaning(node: sp.Expr) -> sp.Expr:
         return node.written_out()
     total = sp.log(RowSum(sp.exp(node.args[0])))
     return total if isinstance(node, LogSumExp) else node.args[0] - total
+
+
+def slope_rules(subject: Subject) -> list[Inline]:
+    """The derivatives of the letters and functions in the loss, unless they were given before."""
+    show, explained, rules = subject.show, subject.notation.explained, list[Inline]()
+    nodes = [x for x in sp.preorder_traversal(subject.loss) if subject.derivation.facts.varies(x)]
+    for node in dict.fromkeys(nodes):
+        key = ("slope", node if isinstance(node, Antilog | Softmax) else type(node))
+        if key in explained:
+            continue
+        explained.add(key)
+        if isinstance(node, Antilog | Softmax) and node in subject.notation.letters:
+            j = Place(literal("j")) if isinstance(node, Softmax) else Place()
+            slope = (
+                show(node, j) + SPACE + _KRONECKER + LESS + show(node) + literal(")")
+                if j != Place()
+                else show(node)
+            )
+            rules.append(flat_partial(show(node, j), show(node.args[0])) + EQUALS + slope)
+        elif isinstance(node, Primitive) and len(node.args) == 1 and node.latex:
+            x = _placeholder(subject, 0, vector=False)
+            slope = subject.textbook(node.func(x).diff(x))
+            if type(node).__name__ not in _SPECIAL:
+                prime = call(show.function_name(type(node)) + literal("'"), show(x))
+                rules.append(prime + EQUALS + show(slope))
+    return rules
 
 
 def abbreviations(subject: Subject) -> Iterator[Equation]:

@@ -87,7 +87,7 @@ def stated(subject: Subject, values: Values, varied: sp.Symbol | None = None) ->
     return listed(equations)
 
 
-def plot(subject: Subject) -> Iterator[Block]:
+def plot(subject: Subject, of: Text = ()) -> Iterator[Block]:
     facts, held = subject.derivation.facts, example(subject)
     # One curve for each end of the first target that is a label or a share.
     ends = [
@@ -105,7 +105,7 @@ def plot(subject: Subject) -> Iterator[Block]:
         points = grid(*span(facts.domains[x]))
         curves = [(stated(subject, s), along(subject, x, points, held | s)) for s in settings]
         rest = stated(subject, {y: row for y, row in held.items() if y not in settings[0]}, x)
-        caption = ["The loss and its gradient", *([" at ", *rest] if rest else []), "."]
+        caption = ["The loss and the gradient", *of, *([" at ", *rest] if rest else []), "."]
         yield _figure(first_element(subject, x), points, curves, caption)
 
 
@@ -116,6 +116,9 @@ def overlay(subjects: Sequence[Subject]) -> Iterator[Block]:
         if not subject.definition.signature.has_rows:
             groups.setdefault(subject.derivation.facts.domains[subject.wrt[0]], []).append(subject)
     for domain, group in groups.items():
+        if len(group) == 1:
+            yield from plot(group[0], of=[" of ", group[0].name])
+            continue
         points, curves = grid(*span(domain)), []
         for subject in group:
             held, x = example(subject), subject.wrt[0]
@@ -132,8 +135,7 @@ def _figure(
     curves: Sequence[tuple[Text, list[list[float]]]],
     caption: Text,
 ) -> Figure:
-    slope = m.partial(LOSS, variable)
-    flat = Math(rf"\partial\ell/\partial {variable.tex}", slope.text, 3)
+    flat = m.flat_partial(LOSS, variable)
     panels = [
         Panel(quantity, [Curve(label, values[index]) for label, values in curves])
         for index, quantity in enumerate((LOSS, flat))

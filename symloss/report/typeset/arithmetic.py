@@ -19,6 +19,7 @@ from symloss.report.typeset.math import Math, fenced, literal
 from symloss.report.typeset.notation import Notation
 
 INDEX = literal("k")
+_PLAIN_DIVISOR = 7
 Power = tuple[sp.Expr, sp.Expr]
 
 
@@ -91,7 +92,8 @@ class Arithmetic(abc.ABC):
             divisor = self._factors(bottom, below, at)
             divisor = fenced(divisor) if len(below) + (bottom != 1) > 1 else divisor
             return bool(scale < 0), self._factors(top, above, at) + literal("/") + divisor
-        trailing = [x for x in above if self._trails(x[0])]
+        is_plain = sum(self._bulk(base) for base, _ in below) <= _PLAIN_DIVISOR
+        trailing = [x for x in above if self._trails(x[0]) or (is_plain and self._is_tall(x[0]))]
         above = [x for x in above if x not in trailing]
         result = m.fraction(self._side(top, above, at), self._side(bottom, below, at))
         if trailing:
@@ -207,7 +209,14 @@ class Arithmetic(abc.ABC):
         if base.has(Diagonal, Outer) or self._is_big(base):
             return True
         is_wide = isinstance(base, sp.exp) and size(base) > 6
-        return not self.is_letter(base) and (is_wide or isinstance(base, sp.log))
+        return not self.is_letter(base) and (is_wide or isinstance(base, sp.log | sp.Mul))
+
+    def _is_tall(self, node: sp.Expr) -> bool:
+        """Whether it holds a fraction or a big sum."""
+        if self.is_letter(node) or isinstance(node, sp.exp):
+            return False
+        is_fraction = node.is_Pow and node.exp.is_negative
+        return bool(is_fraction or self._is_big(node) or any(map(self._is_tall, node.args)))
 
     def _order(self, base: sp.Expr) -> tuple[Any, ...]:
         kind = (base.has(Diagonal, Outer), self._is_big(base), self._trails(base), is_vector(base))

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-_TALL = re.compile(r"\\(frac|sum|prod|left|begin)")
+_TALL = re.compile(r"\\(frac|binom|sum|prod|left|begin)")
 _SCRIPT = 0.72
 _SUBSCRIPTS = dict(zip("0123456789ijkln", "₀₁₂₃₄₅₆₇₈₉ᵢⱼₖₗₙ", strict=True))
 _SUPERSCRIPTS = dict(zip("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹", strict=True))
@@ -35,6 +35,7 @@ COMMA = Math(", ", ", ", 0.45)
 SPACE = Math(r"\,", " ", 0.17)
 LOSS = Math(r"\ell", "ℓ", 0.45)
 INFINITY = Math(r"\infty", "∞", 1)
+_D = Math(r"\partial", "∂", 0.6)
 ONES = Math(r"\mathbf{1}", "1", 0.6)
 TRANSPOSED = Math(r"^{\top}", "ᵀ", 0.65)
 
@@ -97,13 +98,18 @@ def superscript(base: Math, power: Math) -> Math:
 
 def partial(of: Math, *variables: Math) -> Math:
     """A first or second partial derivative."""
-    d, two = Math(r"\partial", "∂", 0.6), literal("2")
+    d, two = _D, literal("2")
     below = [d + x for x in variables]
     if len(variables) == 2 and variables[0] == variables[1]:
         below = [superscript(below[0], two)]
     top, bottom = (superscript(d, two) if len(variables) == 2 else d) + of, SPACE.join(below)
     stacked = fraction(top, bottom)
     return Math(stacked.tex, f"{top.text}/{bottom.text.replace(' ', '')}", stacked.width)
+
+
+def flat_partial(of: Math, variable: Math) -> Math:
+    """A first derivative for running text."""
+    return _D + of + literal("/") + _D + variable
 
 
 def number(value: float, digits: int = 4) -> Math:

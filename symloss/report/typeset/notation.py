@@ -28,8 +28,8 @@ class Notation:
         self.letters: dict[sp.Basic, Letter] = {}
         # What a `where` line has to define.
         self.shorthands: set[sp.Basic] = set()
-        # The functions whose meaning the reader has been told.
-        self.explained: set[type] = set()
+        # The functions and derivative rules that the reader has been told.
+        self.explained: set[object] = set()
 
         logarithms = logarithmic_arguments(definition)
         symbols = list(definition.symbols.values())
@@ -49,8 +49,8 @@ class Notation:
             for x in definition.wrt:
                 if derivation.loss.has(sp.exp(x)):
                     self.name(Softmax(x), "pq")
-        for x in direction_symbols(definition):
-            self.name(x, "v")
+        for count, x in enumerate(direction_symbols(definition), start=1):
+            self.name(x, Letter("v", tag=str(count) if definition.wrt[1:] else ""))
         self.samples = self.alphabet.take("mnN").show()
 
     def name(self, expression: sp.Basic, *wishes: Letter | str) -> Letter:

@@ -140,6 +140,8 @@ class Printer(Arithmetic):
             found += [
                 (x, outer + when) for x, when in (self.rows(value) if nested else [(value, ())])
             ]
+        while len(found) > 2 and found[-2][0] == found[-1][0] and not found[-1][1]:
+            del found[-2]
         return [row for row in found if row[0] is not sp.nan or row[1]]
 
     def _cases(self, node: Any, at: Place) -> Math:
@@ -199,7 +201,7 @@ class Printer(Arithmetic):
                     or self.is_letter(inner)
                     or isinstance(inner, sp.Function | sp.Max | sp.Min)
                 )
-                if bare and not isinstance(inner, sp.log):
+                if bare and not isinstance(inner, sp.log | sp.factorial):
                     return _LOG + Math(" ", " ", 0.2) + self(inner, at)
                 return call(_LOG, self(inner, at))
             case sp.Abs(args=(inner,)) | kinks.Magnitude(args=(inner,)):

@@ -1,0 +1,69 @@
+"""Where the formula changes, and which derivative the kernel takes there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import sympy as sp
+
+from symloss.derive.kinks import Extreme, Length, Magnitude
+from symloss.report.analysis import behaviour
+from symloss.report.analysis.algebra import is_zero, simplest
+from symloss.report.document import Block, Table, Text, say
+from symloss.report.subject import Subject
+from symloss.report.typeset.math import EQUALS
+
+
+def kinks(subject: Subject) -> Iterator[Block]:
+    derivation, show = subject.derivation, subject.show
+    switches = behaviour.switches(derivation.lifted, derivation.facts)
+    if not switches:
+        yield say("The loss has no kink: one formula holds for every prediction.")
+        return
+    located = [behaviour.kinks(derivation, index) for index in range(len(subject.wrt))]
+    rows: list[list[Text]] = [
+        [
+            [show(x.variable) + EQUALS + show(subject.textbook(x.at))],
+            subject.settings(x.setting),
+            *([show(subject.textbook(slope))] for slope in (x.left, x.right, x.taken)),
+            _note(x),
+        ]
+        for found in located
+        for x in found or []
+    ]
+    if rows:
+        yield say("The formula changes at these points.")
+        header = [["At"], ["Given"], ["Slope below"], ["Slope above"], ["Slope taken"], ["Note"]]
+        yield Table(header, rows).trimmed()
+    if None in located:
+        yield say("The formula changes where one of these holds.")
+        lines = dict.fromkeys(
+            _boundary(subject, quantity, node) for quantity, node in switches.items()
+        )
+        yield subject.layout.display(*((x, sp.S.Zero) for x in list(lines)[:12]))
+    yield say(" ".join(dict.fromkeys(map(_convention, switches.values()))))
+
+
+def _boundary(subject: Subject, quantity: sp.Expr, node: sp.Basic) -> sp.Expr:
+    return simplest(subject.textbook(node if isinstance(node, Length) else quantity))
+
+
+def _convention(node: sp.Basic) -> str:
+    if isinstance(node, Magnitude | Length):
+        return (
+            f"{'An absolute value' if isinstance(node, Magnitude) else 'A norm'} has slope 0 at 0."
+        )
+    if not isinstance(node, Extreme):
+        return "On the border between cases, the first whose condition holds gives the derivatives."
+    kind = "maximum" if node.direction > 0 else "minimum"
+    if node.args[2] == 1:
+        return (
+            f"At a tie in a {kind}, the side that depends on the prediction gives the derivatives."
+        )
+    return f"At a tie in a {kind}, the sides that depend on the prediction share the derivative equally."
+
+
+def _note(kink: behaviour.Kink) -> Text:
+    if not kink.is_continuous:
+        return ["the loss jumps"]
+    return ["the curvature jumps"] if is_zero(kink.left - kink.right) else []

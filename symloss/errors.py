@@ -23,3 +23,19 @@ class DefinitionError(SymlossError, ValueError):
 
 class AccuracyError(SymlossError, ArithmeticError):
     """A compiled kernel failed its checks and was not built."""
+
+
+class FitError(SymlossError, RuntimeError):
+    """A model could not be fitted to these data."""
+
+
+class ConvergenceError(FitError):
+    """The optimiser stopped short of a minimum."""
+
+
+class SeparationError(FitError):
+    """The loss has no minimum at finite coefficients, as when the classes are separable."""
+
+
+class SingularDesignError(FitError):
+    """Columns of the design are linearly dependent, so their coefficients are not determined."""

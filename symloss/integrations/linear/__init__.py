@@ -1,0 +1,1 @@
+"""Linear models of any loss, behind `symloss.integrations.scipy`."""

@@ -1,0 +1,138 @@
+"""SciPy's optimisers, run in coordinates that suit them, and the test of what they find."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.sparse.linalg import LinearOperator, cg
+
+from symloss.errors import FitError
+from symloss.integrations.linear import diagnosis
+from symloss.integrations.linear.diagnosis import Spectrum
+from symloss.integrations.linear.objective import LinearObjective, Point
+from symloss.integrations.scores.loss import spread_rows
+
+# A gain below this share of the loss cannot be told from rounding by comparing values.
+_NEGLIGIBLE = 1e-11
+# SciPy squares what it is given, so anything larger counts as infinite.
+_HUGE = 1e100
+_RESTARTS = 6
+_PLAIN_STEPS = 50
+
+
+def solve(objective: LinearObjective, tol: float) -> Point | None:
+    """The minimum with its Hessian, or None where curvature does not lead to one."""
+    point = finite_start(objective, hessian=True)
+    magnitude = abs(point.value)
+    if not Spectrum(point.hessian).is_positive:
+        diagnosis.require_independent_columns(objective)
+        if diagnosis.flat_scores(objective, point).size:
+            return None
+    is_last = _step_test(objective, point, tol)
+    restarts = 0
+    for _ in range(_PLAIN_STEPS):
+        spectrum = Spectrum(point.hessian)
+        step = -spectrum.solve(point.gradient)
+        if spectrum.is_positive and is_last(step, point):
+            return point.after(step)
+        negligible = _NEGLIGIBLE * max(magnitude, abs(point.value))
+        is_level = -point.gradient @ step <= negligible
+        if is_level and spectrum.is_positive:
+            point = objective.at(point.x + step, hessian=True)
+            if not point.is_finite:
+                return None
+        elif is_level or restarts == _RESTARTS:
+            diagnosis.require_bounded(objective, point)
+            return None
+        else:
+            point = _trust_region(objective, point, spectrum.whitening, negligible)
+            restarts += 1
+    # Steps that stay long while they gain nothing are following an asymptote.
+    raise diagnosis.separation(objective)
+
+
+def solve_wide(objective: LinearObjective, tol: float) -> Point | None:
+    """For more coefficients than a Hessian has room for. It needs a penalty."""
+    point = finite_start(objective, hessian=False)
+    is_last = _step_test(objective, point, tol)
+    options = {"gtol": 1e-6 * np.linalg.norm(point.gradient), "maxiter": 200}
+    x = minimize(
+        objective, point.x, jac=True, hessp=objective.hessp, method="trust-ncg", options=options
+    ).x
+    for _ in range(_RESTARTS):
+        point = objective.at(x)
+        hessian = LinearOperator((len(x),) * 2, functools.partial(objective.hessp, x))
+        with np.errstate(all="ignore"):
+            step, failed = cg(hessian, -point.gradient, rtol=1e-4, maxiter=2000)
+        if failed or not np.isfinite(step).all():
+            break
+        if is_last(step, point):
+            return point.after(step)
+        x = x + step
+    return None
+
+
+def _step_test(
+    objective: LinearObjective, start: Point, tol: float
+) -> Callable[[np.ndarray, Point], bool]:
+    """Whether a Newton step is short enough to be the last.
+
+    A small gradient proves nothing, for it also vanishes as coefficients run off to infinity. But
+    then the steps stay long, so the test is that no score moves by more than a share of its size.
+    """
+    rows = spread_rows(len(start.scores), 4096)
+    few = objective.samples[rows].unweighted()
+    gradient, diagonal = objective.loss.gradient_and_diagonal(start.scores[rows], few)
+    curvature = abs(diagonal).sum(axis=0)
+    # A typical sample's own Newton step stands for the size of a score that is near 0.
+    units = abs(gradient).sum(axis=0) / np.where(curvature > 0, curvature, np.inf)
+    # The step leaves an error far smaller than itself.
+    share = min(100 * tol, 1e-4)
+
+    def is_last(step: np.ndarray, point: Point) -> bool:
+        changes = abs(objective.score_changes(step))
+        return bool(np.all(changes <= share * (abs(point.scores) + units)))
+
+    return is_last
+
+
+def finite_start(objective: LinearObjective, *, hessian: bool) -> Point:
+    point = objective.at(objective.x0, hessian=hessian)
+    if not point.is_finite:
+        objective.design.require_finite()
+        raise FitError(f"{objective.loss.name} or a derivative overflows at the starting point")
+    return point
+
+
+def _trust_region(
+    objective: LinearObjective, origin: Point, whitening: np.ndarray, negligible: float
+) -> Point:
+    """A trust region is a ball, so it runs in coordinates where the Hessian starts as 1."""
+
+    @functools.lru_cache(maxsize=1)
+    def evaluate(u: tuple[float, ...]) -> tuple[float, np.ndarray, np.ndarray, Point]:
+        point = objective.at(origin.x + whitening @ u, hessian=True) if any(u) else origin
+        parts = point.value, whitening.T @ point.gradient, whitening.T @ point.hessian @ whitening
+        if all(np.max(np.abs(part)) < _HUGE for part in parts):
+            return *parts, point
+        return np.inf, np.ones(len(u)), np.eye(len(u)), point
+
+    options = {
+        "gtol": np.sqrt(negligible) / 2,
+        "maxiter": 30,
+        "initial_trust_radius": 1.01 * np.linalg.norm(whitening.T @ origin.gradient),
+        "max_trust_radius": np.inf,
+    }
+    with np.errstate(all="ignore"):
+        found = minimize(
+            lambda u: evaluate(tuple(u))[:2],
+            np.zeros_like(origin.x),
+            jac=True,
+            hess=lambda u: evaluate(tuple(u))[2],
+            method="trust-exact",
+            options=options,
+        )
+    return evaluate(tuple(found.x))[3]

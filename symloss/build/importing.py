@@ -118,7 +118,8 @@ def _fresh_imports(folders: Sequence[Path], inputs: Inputs) -> Iterator[None]:
     try:
         yield
     finally:
-        for name in [x for x in set(sys.modules) - known if _lies_in(folders, sys.modules[x])]:
+        new = (name for name in list(sys.modules) if name.partition(".")[0] not in known)
+        for name in [name for name in new if _lies_in(folders, sys.modules[name])]:
             del sys.modules[name]
         sys.meta_path.remove(finder)
         sys.path[:] = search_path

@@ -61,7 +61,11 @@ def _make_report(entry: Entry, progress: Progress) -> Made:
 
 
 def _report_key(entry: Entry) -> str:
-    parts = [entry.fingerprint, *map(build_key, entry.definitions), source_digest("report")]
+    parts = [
+        entry.fingerprint,
+        *map(build_key, entry.definitions),
+        source_digest("report", "api.py"),
+    ]
     return hashlib.sha256(" ".join(parts).encode()).hexdigest()
 
 

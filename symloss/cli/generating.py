@@ -53,7 +53,10 @@ class Request:
 
         # Arguments that are wrong from the start end the command.
         configure(self.sources, self.out, self.reports, Inputs())
-        watch(self._run_and_survive, on_crash=lambda message: terminal.say("error", message))
+        try:
+            watch(self._run_and_survive, on_crash=lambda message: terminal.say("error", message))
+        finally:
+            terminal.console().show_cursor()  # A run that is cut short leaves it hidden.
 
     def _run_and_survive(self) -> Inputs:
         inputs = Inputs()

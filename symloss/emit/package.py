@@ -36,6 +36,7 @@ def __dir__():
 
 _STUB = """\
 {header}
+# ruff: noqa: E501, RUF100
 from typing import Any, Literal
 
 from numpy.typing import ArrayLike
@@ -45,7 +46,6 @@ from symloss.runtime.kernel import Kernel
 
 class _{name}(Kernel):
 {members}
-    __call__ = value
 
 kernel: _{name}
 """
@@ -70,13 +70,19 @@ def index_files(names: Iterable[str]) -> dict[str, str]:
 
 def stub_source(signature: Signature, module_source: str) -> str:
     doc = ast.get_docstring(ast.parse(module_source), clean=False) or ""
-    members = [docstring(doc), *(_method(method, signature, doc) for method in METHODS.values())]
+    members = [
+        docstring(doc),
+        _function("__call__(\n    _self,\n", METHODS["value"], signature, doc),
+    ]
+    for name, method in METHODS.items():
+        members.append(
+            "@staticmethod\n" + _function(f"{name}(\n", method, signature, method.summary)
+        )
     body = textwrap.indent("\n\n".join(members), "    ")
     return _STUB.format(header=HEADER, name=signature.name, members=body)
 
 
-def _method(method: Method, signature: Signature, doc: str) -> str:
-    several = len(signature.wrt) > 1
+def _function(opening: str, method: Method, signature: Signature, doc: str) -> str:
     reductions = ", ".join(f'"{reduction}"' for reduction in REDUCTIONS)
     arguments = [
         *(f"{array.name}: ArrayLike" for array in signature.arrays),
@@ -91,12 +97,10 @@ def _method(method: Method, signature: Signature, doc: str) -> str:
     # The kind of a result follows the input's: an array, a scalar, or an array on a GPU.
     results = ["Any"] * method.has_value + [_each_wrt("Any", signature)] * len(method.derivatives)
     returns = results[0] if len(results) == 1 else f"tuple[{', '.join(results)}]"
-    # `value` stands for the plain call too, and editors show its text for the kernel itself.
-    text = method.summary if method.derivatives else doc
-    if several and method.derivatives:
-        text += f" Derivatives are in ({', '.join(signature.wrt)})."
+    if len(signature.wrt) > 1 and method.derivatives:
+        doc += f"\n\nEach derivative is a tuple: ({', '.join(signature.wrt)})."
     lines = "".join(f"    {argument},\n" for argument in arguments)
-    return f"@staticmethod\ndef {method.name}(\n{lines}) -> {returns}:\n{docstring(text, '    ')}"
+    return f"def {opening}{lines}) -> {returns}:\n{docstring(doc, '    ')}"
 
 
 def _each_wrt(kind: str, signature: Signature) -> str:

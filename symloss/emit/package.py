@@ -70,21 +70,17 @@ def index_files(names: Iterable[str]) -> dict[str, str]:
 
 def stub_source(signature: Signature, module_source: str) -> str:
     doc = ast.get_docstring(ast.parse(module_source), clean=False) or ""
-    members = [
-        docstring(doc),
-        _function("__call__(\n    _self,\n", METHODS["value"], signature, doc),
-    ]
+    members = [docstring(doc), _function("__call__", METHODS["value"], signature, doc, "_self")]
     for name, method in METHODS.items():
-        members.append(
-            "@staticmethod\n" + _function(f"{name}(\n", method, signature, method.summary)
-        )
+        members.append("@staticmethod\n" + _function(name, method, signature, method.summary))
     body = textwrap.indent("\n\n".join(members), "    ")
     return _STUB.format(header=HEADER, name=signature.name, members=body)
 
 
-def _function(opening: str, method: Method, signature: Signature, doc: str) -> str:
+def _function(name: str, method: Method, signature: Signature, doc: str, *leading: str) -> str:
     reductions = ", ".join(f'"{reduction}"' for reduction in REDUCTIONS)
     arguments = [
+        *leading,
         *(f"{array.name}: ArrayLike" for array in signature.arrays),
         "*",
         *[f"vector: {_each_wrt('ArrayLike', signature)}"] * method.takes_vector,
@@ -100,7 +96,7 @@ def _function(opening: str, method: Method, signature: Signature, doc: str) -> s
     if len(signature.wrt) > 1 and method.derivatives:
         doc += f"\n\nEach derivative is a tuple: ({', '.join(signature.wrt)})."
     lines = "".join(f"    {argument},\n" for argument in arguments)
-    return f"def {opening}{lines}) -> {returns}:\n{docstring(doc, '    ')}"
+    return f"def {name}(\n{lines}) -> {returns}:\n{docstring(doc, '    ')}"
 
 
 def _each_wrt(kind: str, signature: Signature) -> str:

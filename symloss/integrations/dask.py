@@ -140,7 +140,7 @@ def _bind(
 def _checked(kernel: Kernel, method: Method, given: dict[str, Any]) -> intake.Call:
     """The kernel's own rules, applied to the whole arrays before anything is computed."""
     signature = kernel.signature
-    names = [x.name for x in (*method.arrays(signature), *signature.parameters)]
+    names = [x.name for x in method.arrays(signature)] + [x.name for x in signature.parameters]
     arguments = [given[x] for x in (*names, "reduction", WEIGHT.name, "n_threads")]
     empty = [np.empty(0, x.dtype) if _is_lazy(x) else x for x in arguments]
     converted = intake.convert(signature, method, (*empty, None))

@@ -86,8 +86,8 @@ def torch_kl_div(input: sl.Real, target: sl.NonNegative) -> sp.Expr:
 
 @sl.loss(wrt=("input", "target"))
 def torch_kl_div_both(input: sl.Real, target: sl.NonNegative) -> sp.Expr:
-    """One term of the Kullback-Leibler divergence. The input is a logarithm."""
-    return target * (sp.log(target) - input)
+    """One term of the Kullback-Leibler divergence. A target of 0 has gradient 0."""
+    return sp.Piecewise((target * (sp.log(target) - input), target > 0), (0, True))
 
 
 @sl.loss

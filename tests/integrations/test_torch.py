@@ -59,8 +59,8 @@ def test_first_and_second_derivatives(reduction):
 @pytest.mark.parametrize("reduction", ["mean", "none"])
 @pytest.mark.parametrize("method", ["value", "value_and_grad", "hvp"])
 def test_opcheck(method, reduction):
-    logits = leaf(3, 4).detach().T
-    tensors = [logits, LABELS, CLASS_WEIGHT] + [logits + 1] * (method == "hvp")
+    logits = leaf(3, 4).detach().T.requires_grad_(method != "hvp")
+    tensors = [logits, LABELS, CLASS_WEIGHT] + [leaf(4, 3)] * (method == "hvp")
     text = f"{operator.register(kernels.cross_entropy, (0,))} {reduction} class_weight"
     outcomes = torch.library.opcheck(operator.operator, (text, method, tensors))
     assert set(outcomes.values()) == {"SUCCESS"}
@@ -184,6 +184,18 @@ def test_compile_of_transforms():
     per_sample = torch.vmap(torch.func.grad(lambda z: bce(z, Y)))
     z = leaf(2, 6).detach()
     assert_close(torch.compile(per_sample, fullgraph=True, backend="aot_eager")(z), per_sample(z))
+
+
+def test_an_exported_module_is_differentiable():
+    z = leaf(6)
+    exported = torch.export.export(as_module(kernels.bce_with_logits), (z.detach(), Y)).module()
+    assert_close(gradient(exported(z, Y), z), gradient(reference(z, Y), z))
+    with pytest.raises(sl.InputError, match="`target` requires grad"):
+        exported(z, Y.clone().requires_grad_())
+
+
+def test_vmap_of_an_empty_batch():
+    assert torch.vmap(lambda z: bce(z, Y, reduction="none"))(leaf(0, 6)).shape == (0, 6)
 
 
 def test_forward_mode_raises():

@@ -98,6 +98,13 @@ def test_binary_cross_entropies(shape):
         compare("binary_cross_entropy_with_logits", *arrays, weight=weight, pos_weight=pos_weight)
 
 
+@pytest.mark.parametrize(
+    "name", ["mse_loss", "binary_cross_entropy", "binary_cross_entropy_with_logits", "kl_div"]
+)
+def test_transposed_input(name):
+    compare(name, uniform(3, 5).T, uniform(5, 3))
+
+
 def test_bce_keeps_its_clamps():
     ends = [0, 1e-60, 1e-42, 1e-20, 1e-11, 0.5, 1 - 1e-14, 1]
     pairs = torch.tensor(list(itertools.product(ends, [0, 0.3, 1])), dtype=torch.float64)
@@ -137,6 +144,16 @@ def test_kl_div(shape):
     compare("kl_div", arrays[0], arrays[1].log(), log_target=True, reductions=["batchmean"])
     compare("kl_div", arrays[0], arrays[1].round(), differentiated=[1])
     compare("kl_div", arrays[0], uniform(*shape[-1:]), reductions=["batchmean"])
+
+
+@pytest.mark.parametrize("differentiated", [1, 2])
+def test_a_masked_class_with_no_probability_adds_nothing(differentiated):
+    log_q, p = torch.tensor([0.5, 0.25, 0.25, 0]).log(), torch.tensor([0.5, 0.5, 0, 0])
+    for function, expected in [(st.kl_div, 0.5), (st.cross_entropy, 1.5)]:
+        options = {"reduction": "sum"}
+        loss, gradient, *_ = outcome(function, (log_q, p), options, differentiated, torch.float32)
+        assert loss.item() == pytest.approx(expected * math.log(2))
+        assert gradient.isfinite().all()
 
 
 MODULES = [

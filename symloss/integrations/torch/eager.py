@@ -11,13 +11,13 @@ from symloss.integrations.torch import operator
 from symloss.integrations.torch.handover import Call, is_known_one, run
 
 
-class Fused(torch.autograd.Function):
+class _Fused(torch.autograd.Function):
     """It has no `setup_context`, which would cost more than a small batch's whole loss."""
 
     @staticmethod
     def forward(ctx: Any, call: Call, method: str, *arguments: Any) -> Tensor:
         value, *ctx.gradients = run(call, method, arguments)
-        if ctx.gradients:
+        if True in ctx.needs_input_grad:
             ctx.call, ctx.numbers = call, [None if isinstance(x, Tensor) else x for x in arguments]
             ctx.save_for_backward(*[x if isinstance(x, Tensor) else None for x in arguments])
         return value
@@ -27,7 +27,7 @@ class Fused(torch.autograd.Function):
         # The caller may write to the gradients, so they are given away once, and then made anew.
         call, gradients, ctx.gradients = ctx.call, ctx.gradients, None
         is_batched = not torch._C._has_storage(upstream)
-        if gradients is None or is_batched or torch.is_grad_enabled():
+        if not gradients or is_batched or torch.is_grad_enabled():
             saved = zip(ctx.saved_tensors, ctx.numbers, strict=True)
             arguments = [number if tensor is None else tensor for tensor, number in saved]
             _, *gradients = operator.evaluate(call, "value_and_grad", arguments)
@@ -39,3 +39,7 @@ class Fused(torch.autograd.Function):
         for index, gradient in zip(call.wrt, gradients, strict=True):
             results[2 + index] = gradient
         return tuple(results)
+
+
+# `Function.apply` only adds the handling of `torch.func`, whose calls never come this way.
+fused = super(torch.autograd.Function, _Fused).apply

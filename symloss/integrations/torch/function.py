@@ -13,7 +13,7 @@ from torch import Tensor
 from symloss.errors import InputError, InputTypeError
 from symloss.integrations._optional import as_kernel
 from symloss.integrations.torch import operator
-from symloss.integrations.torch.eager import Fused
+from symloss.integrations.torch.eager import fused
 from symloss.runtime.conversion import as_array
 from symloss.runtime.signature import REDUCTIONS
 
@@ -88,7 +88,7 @@ class KernelFunction:
             if torch._C._are_functorch_transforms_active() or torch._C._len_torch_dispatch_stack():
                 loss = operator.evaluate(call, method, arguments)[0]
             else:
-                loss = Fused.apply(call, method, *arguments)
+                loss = fused(call, method, *arguments)
         return loss if arguments[0] is arrays[0] else narrowed(loss, arrays)
 
     def require_keywords(self, names: Sequence[str]) -> None:
@@ -119,7 +119,10 @@ class KernelFunction:
                 x = self._differentiable(x, index, arguments)
                 method = "value_and_grad" if needs_grad(x) else method
             elif needs_grad(x):
-                x = self._refuse_gradient(x, (*self._arrays, *keywords)[index])
+                message = operator.no_gradient(self.kernel, keywords, index)
+                if x.requires_grad:
+                    raise InputError(message)
+                x = operator.Refusal.apply(x, message)
             arguments[index] = x
         if not (first := arguments[self._wrt[0]]).ndim:
             # Where all the arrays are scalars, a Python float would count as float64.
@@ -137,15 +140,6 @@ class KernelFunction:
             if shape := other.shape if isinstance(other, Tensor) else np.shape(other):
                 return x.expand(shape[:-1] if is_row else shape)
         return x
-
-    def _refuse_gradient(self, x: Tensor, name: str) -> Tensor:
-        message = (
-            f"`{name}` requires grad, but {self.__name__} has no gradient for it: detach it, or "
-            "define the loss with it as an array named in `wrt`"
-        )
-        if x.requires_grad:
-            raise InputError(message)
-        return operator.Refusal.apply(x, message)
 
 
 def as_function(kernel: Any) -> KernelFunction:

@@ -34,25 +34,31 @@ def run(
     options = dict(zip(keywords, arrays[count:], strict=True)) if keywords else {}
     if vector:
         options["vector"] = tuple(map(_array, vector)) if len(wrt) > 1 else _array(vector[0])
-    if method != "value" and not all(arguments[index].is_contiguous() for index in wrt):
-        # Autograd would copy a gradient that is laid out unlike its tensor.
-        options["out"] = tuple(map(_array, empty_derivatives(call, arguments)))
+    for index in wrt:
+        if not arguments[index].is_contiguous() and method != "value":
+            # Autograd would copy a gradient that is laid out unlike its tensor.
+            options["out"] = tuple(map(_array, empty_derivatives(call, arguments)))
+            break
     results = getattr(kernel, method)(
         *arrays[:count], reduction=reduction, n_threads=torch.get_num_threads(), **options
     )
-    return _tensors(results)
+    if type(results) is not tuple:
+        results = (results,)
+    elif type(results[-1]) is tuple:
+        results = (results[0], *results[1])
+    return list(map(_tensor, results))
 
 
-def working_dtype(call: Call, arguments: Sequence[Tensor]) -> torch.dtype:
+def working_dtype(call: Call, arguments: Sequence[Any]) -> torch.dtype:
     """The dtype of the kernel's results. Differentiated arrays are float32 or float64."""
     declared = zip(call.kernel.signature.arrays, arguments, strict=False)
-    arrays = [x for array, x in declared if array.domain != LABEL]
+    arrays = [x for array, x in declared if isinstance(x, Tensor) and array.domain != LABEL]
     counted = [x for x in arrays if x.ndim] or arrays
     sizes = [x.itemsize for x in counted if x.is_floating_point()]
     return torch.float32 if max(sizes) == 4 else torch.float64
 
 
-def empty_derivatives(call: Call, arguments: Sequence[Tensor]) -> list[Tensor]:
+def empty_derivatives(call: Call, arguments: Sequence[Any]) -> list[Tensor]:
     dtype = working_dtype(call, arguments)
     return [torch.empty_like(arguments[index], dtype=dtype) for index in call.wrt]
 
@@ -68,7 +74,5 @@ def _array(tensor: Tensor) -> Any:
     return tensor.numpy(force=True)
 
 
-def _tensors(results: Any) -> list[Tensor]:
-    if type(results) is not tuple:
-        return [torch.from_numpy(np.asarray(results))]
-    return [tensor for part in results for tensor in _tensors(part)]
+def _tensor(result: Any) -> Tensor:
+    return torch.from_numpy(np.asarray(result))

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from symloss.errors import InputError
 from symloss.integrations.torch.handover import Call, empty_derivatives, run, working_dtype
 from symloss.runtime.kernel import Kernel
 from symloss.runtime.portable import flatten, outputs_of
@@ -85,6 +86,10 @@ def _batched(
 ) -> tuple[list[Tensor], list[int]]:
     """Each member of the batch has a reduction and parameters of its own, and so its own call."""
     pairs = list(zip(tensors, in_dims[2], strict=True))
+    if not info.batch_size:
+        member = [x if axis is None else x.sum(axis) for x, axis in pairs]
+        results = [x.new_empty(0, *x.shape) for x in _empty_results(text, method, member)]
+        return results, [0] * len(results)
     members = [
         operator(text, method, [x if axis is None else x.select(axis, i) for x, axis in pairs])
         for i in range(info.batch_size)
@@ -116,6 +121,9 @@ class _Differentiable(torch.autograd.Function):
         if ctx.method == "hvp":
             # The Hessian is symmetric, so the product is its own derivative in the vector.
             return None, None, *results, *_product(ctx.text, arguments, upstream)
+        if ctx.method == "value":
+            _, *gradients = _Differentiable.apply(ctx.text, "value_and_grad", *arguments)
+            upstream += (None,) * len(gradients)
         of_value, *of_gradients = upstream
         products = _product(ctx.text, arguments, of_gradients)
         for index, gradient, total in zip(call.wrt, gradients, products, strict=True):
@@ -124,6 +132,32 @@ class _Differentiable(torch.autograd.Function):
                 total = term if total is None else total + term
             results[index] = total
         return None, None, *results
+
+
+def _setup_exported(ctx: Any, inputs: tuple[str, str, list[Tensor]], output: list[Tensor]) -> None:
+    text, method, tensors = inputs
+    call = _parse(text)
+    for index, tensor in enumerate(_split(call, tensors)[0]):
+        if tensor.requires_grad and index not in call.wrt:
+            raise InputError(no_gradient(call.kernel, call.keywords, index))
+    _Differentiable.setup_context(ctx, (text, method, *tensors), output)
+
+
+def _backward_exported(ctx: Any, upstream: list[Tensor | None]) -> tuple[Any, ...]:
+    return None, None, list(_Differentiable.backward(ctx, *upstream)[2:])
+
+
+# A graph from `torch.export` holds the bare operator.
+operator.register_autograd(_backward_exported, setup_context=_setup_exported)
+
+
+def no_gradient(kernel: Kernel, keywords: tuple[str, ...], index: int) -> str:
+    signature = kernel.signature
+    name = (*(array.name for array in signature.arrays), *keywords)[index]
+    return (
+        f"`{name}` requires grad, but {signature.name} has no gradient for it: detach it, or "
+        "define the loss with it as an array named in `wrt`"
+    )
 
 
 def _product(

@@ -14,6 +14,7 @@ from symloss.errors import DefinitionError
 from symloss.language.definition import Definition
 from symloss.report.analysis.convexity import Witness, proof, witness
 from symloss.report.analysis.familiar import INNER, familiar
+from symloss.report.analysis.forms import Softmax
 from symloss.report.analysis.numbers import Numbers
 from symloss.report.analysis.textbook import Textbook
 from symloss.report.document import Code, Inline, listed
@@ -34,6 +35,10 @@ class Subject:
         self.show = self.layout.inline
         self.textbook = Textbook(derivation)
         self.numbers = Numbers(derivation)
+        loss = self.textbook(derivation.loss)
+        self.loss = loss if self.numbers.agree(loss, derivation.stable.value) else derivation.loss
+        for softmax in sorted(self.loss.atoms(Softmax), key=sp.default_sort_key):
+            self.notation.name(softmax, "pq")
         self.familiar = familiar(derivation, self.textbook, self.numbers)
         if chain := self.familiar.chain:
             # The quantity has one letter, also where the model's own formula abbreviates it.
@@ -68,10 +73,6 @@ class Subject:
             return Subject(derive(_fixed(self.definition, self.neutral_defaults)), self.layout)
         except DefinitionError:
             return self
-
-    @cached_property
-    def loss(self) -> sp.Expr:
-        return self.textbook(self.derivation.loss)
 
     @cached_property
     def convexity(self) -> tuple[Witness | None, str | None]:

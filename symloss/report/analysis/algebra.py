@@ -37,8 +37,12 @@ def simplest(expression: sp.Expr) -> sp.Expr:
     if not (expression.is_Add or expression.is_Mul):
         return expression
     forms = [expression]
-    variants = dict(as_rational_function(expression, keep_brackets=x) for x in (True, False))
-    for masked, unmask in variants.items():
+    spellings = [expression]
+    if expression.has(RowSum, OneHot) and cost(expression) < _MAX_COST:
+        spread = expression.replace(RowSum, row_total)
+        spellings.append(sp.Add(*(row * scale for row, scale in by_vector(spread).items())))
+    variants = (as_rational_function(x, keep) for x in spellings for keep in (True, False))
+    for masked, unmask in {(x, *y.values()): (x, y) for x, y in variants}.values():
         regrouped = [sp.factor_terms(masked), *(_regrouped(masked) if is_small(masked) else ())]
         forms += (form.xreplace(unmask) for form in regrouped)
     best = min(forms, key=cost)
@@ -109,7 +113,7 @@ def _extent(polynomial: sp.Expr) -> tuple[int, int]:
 
 
 def _regrouped(masked: sp.Expr) -> Iterator[sp.Expr]:
-    if not any(x.is_Add and len(x.free_symbols) > 1 for x in factors(masked)):
+    if not masked.has(sp.Add):
         return
     product = sp.factor(masked)
     yield product

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import sympy as sp
 
-from symloss.derive.derivation import Derivation
+from symloss.derive.derivation import Derivation, translated
 from symloss.derive.facts import Facts
 from symloss.derive.kinks import Extreme, Length, Magnitude, Where
 from symloss.language.rows import RowFunction, is_vector
@@ -100,10 +100,13 @@ def _tail(gradient: sp.Expr, x: sp.Symbol, side: int, setting: Setting, facts: F
     return Tail(x, end, setting, trend, None if term is None else term.xreplace({T: back}))
 
 
-def switches(expression: sp.Expr, facts: Facts) -> dict[sp.Expr, sp.Basic]:
-    """The quantities at whose zeros the formula changes, each with the node that changes it."""
-    found: dict[sp.Expr, sp.Basic] = {}
-    for node in sp.preorder_traversal(expression):
+def switches(derivation: Derivation, setting: Setting) -> dict[sp.Expr, sp.Basic]:
+    """The quantities at whose zeros the definition changes its formula, each with its node.
+
+    The stabiliser's own branches are no kinks: they are two spellings of one function.
+    """
+    facts, found = derivation.facts, dict[sp.Expr, sp.Basic]()
+    for node in sp.preorder_traversal(translated(derivation.loss, facts).xreplace(setting)):
         match node:
             case Magnitude() | Length():
                 quantities = [node.args[0]]
@@ -134,7 +137,7 @@ def _kinks(derivation: Derivation, index: int, setting: Setting) -> Iterator[Kin
     facts, stable, x = derivation.facts, derivation.stable, derivation.definition.wrt[index]
     outputs = (derivation.lifted, stable.gradient[index], stable.hessian_diagonal[index])
     formulas = [output.xreplace(setting) for output in outputs]
-    quantities = [quantity for quantity in switches(formulas[0], facts) if quantity.has(x)]
+    quantities = [quantity for quantity in switches(derivation, setting) if quantity.has(x)]
     if len(quantities) > _MAX_SWITCHES:
         raise Undecided
     for at in dict.fromkeys(at for quantity in quantities for at in _zeros(quantity, x, facts)):
@@ -152,16 +155,23 @@ def _all_equal(values: list[sp.Expr]) -> bool:
 
 
 def _zeros(quantity: sp.Expr, x: sp.Symbol, facts: Facts) -> Iterator[sp.Expr]:
-    """Of a quantity that is linear in `x`, but for absolute values."""
-    magnitudes = sorted((m for m in quantity.atoms(Magnitude) if m.has(x)), key=sp.default_sort_key)
-    if len(magnitudes) > 2:
+    """Of a quantity that is linear in `x`, piece by piece."""
+    lines = list(itertools.islice(_pieces(quantity, x), _MAX_SWITCHES + 1))
+    if len(lines) > _MAX_SWITCHES or any(line.diff(x).has(x) for line in lines):
         raise Undecided
-    for signs in itertools.product((-1, 1), repeat=len(magnitudes)):
-        line = quantity.xreplace({m: s * m.args[0] for m, s in zip(magnitudes, signs, strict=True)})
-        slope = line.diff(x)
-        if slope.has(x) or line.has(Where, Extreme):
-            raise Undecided
-        if slope != 0:
+    for line in lines:
+        if (slope := line.diff(x)) != 0:
             at = simplest(-line.xreplace({x: sp.S.Zero}) / slope)
             if finite_limit(quantity.xreplace({x: at}), facts) == 0:
                 yield at
+
+
+def _pieces(quantity: sp.Expr, x: sp.Symbol) -> Iterator[sp.Expr]:
+    for node in sp.preorder_traversal(quantity):
+        if isinstance(node, Magnitude | Extreme | Where) and node.has(x):
+            u = node.args[0]
+            sides = node.args[1:] if isinstance(node, Where) else node.args[:2]
+            for side in (-u, u) if isinstance(node, Magnitude) else sides:
+                yield from _pieces(quantity.xreplace({node: side}), x)
+            return
+    yield quantity

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import collections
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import sympy as sp
@@ -11,22 +11,22 @@ import sympy as sp
 from symloss.derive.calculus import derivative, tangent
 from symloss.derive.derivation import Derivation, direction_symbols, translated
 from symloss.derive.kinks import Where
-from symloss.derive.rows import Others
-from symloss.derive.rules.rows import picked
-from symloss.derive.terms import partition, size
-from symloss.language.rows import Element, OneHot, Pick, RowFunction, RowSum, is_vector
-from symloss.report.analysis.algebra import by_vector, cost, is_zero, simplest
-from symloss.report.analysis.forms import Diagonal, Outer
+from symloss.derive.terms import size
+from symloss.language.rows import Element, RowFunction, RowSum, is_vector
+from symloss.report.analysis.algebra import cost, simplest
+from symloss.report.analysis.forms import Diagonal, Outer, computable
+from symloss.report.analysis.matrices import Linear, linear, matrix
 from symloss.report.analysis.numbers import Numbers
 from symloss.report.analysis.textbook import Textbook
 
 # In nodes. A longer derivative is left as it was recorded.
 MAX_SIZE = 2_500
-_MAX_ROUGH = 50
+_MAX_UNCOLLECTED = 50
+_MAX_RETRIED = 200
+_SHORT_ENOUGH = 80
 INNER = sp.Symbol("inner quantity", real=True)
 
-# Maps a vector `b` to the coefficient of `b·v`, and None to that of the same element of `v`.
-_Linear = dict[sp.Expr | None, sp.Expr]
+Parts = Sequence[sp.Expr]
 
 
 @dataclass(frozen=True)
@@ -60,17 +60,18 @@ def familiar(derivation: Derivation, textbook: Textbook, numbers: Numbers) -> Fa
         for source in (derivation.lifted, translated(derivation.loss, derivation.facts)):
             if found := finder.through_chain(source):
                 return found
-    found = finder.rewritten(stable.gradient, stable.hessian_product)
-    pairs = zip(found.gradient, stable.gradient, strict=True)
-    gradient = tuple(x if numbers.agree(x, recorded) else recorded for x, recorded in pairs)
-    holds = found.hessian and finder.matches(finder.products(found), stable.hessian_product)
-    rough = (textbook(x) if size(x) <= _MAX_ROUGH else x for x in stable.gradient)
-    pairs = zip(rough, gradient, strict=True)
-    uncollected = tuple(
-        x if size(x) <= _MAX_ROUGH and not x.has(Where) and numbers.agree(x, y) else y
-        for x, y in pairs
-    )
-    return Familiar(gradient, found.hessian if holds else {}, uncollected=uncollected)
+    forms = [finder.checked(stable.gradient, stable.hessian_product)]
+    if not derivation.definition.signature.has_rows and _cost(forms[0]) > _SHORT_ENOUGH:
+        # Not all of the stabiliser's work can be undone, so the loss as printed may do better.
+        if size(derivation.loss) <= _MAX_RETRIED:
+            printed = translated(computable(textbook(derivation.loss)), derivation.facts)
+            forms.append(finder.checked(*finder.derivatives(printed)))
+    return min(forms, key=_cost)
+
+
+def _cost(found: Familiar) -> float:
+    hessian = sum(map(cost, found.hessian.values())) if found.hessian else 2 * MAX_SIZE
+    return 3 * sum(map(cost, found.gradient)) + hessian
 
 
 class _Finder:
@@ -80,42 +81,49 @@ class _Finder:
         self.wrt = derivation.definition.wrt
         self.directions = direction_symbols(derivation.definition)
 
+    def derivatives(self, value: sp.Expr) -> tuple[Parts, Parts]:
+        """The gradient and the Hessian-vector product."""
+        gradient = tuple(derivative(value, x) for x in self.wrt)
+        along = dict(zip(self.wrt, self.directions, strict=True))
+        return gradient, tuple(tangent(x, along) for x in gradient)
+
+    def checked(self, gradient: Parts, products: Parts) -> Familiar:
+        """Rewritten, as far as the results agree with the recorded derivatives."""
+        found, recorded = self.rewritten(gradient, products), self.stable
+        if not self.matches(found.gradient, recorded.gradient):
+            return Familiar(recorded.gradient, {})
+        if not (found.hessian and self.matches(self.products(found), recorded.hessian_product)):
+            found = replace(found, hessian={})
+        if sum(map(size, gradient)) > _MAX_UNCOLLECTED:
+            return found
+        rough = tuple(map(self.textbook, gradient))
+        return (
+            replace(found, uncollected=rough) if self.matches(rough, recorded.gradient) else found
+        )
+
     def short(self, expression: sp.Expr) -> sp.Expr:
         return simplest(self.textbook(expression)) if size(expression) <= MAX_SIZE else expression
 
-    def matches(self, found: list[sp.Expr], recorded: tuple[sp.Expr, ...]) -> bool:
+    def matches(self, found: Parts, recorded: Parts) -> bool:
         return all(map(self.numbers.agree, found, recorded))
 
-    def rewritten(self, gradient: tuple[sp.Expr, ...], products: tuple[sp.Expr, ...]) -> Familiar:
+    def rewritten(self, gradient: Parts, products: Parts) -> Familiar:
         hessian = {}
         if max(map(size, products)) <= MAX_SIZE:
             for i, j in itertools.combinations_with_replacement(range(len(self.wrt)), 2):
                 others = {v: sp.S.Zero for v in self.directions if v != self.directions[j]}
-                parts = _linear(products[i].xreplace(others), self.directions[j])
+                parts = linear(products[i].xreplace(others), self.directions[j])
                 hessian[i, j] = self._entry(parts, i, j)
         return Familiar(tuple(map(self.short, gradient)), hessian)
 
-    def _entry(self, parts: _Linear, i: int, j: int) -> sp.Expr:
+    def _entry(self, parts: Linear, i: int, j: int) -> sp.Expr:
         if not isinstance(self.wrt[j], Element):
             return self.short(parts.get(None, sp.S.Zero))
-        matrix: dict[sp.Expr, sp.Expr] = collections.defaultdict(lambda: sp.S.Zero)
-        for right, left in parts.items():
-            rights = {None: 1} if right is None else by_vector(self.textbook(right))
-            for (a, x), (b, y) in itertools.product(
-                by_vector(self.textbook(left)).items(), rights.items()
-            ):
-                if not isinstance(self.wrt[i], Element):
-                    matrix[b] += x * y
-                elif b is None:
-                    matrix[Outer(a, a) if isinstance(a, OneHot) else Diagonal(a)] += x
-                else:
-                    matrix[Outer(a, b)] += x * y
-        groups: dict[sp.Expr, sp.Expr] = collections.defaultdict(lambda: sp.S.Zero)
-        for shape, scale in sorted(matrix.items(), key=lambda x: sp.default_sort_key(x[0])):
-            twins = ((x, sign) for x in groups for sign in (1, -1) if is_zero(sign * x - scale))
-            shared, sign = next(twins, (simplest(scale), 1))
-            groups[shared] += sign * shape
-        return sp.Add(*(scale * shapes for scale, shapes in groups.items()))
+        if not isinstance(self.wrt[i], Element):
+            return self.short(sp.Add(*(left * right for right, left in parts.items())))
+        return matrix(
+            {x if x is None else self.textbook(x): self.textbook(y) for x, y in parts.items()}
+        )
 
     def products(self, found: Familiar) -> list[sp.Expr]:
         """The Hessian-vector product that the entries amount to."""
@@ -147,9 +155,7 @@ class _Finder:
             if self.facts.varies(outer) or smooth.has(Where) or not cost(outer) > 3.5:
                 continue
             slope = derivative(outer, INNER)
-            gradient = tuple(derivative(smooth, x) for x in self.wrt)
-            along = dict(zip(self.wrt, self.directions, strict=True))
-            found = self.rewritten(gradient, tuple(tangent(x, along) for x in gradient))
+            found = self.rewritten(*self.derivatives(smooth))
             parts = (inner, outer, slope, derivative(slope, INNER))
             chain = Chain(*(self.short(x) for x in parts), condition=self.textbook(condition))
             if found.hessian and self._chain_holds(found, chain):
@@ -169,36 +175,3 @@ class _Finder:
         ]
         recorded = self.stable
         return self.matches(gradient + products, recorded.gradient + recorded.hessian_product)
-
-
-def _linear(node: sp.Expr, v: sp.Symbol) -> _Linear:
-    """The coefficients of an expression that is linear in `v`."""
-    if not node.has(v):
-        return {}
-    if node == v:
-        return {None: sp.S.One}
-    if node.is_Add:
-        return _merged(*(_linear(x, v) for x in node.args))
-    if node.is_Mul:
-        moving, scale = partition(node, lambda x: x.has(v))
-        return {key: scale * x for key, x in _linear(moving, v).items()}
-    if isinstance(node, Where):
-        a, b = (_linear(x, v) for x in node.args[1:])
-        return {key: Where(node.args[0], a.get(key, 0), b.get(key, 0)) for key in a | b}
-    if isinstance(node, Others):
-        return _linear(RowSum(node.args[0]) - node.args[0], v)
-    parts = _linear(node.args[0], v)
-    own = parts.pop(None, sp.S.Zero) if isinstance(v, Element) else sp.S.Zero
-    reduced = {key: node.func(x, *node.args[1:]) for key, x in parts.items()}
-    if own == 0:
-        return reduced
-    if isinstance(node, Pick):
-        return _merged(reduced, {OneHot(node.args[1]): picked(own, node.args[1])})
-    return _merged(reduced, {own: sp.S.One})
-
-
-def _merged(*sums: _Linear) -> _Linear:
-    total: _Linear = {}
-    for key, coefficient in itertools.chain.from_iterable(x.items() for x in sums):
-        total[key] = total.get(key, sp.S.Zero) + coefficient
-    return total

@@ -40,7 +40,7 @@ class Lead(NamedTuple):
 
     @property
     def grows(self) -> bool:
-        return bool(self.order > _BOUNDED)
+        return _compare(self.order, _BOUNDED) > 0
 
     @property
     def limit(self) -> sp.Expr:
@@ -160,7 +160,7 @@ class _Finder:
 
     def _of_sum(self, total: sp.Expr) -> Lead:
         leads = [self.lead(term) for term in total.args]
-        order = max(lead.order for lead in leads)
+        order = max((lead.order for lead in leads), key=functools.cmp_to_key(_compare))
         largest = [lead for lead in leads if lead.order == order]
         if order[0] in (sp.oo, -sp.oo):
             if order[0] is sp.oo and len(largest) > 1:
@@ -179,9 +179,9 @@ class _Finder:
         lead = self.lead(u)
         if not lead.grows:
             return Lead(sp.exp(lead.limit))
-        if lead.order > (0, 1, 0):
+        if _compare(lead.order, (0, 1, 0)) > 0:
             return Lead(sp.S.One, self.sign(u) * sp.oo)
-        if lead.order not in ((0, 1, 0), (0, 0, 1)) or not lead.scale.is_Rational:
+        if lead.order not in ((0, 1, 0), (0, 0, 1)) or not lead.scale.is_nonzero:
             raise Undecided
         front = Lead(sp.S.One, lead.scale * lead.power, lead.scale * lead.logs)
         return _product(front, self._of_exp(u - lead.term()))
@@ -216,6 +216,17 @@ def _value(expression: sp.Expr) -> sp.Expr:
     if expression.is_finite is False:
         raise Undecided
     return expression
+
+
+def _compare(a: tuple[Any, ...], b: tuple[Any, ...]) -> int:
+    """Which of two orders of growth is the faster."""
+    for x, y in zip(a, b, strict=True):
+        if x != y:
+            difference = sp.S(x) - y
+            if not (difference.is_extended_positive or difference.is_extended_negative):
+                raise Undecided
+            return 1 if difference.is_extended_positive else -1
+    return 0
 
 
 def _product(*leads: Lead) -> Lead:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import sympy as sp
 
 from symloss.derive.instances import SampleProduct, SampleSum
+from symloss.derive.kinks import Where
 from symloss.language.rows import Element
 from symloss.report.analysis.algebra import cost
 from symloss.report.analysis.familiar import INNER, Chain
@@ -100,7 +101,7 @@ def gradient_lines(subject: Subject, of: Math = LOSS) -> list[Line]:
         subject.wrt, found.uncollected or found.gradient, found.gradient, strict=True
     ):
         left = partial(of, subject.show(x))
-        is_step = cost(rough) > cost(slope) + 3
+        is_step = cost(rough) > cost(slope) + 3 and not rough.has(Where)
         lines += [(left, rough), (m.EMPTY, slope)] if is_step else [(left, slope)]
     return lines
 

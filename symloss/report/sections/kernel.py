@@ -19,7 +19,6 @@ from symloss.language.primitive import Primitive
 from symloss.report.document import Block, Table, Text, say
 from symloss.report.sections.notation import glossary
 from symloss.report.subject import Subject
-from symloss.report.typeset.layout import LINE
 from symloss.report.typeset.math import EQUALS, LOSS, Math, partial
 from symloss.runtime.graph import walk
 from symloss.runtime.operations import GUARDS
@@ -32,6 +31,8 @@ if TYPE_CHECKING:
 _MAX_PRINTED = 60
 _MAX_REWRITTEN = 40
 _MAX_REWRITES = 8
+# In ems.
+_MAX_WIDTH = 25
 _OUTPUTS = {
     "value": "value",
     "gradient": "gradient",
@@ -51,9 +52,9 @@ def rewrites(subject: Subject) -> Iterator[Block]:
     chosen = [
         (x, show(x.before) + EQUALS + show(x.after)) for x in _telling_rewrites(subject.derivation)
     ]
-    chosen = [(x, line) for x, line in chosen if line.width <= LINE and "cases" not in line.tex][
-        :_MAX_REWRITES
-    ]
+    chosen = [
+        (x, line) for x, line in chosen if line.width <= _MAX_WIDTH and "cases" not in line.tex
+    ][:_MAX_REWRITES]
     if chosen:
         yield say("As written, the formulas can overflow or cancel. These rewrites mend that.")
         yield Table([["Rewrite"], ["Why"]], [[[line], [x.rule.reason]] for x, line in chosen])

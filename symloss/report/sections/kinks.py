@@ -16,7 +16,7 @@ from symloss.report.typeset.math import EQUALS
 
 def kinks(subject: Subject) -> Iterator[Block]:
     derivation, show = subject.derivation, subject.show
-    switches = behaviour.switches(derivation.lifted, derivation.facts)
+    switches = behaviour.switches(derivation, {})
     if not switches:
         yield say("The loss has no kink: one formula holds for every prediction.")
         return
@@ -35,6 +35,8 @@ def kinks(subject: Subject) -> Iterator[Block]:
         yield say("The formula changes at these points.")
         header = [["At"], ["Given"], ["Slope below"], ["Slope above"], ["Slope taken"], ["Note"]]
         yield Table(header, rows).trimmed()
+    if not rows and None not in located:
+        yield say("Where the formula changes, the loss and its two derivatives are continuous.")
     if None in located:
         yield say("The formula changes where one of these holds.")
         lines = dict.fromkeys(

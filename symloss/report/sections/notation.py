@@ -14,10 +14,19 @@ from symloss.report.document import Block, Code, Display, Equation, Inline, Tabl
 from symloss.report.subject import Subject
 from symloss.report.typeset.arithmetic import Place
 from symloss.report.typeset.letters import Letter
-from symloss.report.typeset.math import EQUALS, LESS, SPACE, Math, call, flat_partial, literal
+from symloss.report.typeset.math import (
+    EQUALS,
+    LESS,
+    SPACE,
+    Math,
+    call,
+    fenced,
+    flat_partial,
+    literal,
+)
 from symloss.runtime.signature import Array, Parameter
 
-_KRONECKER = literal("([j = k]")
+_KRONECKER = Math(r"\delta_{jk}", "δⱼₖ", 1.2)
 HEADER = [["Symbol"], ["Argument"], ["Takes"], ["Role"]]
 _SPECIAL = {
     "loggamma": "",
@@ -137,28 +146,26 @@ def _meaning(node: sp.Expr) -> sp.Expr:
 
 def slope_rules(subject: Subject) -> list[Inline]:
     """The derivatives of the letters and functions in the loss, unless they were given before."""
-    show, explained, rules = subject.show, subject.notation.explained, list[Inline]()
-    nodes = [x for x in sp.preorder_traversal(subject.loss) if subject.derivation.facts.varies(x)]
-    for node in dict.fromkeys(nodes):
-        key = ("slope", node if isinstance(node, Antilog | Softmax) else type(node))
-        if key in explained:
-            continue
-        explained.add(key)
-        if isinstance(node, Antilog | Softmax) and node in subject.notation.letters:
-            j = Place(literal("j")) if isinstance(node, Softmax) else Place()
-            slope = (
-                show(node, j) + SPACE + _KRONECKER + LESS + show(node) + literal(")")
-                if j != Place()
-                else show(node)
-            )
-            rules.append(flat_partial(show(node, j), show(node.args[0])) + EQUALS + slope)
-        elif isinstance(node, Primitive) and len(node.args) == 1 and node.latex:
+    nodes = filter(subject.derivation.facts.varies, sp.preorder_traversal(subject.loss))
+    rules = dict.fromkeys(filter(None, (_slope_rule(subject, node) for node in nodes)))
+    new: list[Inline] = [rule for rule in rules if rule not in subject.notation.explained]
+    subject.notation.explained.update(new)
+    return new
+
+
+def _slope_rule(subject: Subject, node: sp.Basic) -> Math | None:
+    show, j = subject.show, Place(literal("j"))
+    match node:
+        case Antilog(args=(sp.Symbol() as x,)):
+            return flat_partial(show(node), show(x)) + EQUALS + show(node)
+        case Softmax(args=(sp.Symbol() as x,)):
+            slope = show(node, j) + SPACE + fenced(_KRONECKER + LESS + show(node))
+            return flat_partial(show(node, j), show(x)) + EQUALS + slope
+        case Primitive(args=(_,)) if node.latex and type(node).__name__ not in _SPECIAL:
             x = _placeholder(subject, 0, vector=False)
-            slope = subject.textbook(node.func(x).diff(x))
-            if type(node).__name__ not in _SPECIAL:
-                prime = call(show.function_name(type(node)) + literal("'"), show(x))
-                rules.append(prime + EQUALS + show(slope))
-    return rules
+            prime = call(show.function_name(type(node)) + literal("'"), show(x))
+            return prime + EQUALS + show(subject.textbook(node.func(x).diff(x)))
+    return None
 
 
 def abbreviations(subject: Subject) -> Iterator[Equation]:

@@ -19,7 +19,8 @@ from symloss.report.typeset.math import LOSS, TENDS_TO, Math
 _HEADER = [["Loss"], ["As"], ["Given"], ["Gradient"], ["Behaviour"]]
 _LIKE = m.infix(r"\sim", "~")
 _EITHER_INFINITY = Math(r"\pm", "±", 0.8) + m.INFINITY
-_FAR = (10, 30, 100)
+# How far out to sample towards an infinity, and how near to a finite end.
+_STEPS = ((10, 0.1), (30, 0.01), (100, 0.001))
 _OTHERS = sp.Symbol("the other columns", real=True)
 
 
@@ -67,9 +68,9 @@ def _row(subject: Subject, tail: behaviour.Tail) -> list[Text]:
 def _sampled(subject: Subject, x: sp.Symbol, name: list[Inline]) -> Iterator[Block]:
     domain, held = subject.derivation.facts.domains[x], plots.example(subject)
     points = sorted(
-        side * n if abs(end) == float("inf") else end - side / n**2
+        side * far if abs(end) == float("inf") else end - side * near
         for side, end in ((-1, domain.low), (1, domain.high))
-        for n in _FAR
+        for far, near in _STEPS
     )
     _, slopes = plots.along(subject, x, points, held)
     shown, rest = plots.first_element(subject, x), plots.stated(subject, held, x)

@@ -40,7 +40,9 @@ class Place:
 def content(total: sp.Expr) -> sp.Expr:
     """The number that SymPy spread over a sum."""
     scale, *others = {abs(term.as_coeff_Mul()[0]) for term in terms(total)}
-    return scale if not others and scale.is_Rational else sp.S.One
+    has_fractions = any(x.is_Pow and x.exp.is_negative for t in terms(total) for x in factors(t))
+    is_common = not others and scale.is_Rational and (scale.is_Integer or not has_fractions)
+    return scale if is_common else sp.S.One
 
 
 def is_squared_norm(node: sp.Basic) -> bool:
@@ -93,7 +95,7 @@ class Arithmetic(abc.ABC):
             divisor = fenced(divisor) if len(below) + (bottom != 1) > 1 else divisor
             return bool(scale < 0), self._factors(top, above, at) + literal("/") + divisor
         is_plain = sum(self._bulk(base) for base, _ in below) <= _PLAIN_DIVISOR
-        trailing = [x for x in above if self._trails(x[0]) or (is_plain and self._is_tall(x[0]))]
+        trailing = [x for x in above if self.trails(x[0]) or (is_plain and self._is_tall(x[0]))]
         above = [x for x in above if x not in trailing]
         result = m.fraction(self._side(top, above, at), self._side(bottom, below, at))
         if trailing:
@@ -148,7 +150,7 @@ class Arithmetic(abc.ABC):
             if isinstance(base, InverseLength) and not self.is_letter(base):
                 base, power = base.args[0], -power / 2
             if base.is_Add and power.is_Integer and not (base is not node and self.is_letter(base)):
-                turn = self.is_negated_letter(base) or self._is_negative(base)
+                turn = self.is_negated_letter(base) or self.is_negative(base)
                 turn = turn or (power.is_even and self.is_backwards(base))
                 number = content(base) * (-1 if turn and base is not node else 1)
                 base, scale = sp.Add(*(x / number for x in base.args)), scale * number**power
@@ -159,11 +161,11 @@ class Arithmetic(abc.ABC):
         """`-c (a - b)` is `c (b - a)`, unless `a - b` is known to be positive."""
         for index, (base, power) in enumerate(powers):
             is_open = base.is_Add and power == 1 and not self.is_letter(base)
-            if scale < 0 and is_open and all(_by_sign(base)) and not self._is_negative(-base):
+            if scale < 0 and is_open and all(_by_sign(base)) and not self.is_negative(-base):
                 scale, powers[index] = -scale, (-base, power)
         return scale, sorted(powers, key=lambda x: self._order(x[0]))
 
-    def _is_negative(self, total: sp.Expr) -> bool:
+    def is_negative(self, total: sp.Expr) -> bool:
         """`y - 1` for a probability, or `-a - b`."""
         positive, negative = _by_sign(total)
         if len(positive) == len(negative) == 1 and negative[0].is_Number:
@@ -204,7 +206,7 @@ class Arithmetic(abc.ABC):
             return False
         return isinstance(node, sp.Function | sp.Max | sp.Min) or bool(node.is_Integer and node > 0)
 
-    def _trails(self, base: sp.Expr) -> bool:
+    def trails(self, base: sp.Expr) -> bool:
         """Whether a factor reads best last, and after a fraction instead of on top of it."""
         if base.has(Diagonal, Outer) or self._is_big(base):
             return True
@@ -219,7 +221,7 @@ class Arithmetic(abc.ABC):
         return bool(is_fraction or self._is_big(node) or any(map(self._is_tall, node.args)))
 
     def _order(self, base: sp.Expr) -> tuple[Any, ...]:
-        kind = (base.has(Diagonal, Outer), self._is_big(base), self._trails(base), is_vector(base))
+        kind = (base.has(Diagonal, Outer), self._is_big(base), self.trails(base), is_vector(base))
         return *kind, self.rank(base), self._bulk(base), sp.default_sort_key(base)
 
     def _bulk(self, node: sp.Basic) -> int:

@@ -12,7 +12,7 @@ from symloss.derive.instances import SampleSum
 from symloss.derive.kinks import Where
 from symloss.report.analysis.forms import Diagonal, Outer
 from symloss.report.document import Display, Equation
-from symloss.report.typeset.arithmetic import Place
+from symloss.report.typeset.arithmetic import Place, is_squared_norm
 from symloss.report.typeset.math import EQUALS, Math
 from symloss.report.typeset.notation import Notation
 from symloss.report.typeset.printer import Printer
@@ -20,6 +20,7 @@ from symloss.report.typeset.printer import Printer
 # In ems: what a right side may take of a line, what is too short for a letter, and the saving
 # that is worth one.
 LINE = 33.0
+_PART = LINE - 3
 _SHORT = 3.6
 _WORTH_A_LETTER = 7.0
 _INDENT = Math(r"\quad {}", "  ", 1)
@@ -44,6 +45,7 @@ class Layout:
 
     def display(self, *equations: tuple[Left, sp.Expr]) -> Display:
         printer = self.printer
+        equations = tuple((left, _into_cases(right)) for left, right in equations)
         roots = [x for pair in equations for x in pair if not isinstance(x, Math)]
         self._name_parts(roots)
         for left, _ in equations:
@@ -71,17 +73,19 @@ class Layout:
         nodes = list(self._inside_out(roots))
         uses = collections.Counter(x for node in nodes for x in self._parts(node))
         # A tree can be far larger than its distinct nodes, so it is only printed if it is small.
-        crowded = len(nodes) > 50 or any(printer(x).width > LINE for x in roots)
+        crowded = len(nodes) > 50 or any(printer(x).width > _PART for x in roots)
         for node in nodes:
             for part in self._parts(node):
                 if isinstance(part, _CASES) and (uses[part] > 1 or not isinstance(node, _CASES)):
                     self._name(part)
             if not _is_breakable(node):
-                self._shrink(node, LINE - 3)
+                self._shrink(node, _PART)
             repeats = uses[node] - 1 + (uses[-node] if node.is_Add else 0)
-            if crowded and repeats > 0 and node not in roots and _is_unit(node):
+            if repeats > 0 and node not in roots and _is_unit(node):
                 width = printer(node).width
-                if width >= _SHORT and repeats * width >= _WORTH_A_LETTER:
+                if width >= _SHORT and repeats * width >= (
+                    _WORTH_A_LETTER if crowded else LINE / 2
+                ):
                     self._name(node)
 
     def _shrink(self, node: sp.Basic, room: float) -> None:
@@ -94,6 +98,7 @@ class Layout:
 
     def _name(self, node: sp.Basic) -> None:
         printer = self.printer
+        node = -node if node.is_Add and printer.is_negative(node) else node
         if not (printer.is_letter(node) or (node.is_Add and printer.is_letter(-node))):
             self.notation.abbreviate(node)
             printer.named.add(node)
@@ -141,6 +146,14 @@ class Layout:
         return lines
 
 
+def _into_cases(node: sp.Expr) -> sp.Expr:
+    """A number times cases, as cases."""
+    scale, cases = node.as_coeff_Mul()
+    if scale == 1 or not isinstance(cases, Where):
+        return node
+    return Where(cases.args[0], *(_into_cases(scale * x) for x in cases.args[1:]))
+
+
 def _is_breakable(node: sp.Expr) -> bool:
     return bool(node.is_Add or (isinstance(node, SampleSum) and node.args[0].is_Add))
 
@@ -148,4 +161,5 @@ def _is_breakable(node: sp.Expr) -> bool:
 def _is_unit(node: sp.Expr) -> bool:
     """Whether a reader would take it as one thing that deserves a letter."""
     is_signed = node.could_extract_minus_sign() and not node.is_Add
-    return not (is_signed or node.has(Diagonal, Outer) or (node.is_Pow and node.exp.is_negative))
+    is_reciprocal = node.is_Pow and node.exp.is_negative
+    return not (is_signed or is_reciprocal or is_squared_norm(node) or node.has(Diagonal, Outer))

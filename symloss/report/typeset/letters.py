@@ -6,7 +6,7 @@ import itertools
 import re
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from symloss.report.typeset.math import Math, literal, subscript, upright
 
@@ -104,13 +104,14 @@ class Alphabet:
         return Letter(letter) in self._taken
 
     def take(self, *wishes: Letter | str) -> Letter:
-        letters = [
-            x
-            for wish in wishes
-            for x in ([wish] if isinstance(wish, Letter) else map(Letter, wish))
-        ]
-        numbered = (replace(Letter("a"), tag=str(n)) for n in itertools.count(1))
-        choices = itertools.chain(letters, map(Letter, _SPARE), numbered)
-        letter = next(x for x in choices if x not in self._taken)
+        """The first free one. A string offers each of its letters, but no `x` beside an `x_1`."""
+        tagged = {x.base for x in self._taken if x.tag}
+        letters: list[Letter] = []
+        for wish in (*wishes, _SPARE):
+            letters += (
+                [Letter(x) for x in wish if x not in tagged] if isinstance(wish, str) else [wish]
+            )
+        numbered = (Letter("H", tag=str(n)) for n in itertools.count(1))
+        letter = next(x for x in itertools.chain(letters, numbered) if x not in self._taken)
         self._taken.add(letter)
         return letter

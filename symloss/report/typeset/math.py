@@ -117,7 +117,7 @@ def number(value: float, digits: int = 4) -> Math:
         return words("undefined")
     if abs(value) == float("inf"):
         return INFINITY if value > 0 else MINUS + INFINITY
-    text = f"{value + 0.0:.{digits}g}"
+    text = f"{float(f'{value + 0.0:.{digits}g}'):g}" if abs(value) < 1e4 else f"{value:.{digits}g}"
     mantissa, _, power = text.partition("e")
     tex = rf"{mantissa} \cdot 10^{{{int(power)}}}" if power else text
     return Math(tex, text, 0.55 * len(text) + bool(power))

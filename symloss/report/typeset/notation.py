@@ -6,13 +6,15 @@ import sympy as sp
 
 from symloss.derive.derivation import Derivation, direction_symbols
 from symloss.language.rows import OneHot
-from symloss.report.analysis.forms import Antilog, Softmax
+from symloss.report.analysis.forms import Antilog
 from symloss.report.analysis.textbook import logarithmic_arguments
 from symloss.report.typeset.letters import Alphabet, Letter, spelt_letter, suggestions
 from symloss.runtime.signature import LABEL
 
 # Indices, Euler's number, the identity matrix and the likelihood.
 _RESERVED = "ijkeILP"
+# For arguments whose names suggest no free letter.
+_SPARE = "tsqrdfgh"
 
 
 class Notation:
@@ -36,19 +38,15 @@ class Notation:
         # Names that are letters already choose first.
         for x in sorted(symbols, key=lambda x: not spelt_letter(x.name.removeprefix("log_"))):
             if x in logarithms:
-                self.name(Antilog(x), *suggestions(x.name.removeprefix("log_")))
+                self.name(Antilog(x), *suggestions(x.name.removeprefix("log_")), _SPARE)
             elif self.facts.domains[x] == LABEL:
                 self.name(x, spelt_letter(x.name) or "c")
             else:
-                self.name(x, *suggestions(x.name))
+                self.name(x, *suggestions(x.name), _SPARE)
         for x in symbols:
             self.name(x, "ηξζθ")
             if self.facts.domains[x] == LABEL:
                 self.name(OneHot(x), "yt")
-        if definition.signature.has_rows:
-            for x in definition.wrt:
-                if derivation.loss.has(sp.exp(x)):
-                    self.name(Softmax(x), "pq")
         for count, x in enumerate(direction_symbols(definition), start=1):
             self.name(x, Letter("v", tag=str(count) if definition.wrt[1:] else ""))
         self.samples = self.alphabet.take("mnN").show()

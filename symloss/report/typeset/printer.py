@@ -11,7 +11,7 @@ from symloss.derive import kinks
 from symloss.derive import primitives as p
 from symloss.derive.instances import SampleProduct, SampleSum
 from symloss.derive.rows import LogSoftmax, Others
-from symloss.derive.terms import size
+from symloss.derive.terms import factors, size
 from symloss.language.rows import OneHot, Pick, RowProduct, RowSum, is_vector
 from symloss.report.analysis.forms import Antilog, Diagonal, Mean, Outer, Softmax
 from symloss.report.typeset import math as m
@@ -86,7 +86,7 @@ class Printer(Arithmetic):
         """The expression, bracketed so that another factor may follow."""
         inner = self(node, at)
         is_sum = node.is_Add and content(node) == 1
-        return fenced(inner) if is_sum or node.has(sp.log, RowSum) else inner
+        return fenced(inner) if is_sum or any(map(self.trails, factors(node))) else inner
 
     def function_name(self, kind: Any) -> Math:
         greek = _GREEK_FUNCTIONS.get(kind)
@@ -198,6 +198,7 @@ class Printer(Arithmetic):
             case sp.log(args=(inner,)):
                 bare = (
                     inner.is_Integer
+                    or inner is sp.pi
                     or self.is_letter(inner)
                     or isinstance(inner, sp.Function | sp.Max | sp.Min)
                 )

@@ -1,6 +1,6 @@
 """The names that `import symloss as sl` offers."""
 
-from symloss.api import Comparison, Loss, likelihood, loss
+from symloss.api import Comparison, Loss, check_derivatives, likelihood, loss
 from symloss.errors import (
     AccuracyError,
     DefinitionError,
@@ -47,6 +47,7 @@ __all__ = [
     "Sign",
     "SymlossError",
     "Vector",
+    "check_derivatives",
     "likelihood",
     "loss",
     "one_hot",

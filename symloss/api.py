@@ -9,12 +9,13 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
-from symloss.errors import DefinitionError
+from symloss.errors import DefinitionError, InputError, InputTypeError
 from symloss.language.trace import Options, trace
 from symloss.runtime.methods import METHODS
 
 if TYPE_CHECKING:
     from symloss.build.pipeline import Built
+    from symloss.check.handwritten import Diagnosis
     from symloss.check.results import Checks
     from symloss.report.notebook import ShownDerivation
     from symloss.runtime.kernel import Kernel
@@ -137,6 +138,35 @@ class Comparison:
 
     def __repr__(self) -> str:
         return f"<comparison {self.name} of {', '.join(x.signature.name for x in self.losses)}>"
+
+
+def check_derivatives(
+    loss: Loss,
+    /,
+    gradient: Function | None = None,
+    hessian: Function | None = None,
+    *,
+    value: Function | None = None,
+    parameters: Mapping[str, float] | None = None,
+) -> Diagnosis:
+    """Check hand-written NumPy functions against a definition, and name their slips.
+
+    Each takes the definition's arrays, and by keyword any of its parameters, and returns one
+    result per sample: `hessian` the Hessian's diagonal, and a tuple where `wrt` names several.
+    """
+    from symloss.check.handwritten import diagnose
+    from symloss.check.references import References
+
+    if not isinstance(loss, Loss):
+        raise InputTypeError(
+            f"check_derivatives takes a decorated definition, not {loss!r}; "
+            "the catalogue's are in symloss.catalog"
+        )
+    given = {"value": value, "gradient": gradient, "hessian": hessian}
+    functions = {name: function for name, function in given.items() if function is not None}
+    if not functions:
+        raise InputError("give at least one of gradient, hessian and value to check")
+    return diagnose(References(loss.derivation), functions, parameters or {})
 
 
 class _Keywords(TypedDict, total=False):

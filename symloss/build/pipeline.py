@@ -17,8 +17,11 @@ from symloss.derive.derivation import Derivation, derive
 from symloss.emit.module import load, module_source
 from symloss.errors import AccuracyError
 from symloss.language.definition import Definition
+from symloss.language.limits import MAX_KERNEL_OPERATIONS
 from symloss.runtime.formula import Formula
+from symloss.runtime.graph import walk
 from symloss.runtime.kernel import Kernel
+from symloss.runtime.portable import outputs_of
 
 Progress = Callable[[str], None]
 
@@ -51,6 +54,7 @@ def build(definition: Definition, progress: Progress = lambda stage: None) -> Bu
     progress("deriving")
     derivation = derive(definition)
     references = References(derivation)
+    _require_compilable(definition, references.stable)
 
     # Each attempt is checked at points that played no part in placing its guards.
     progress("measuring errors")
@@ -66,6 +70,15 @@ def build(definition: Definition, progress: Progress = lambda stage: None) -> Bu
         checks = _check(formula, references, seed=5)
 
     return Built(definition, module_source(formula, _doc(derivation, checks)), checks)
+
+
+def _require_compilable(definition: Definition, formula: Formula) -> None:
+    count = len(walk(outputs_of(formula)))
+    if count > MAX_KERNEL_OPERATIONS:
+        raise definition.error(
+            f"the value and derivatives take {count:,} operations, "
+            f"and the limit is {MAX_KERNEL_OPERATIONS:,}"
+        )
 
 
 def _check(formula: Formula, references: References, seed: int) -> Checks:

@@ -64,7 +64,6 @@ def _derive(definition: Definition, facts: Facts) -> Derivation:
 
     def run(output: str, expression: sp.Expr, *phases: Rule | tuple[Rule, ...]) -> sp.Expr:
         for phase in phases:
-            require_derivable(expression)
             rewriter = Rewriter(phase if isinstance(phase, tuple) else (), facts)
             expression = (
                 rewriter(expression) if rewriter.rules else rewriter.once(phase, expression)
@@ -99,12 +98,8 @@ def as_written(derivation: Derivation) -> Outputs:
         loss = -sp.log(loss, evaluate=False) - derivation.dropped
     value = translated(loss, facts)
 
-    def within_budget(output: str, expression: sp.Expr) -> sp.Expr:
-        require_derivable(expression)
-        return expression
-
     try:
-        derivatives = _differentiate(definition, value, within_budget)
+        derivatives = _differentiate(definition, value, lambda output, expression: expression)
     except DefinitionError as error:
         raise definition.error(str(error)) from None
     return Outputs(value=value, mean_weight=derivation.stable.mean_weight, **derivatives)
@@ -129,7 +124,9 @@ def _differentiate(
 ) -> dict[str, tuple[sp.Expr, ...]]:
     wrt = definition.wrt
     vector = dict(zip(wrt, direction_symbols(definition), strict=True))
+    require_derivable(value, wrt)
     gradient = tuple(tidy("gradient", derivative(value, x)) for x in wrt)
+    require_derivable(sp.Add(*gradient, evaluate=False), wrt)
     diagonal = tuple(
         tidy("hessian_diagonal", derivative(g, x)) for g, x in zip(gradient, wrt, strict=True)
     )

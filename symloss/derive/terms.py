@@ -22,11 +22,12 @@ def base_and_power(factor: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
     return (factor.base, factor.exp) if isinstance(factor, sp.Pow) else (factor, sp.S.One)
 
 
-def each_factor(term: sp.Expr) -> Iterator[tuple[sp.Expr, sp.Expr]]:
-    """Each factor of a term, with the product of the other ones."""
+def each_factor(term: sp.Expr, kind: type) -> Iterator[tuple[sp.Expr, sp.Expr]]:
+    """Each factor of that class, with the product of the other ones."""
     parts = factors(term)
     for index, factor in enumerate(parts):
-        yield factor, sp.Mul(*parts[:index], *parts[index + 1 :])
+        if isinstance(factor, kind):
+            yield factor, sp.Mul(*parts[:index], *parts[index + 1 :])
 
 
 def partition(product: sp.Expr, chosen: Callable[[sp.Expr], bool]) -> tuple[sp.Expr, sp.Expr]:
@@ -42,8 +43,7 @@ def opposite_calls(
     calls = [
         (term, factor.args[0], scale)
         for term in terms(total)
-        for factor, scale in each_factor(term)
-        if isinstance(factor, kind)
+        for factor, scale in each_factor(term, kind)
     ]
     for first, a, scale in calls:
         for second, b, other_scale in calls:

@@ -116,7 +116,8 @@ class Printer:
         if node.op == "pi":
             return _Text(self._use("pi"))
         if node.op == "multiply" and node.args[0] is node.args[1]:
-            return _Text(f"{args[0].inside(_ATOM)} ** 2", _POWER)
+            is_name = args[0].code.isidentifier()
+            return _Text(args[0].inside(_ATOM) + ("**2" if is_name else " ** 2"), _POWER)
         if node.op in _PREFIX:
             return _Text(_PREFIX[node.op] + args[0].inside(_UNARY), _UNARY)
         if node.op in _INFIX:

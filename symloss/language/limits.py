@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
+
 import sympy as sp
 from sympy.core.relational import Relational
 
@@ -11,7 +14,8 @@ from symloss.language.rows import OneHot, Pick, RowProduct, RowSum
 
 MAX_SIZE = 1_000
 MAX_DEPTH = 32
-MAX_DERIVED_SIZE = 60_000
+MAX_DERIVED_SIZE = 40_000
+MAX_KERNEL_OPERATIONS = 1_500
 MAX_NUMBER_BITS = 4_096
 
 # fmt: off
@@ -62,10 +66,21 @@ def require_small(expression: sp.Basic) -> None:
             raise DefinitionError(f"the formula holds a number of over {MAX_NUMBER_BITS:,} bits")
 
 
-def require_derivable(expression: sp.Basic) -> None:
-    if measure(expression)[0] > MAX_DERIVED_SIZE:
+def require_derivable(expression: sp.Basic, wrt: Sequence[sp.Symbol]) -> None:
+    """Refuse before differentiating: the product rule alone squares the length of a product."""
+
+    @functools.cache
+    def sizes(node: sp.Basic) -> tuple[int, int]:
+        """Its size, and about that of its derivative."""
+        parts = [sizes(arg) for arg in node.args]
+        size = 1 + sum(size for size, _ in parts)
+        slopes = [slope for _, slope in parts if slope]
+        copies = 0 if isinstance(node, sp.Add) else len(slopes)
+        return size, int(node in wrt) + sum(slopes) + copies * size
+
+    if sizes(expression)[1] > MAX_DERIVED_SIZE:
         raise DefinitionError(
-            f"a derivative of the formula has more than {MAX_DERIVED_SIZE:,} operations, "
+            f"a derivative of the formula would have over {MAX_DERIVED_SIZE:,} operations, "
             "which is the limit"
         )
 

@@ -21,7 +21,7 @@ from symloss.language.limits import first_unsupported, require_small
 from symloss.language.rows import Element, K, Scalar, is_vector
 from symloss.runtime.signature import Signature
 
-MAX_CALLS = 3_000_000
+MAX_CALLS = 1_500_000
 
 _USE_PIECEWISE = (
     "Python's `if`, `and`, `or`, `max` and `min` need a number, but the arguments are symbols "
@@ -65,6 +65,10 @@ class _Mistake(DefinitionError):
     def __init__(self, cause: str, location: Location) -> None:
         super().__init__(cause)
         self.location = location
+
+
+class _Runaway(BaseException):
+    """Not an `Exception`, some of which SymPy catches."""
 
 
 def trace(function: Callable[..., Any], options: Options) -> Definition:
@@ -152,6 +156,8 @@ def _call(function: Callable[..., Any], symbols: Mapping[str, Any]) -> object:
     try:
         with _watching():
             return function(*positional, **keywords)
+    except _Runaway:
+        raise DefinitionError(f"writing the formula down took over {MAX_CALLS:,} calls") from None
     except Exception as error:
         raise _Mistake(_explain(error), _last_user_line(error, function)) from None
 
@@ -173,8 +179,9 @@ def _watching() -> Iterator[None]:
     def on_event(frame: FrameType, event: str, _: object) -> None:
         nonlocal calls
         calls += 1
-        if calls > 2 * MAX_CALLS:
-            raise DefinitionError(f"writing the formula down took over {MAX_CALLS:,} calls")
+        # What a generator raises while it is being closed is swallowed.
+        if calls > 2 * MAX_CALLS and not frame.f_code.co_flags & inspect.CO_GENERATOR:
+            raise _Runaway
         name = frame.f_code.co_name
         if event == "call" and name in ("__eq__", "__ne__", "__bool__"):
             subject, caller = frame.f_locals.get("self"), frame.f_back

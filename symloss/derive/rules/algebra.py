@@ -48,8 +48,8 @@ def known_value(call: Primitive, facts: Facts) -> sp.Expr | None:
 @rule(sp.Mul)
 def signed_magnitude(node: sp.Mul, facts: Facts) -> sp.Expr | None:
     """A magnitude times its sign is the number itself."""
-    for factor, rest in each_factor(node):
-        if isinstance(factor, Signum) and Magnitude(*factor.args) in factors(rest):
+    for factor, rest in each_factor(node, Signum):
+        if Magnitude(*factor.args) in factors(rest):
             return factor.args[0] * rest / Magnitude(*factor.args)
     return None
 

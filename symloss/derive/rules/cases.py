@@ -128,8 +128,8 @@ def power_of_sign(node: sp.Pow, facts: Facts) -> sp.Expr | None:
 @rule(sp.Mul)
 def product_with_zero_case(node: sp.Mul, facts: Facts) -> sp.Expr | None:
     """Where one factor is 0, the others need not be finite."""
-    for factor, rest in each_factor(node):
-        if isinstance(factor, Where) and 0 in factor.args[1:]:
+    for factor, rest in each_factor(node, Where):
+        if 0 in factor.args[1:]:
             if is_vector(rest) and not is_vector(factor):
                 continue
             return Where(factor.args[0], *(case * rest for case in factor.args[1:]))

@@ -103,9 +103,7 @@ def merge_exponentials(node: sp.Mul, facts: Facts) -> sp.Expr | None:
 @rule(sp.Mul)
 def exponential_times_ratio(node: sp.Mul, facts: Facts) -> sp.Expr | None:
     """An exponential over one plus itself stays between 0 and 1."""
-    for growth, cofactor in each_factor(node):
-        if not isinstance(growth, sp.exp):
-            continue
+    for growth, cofactor in each_factor(node, sp.exp):
         for factor in factors(cofactor):
             base, power = base_and_power(factor)
             if isinstance(base, p.sigmoid | p.invexpm1) and power.is_Integer and power > 0:
@@ -124,8 +122,8 @@ def _weight(exponent: sp.Expr) -> sp.Expr:
 @rule(sp.Mul)
 def hyperbolic_ratio(node: sp.Mul, facts: Facts) -> sp.Expr | None:
     """sinh over cosh is tanh, which cannot overflow."""
-    for factor, rest in each_factor(node):
-        if isinstance(factor, p.sinh) and p.sech(*factor.args) in factors(rest):
+    for factor, rest in each_factor(node, p.sinh):
+        if p.sech(*factor.args) in factors(rest):
             return p.tanh(*factor.args) * rest / p.sech(*factor.args)
     return None
 

@@ -36,8 +36,8 @@ def factor_out_of_sum(node: RowSum | Others, facts: Facts) -> sp.Expr | None:
 @rule(RowSum, Others)
 def probabilities_sum_to_one(node: RowSum | Others, facts: Facts) -> sp.Expr | None:
     """The probabilities of a softmax add up to 1."""
-    for factor, weight in each_factor(node.args[0]):
-        if isinstance(factor, sp.exp) and isinstance(factor.args[0], LogSoftmax):
+    for factor, weight in each_factor(node.args[0], sp.exp):
+        if isinstance(factor.args[0], LogSoftmax):
             constant = sp.Add(*(term for term in terms(weight) if not is_vector(term)))
             if constant != 0:
                 mass = 1 if isinstance(node, RowSum) else -expm1(factor.args[0])

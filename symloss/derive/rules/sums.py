@@ -35,9 +35,7 @@ Splits = Iterable[tuple[Any, Any]]
 def _absorb(total: sp.Add, kind: type, splits: Callable[..., Splits]) -> sp.Expr | None:
     present = set(total.args)
     for term in total.args:
-        for factor, scale in each_factor(term):
-            if not isinstance(factor, kind):
-                continue
+        for factor, scale in each_factor(term, kind):
             for stable, spill in splits(*factor.args):
                 for spilt in (scale * spill, sp.Add(*(scale * x for x in terms(sp.S(spill))))):
                     if all(-x in present and -x != term for x in terms(spilt)):
@@ -204,8 +202,8 @@ def difference_of_log_gammas(total: sp.Add, facts: Facts) -> sp.Expr | None:
 def hyperbolic_pair(total: sp.Add, facts: Facts) -> sp.Expr | None:
     """An exponential and its reciprocal make a hyperbolic function."""
     for term in total.args:
-        for factor, scale in each_factor(term):
-            if isinstance(factor, sp.exp) and not factor.args[0].could_extract_minus_sign():
+        for factor, scale in each_factor(term, sp.exp):
+            if not factor.args[0].could_extract_minus_sign():
                 for sign, function in ((1, p.cosh), (-1, p.sinh)):
                     twin = sign * scale / factor
                     if twin in total.args:
@@ -252,7 +250,7 @@ RULES = (
 def exact_target(total: sp.Add, facts: Facts) -> sp.Expr | None:
     """A target of exactly 0 or 1 carries no rounding error to hide a cancellation behind."""
     result = total
-    present = {x for term in total.args for factor in factors(term) for x in terms(factor)}
+    present = {x.as_coeff_Mul()[1] for t in total.args for f in factors(t) for x in terms(f)}
     for target in facts.targets:
         for value in (0, 1):
             if facts.varies(total) and target in present and contains(facts.domains[target], value):

@@ -15,6 +15,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from fractions import Fraction
 from typing import Any, TypeAlias
 
+from symloss.runtime.cache import BUILDING
+
 
 class Type(enum.Enum):
     REAL = "real"
@@ -142,7 +144,8 @@ def make(op: str, args: tuple[Node, ...], data: Hashable, type: Type, varies: Va
     if node is None:
         node = Node()
         node.op, node.args, node.data, node.type, node.varies = key
-        _NODES[key] = node
+        with BUILDING:
+            node = _NODES.setdefault(key, node)
     return node
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 import math
 import operator
@@ -17,6 +18,8 @@ from symloss.runtime.graph import Type
 from symloss.runtime.methods import Method
 from symloss.runtime.signature import IGNORED_LABEL, LABEL, REDUCTIONS, Array, Parameter, Signature
 from symloss.runtime.validation import WEIGHT, contains, out_of_domain
+
+_WITHIN_FLOAT32 = 2.0**127
 
 
 def convert(signature: Signature, method: Method, arguments: Sequence[Any]) -> list[Any]:
@@ -90,7 +93,7 @@ class Call:
             if parameter.domain == IGNORED_LABEL:
                 ignored = _ignored_label(parameter.name, value)
             elif parameter.name not in arrays:
-                numbers[parameter.name] = _number(parameter, value, dtype)
+                numbers[parameter.name] = checked_number(parameter, value, dtype)
         positions = {name: names.index(name) for name in arrays}
         samples, columns = _shapes(signature, declared, arrays)
         options = given["reduction"], given["n_threads"]
@@ -166,10 +169,15 @@ def _ignored_label(name: str, value: Any) -> int | None:
     return None if value is None else int(value)
 
 
-def _number(parameter: Parameter, value: Any, dtype: np.dtype) -> float:
+def checked_number(parameter: Parameter, value: Any, dtype: np.dtype) -> float:
     if value is None and parameter.default is None:
         raise InputError(f"`{parameter.name}` has no default, so it cannot be None")
     value = parameter.default if value is None else value
+    if abs(value) < _WITHIN_FLOAT32:
+        # Scheduled parameters pass here at every step, and NumPy is slow on single numbers.
+        stored = ctypes.c_float(value).value if dtype.itemsize == 4 else float(value)
+        if contains(parameter.domain, stored):
+            return stored
     return float(checked_parameter(parameter, np.float64(value), dtype))
 
 

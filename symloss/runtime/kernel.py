@@ -24,12 +24,13 @@ from symloss.runtime.portable import (
     require_format,
     unflatten,
 )
-from symloss.runtime.signature import Signature
+from symloss.runtime.signature import IGNORED_LABEL, Signature
 
 if TYPE_CHECKING:
+    from symloss.runtime.cpu import Plan
     from symloss.runtime.versions import Versions
 
-_MAX_PLANS = 64
+_MAX_PLANS = 512
 
 
 class Kernel:
@@ -76,8 +77,8 @@ class Kernel:
         converted = intake.convert(self.signature, route.method, flat)
         call = intake.Call.of(self.signature, route.method, converted)
         with BUILDING:
-            total_weight = cpu.denominator(route.versions(call.type), call, len(converted))
-        return total_weight(*converted)
+            plan = cpu.Plan(route.versions(call.type), call, len(converted))
+        return plan.total_weight(*converted)
 
     def assembly(self, method: str, dtype: Any, columns: int = 1000) -> str:
         """The machine code that `method` runs with default parameters, on rows of this length."""
@@ -112,6 +113,14 @@ class Route:
         self.plans: dict[Hashable, Callable[..., Any]] = {}
         # The layout of converted arguments. It is compiled code, so it comes with the first plan.
         self.describe: Callable[..., Hashable] = lambda *arguments: None
+        # By layout without the scalar parameters, which a schedule may change at every call.
+        self._latest: dict[Hashable, Plan] = {}
+        first = len(method.arrays(formula.signature))
+        self._scalars = {
+            position: parameter
+            for position, parameter in enumerate(formula.signature.parameters, first)
+            if not parameter.vector and parameter.domain != IGNORED_LABEL
+        }
         self.prepare = self._prepare
         self.versions = functools.cache(self._versions)
 
@@ -134,14 +143,28 @@ class Route:
         return plan(*converted)
 
     def _plan(self, converted: list[Any]) -> Callable[..., Any]:
+        others = [None if i in self._scalars else x for i, x in enumerate(converted)]
+        latest = self._latest.get(self.describe(*others))
+        plan = latest and latest.retuned({x: converted[i] for i, x in self._scalars.items()})
+        plan = plan or self._new_plan(converted)
+        function = plan.function()
+        _remember(self._latest, self.describe(*others), plan)
+        _remember(self.plans, self.describe(*converted), function)
+        return function
+
+    def _new_plan(self, converted: list[Any]) -> Plan:
         from symloss.runtime import cpu
 
         call = intake.Call.of(self.formula.signature, self.method, converted)
         with BUILDING:
-            plan = cpu.plan(self.versions(call.type), call, len(converted))
             self.describe = cpu.entry_points().describe
-        if len(self.plans) >= _MAX_PLANS:
-            self.plans.clear()
-        if layout := self.describe(*converted):
-            self.plans[layout] = plan
+            plan = cpu.Plan(self.versions(call.type), call, len(converted))
+            plan.compile_all()
         return plan
+
+
+def _remember(plans: dict[Hashable, Any], layout: Hashable, plan: Any) -> None:
+    if len(plans) >= _MAX_PLANS:
+        plans.clear()
+    if layout:
+        plans[layout] = plan

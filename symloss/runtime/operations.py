@@ -172,6 +172,20 @@ def fma(a: Operand, b: Operand, c: Operand) -> Node:
     return apply("fma", a, b, c)
 
 
+def horner_step(a: Node, x: Node, c: Operand, dominant: bool = False) -> Node:
+    """`fma` in a chain. Double-double keeps the errors aside until `horner_end` takes them in.
+
+    `dominant` promises that `a * x` is less than half of `c` in magnitude.
+    """
+    if x.type is not Type.DOUBLE_DOUBLE:
+        return fma(a, x, c)
+    return apply("dominant_step" if dominant else "horner_step", a, x, c)
+
+
+def horner_end(chain: Node) -> Node:
+    return apply("horner_end", chain) if chain.op in ("dominant_step", "horner_step") else chain
+
+
 def rint(x: Node) -> Node:
     """The nearest whole number, ties to even."""
     return apply("rint", x)

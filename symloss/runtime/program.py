@@ -49,6 +49,8 @@ class Program:
     fills_row: tuple[bool, ...]
     valid: Node
     doubt: Node
+    # Every sample that counts is doubtful, so this program only validates.
+    always_wide: bool = False
 
     @property
     def outputs(self) -> list[Node]:
@@ -88,6 +90,9 @@ def method_program(formula: Formula, method: Method, type: Type, wide: bool = Fa
     real = real_outputs(formula, method)
     outputs, doubt = (precision.lower_wide if wide else precision.lower)(real, type)
     *outputs, doubt = _push_picks([*outputs, doubt])
+    always_wide = doubt is _TRUE and not wide
+    if always_wide:
+        outputs = [constant(0, type)] * len(outputs)
     arrays = method.arrays(signature)
     ignored = _ignored(signature, type)
     weight = _weight(ignored, type)
@@ -111,6 +116,7 @@ def method_program(formula: Formula, method: Method, type: Type, wide: bool = Fa
         tuple(array.vector for array in method.differentiated(signature)),
         valid,
         doubt,
+        always_wide,
     )
 
 

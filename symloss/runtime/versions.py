@@ -53,7 +53,10 @@ class Versions:
                 self.all.append(special)
 
     def choose(self, call: Call) -> Version:
-        return self.all[-1 if self._defaults.items() <= call.numbers.items() else 0]
+        return self.for_numbers(call.numbers)
+
+    def for_numbers(self, numbers: dict[str, float]) -> Version:
+        return self.all[-1 if self._defaults.items() <= numbers.items() else 0]
 
 
 def _saves_work(special: Program, general: Program) -> bool:

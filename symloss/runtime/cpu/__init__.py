@@ -7,6 +7,6 @@ other input through `movers`. `job` describes a call to them, and `planning` run
 
 from symloss.runtime.cpu.block import assembly
 from symloss.runtime.cpu.entry import entry_points
-from symloss.runtime.cpu.planning import denominator, plan
+from symloss.runtime.cpu.planning import Plan
 
-__all__ = ["assembly", "denominator", "entry_points", "plan"]
+__all__ = ["Plan", "assembly", "entry_points"]

@@ -68,14 +68,11 @@ class JobMaker:
         self.group = group_size(program.type, self.columns)
         has_rows = any(isinstance(x, Placed) and x.is_row for x in operands)
         self.chunk = self._chunk(self.columns if has_rows else 1)
-        elements = self.columns if scanned(program) or any(program.fills_row) else 1
-        tasks = min(max(self.count * elements // _TASK_ELEMENTS, 1), _MAX_TASKS)
+        scans = scanned(program) or any(program.fills_row) or program.always_wide
+        self.elements = self.count * (self.columns if scans else 1)
+        tasks = min(max(self.elements // _TASK_ELEMENTS, 1), _MAX_TASKS)
         self.task = _round_up(max(-(-self.count // tasks), 1), self.chunk)
-        self.work = (
-            self.count * elements * self.dtype.itemsize * (program.size + _MEMORY_OPERATIONS)
-        )
-        useful = min(self.work // _WORK_PER_THREAD, -(-self.count // self.task), MAX_THREADS)
-        self.threads = min(useful, call.n_threads or threads.default_count()) if useful > 1 else 1
+        self.n_threads = call.n_threads
 
     def _chunk(self, elements: int) -> int:
         if self.across:
@@ -89,6 +86,9 @@ class JobMaker:
         """The job, with its operands and their axes."""
         samples = range(self.count) if samples is None else samples
         blocks = [block.compiled(x, self.across) for x in (self.program, wide) if x is not None]
+        size = wide.size if wide and self.program.always_wide else self.program.size
+        work = self.elements * self.dtype.itemsize * (size + _MEMORY_OPERATIONS)
+        useful = min(work // _WORK_PER_THREAD, -(-self.count // self.task), MAX_THREADS)
         memory = _Memory()
         memory.reserve(max(x.scratch * self._group_elements(x.width) for x in blocks))
         doubtful = memory.reserve(2 * 8 * self.chunk * self.program.has_doubt)
@@ -111,8 +111,8 @@ class JobMaker:
             chunk=self.chunk,
             columns=self.columns,
             group=self.group,
-            threads=self.threads,
-            releases_gil=self.work > _WORK_WITH_GIL,
+            threads=min(useful, self.n_threads or threads.default_count()) if useful > 1 else 1,
+            releases_gil=work > _WORK_WITH_GIL,
             memory=memory.size,
             doubtful=doubtful,
             operands=len(self.operands),

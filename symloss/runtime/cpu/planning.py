@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import struct
 from collections.abc import Callable, Sequence
@@ -15,31 +16,25 @@ from symloss.runtime.cpu.entry import entry_points
 from symloss.runtime.cpu.job import JobMaker, Placed, fixed, unit_weights
 from symloss.runtime.cpu.records import MAX_UNRESOLVED, Operand, Problem
 from symloss.runtime.cpu.rows import runs_across
-from symloss.runtime.intake import Call, check_writable, checked_parameter
+from symloss.runtime.intake import Call, check_writable, checked_number, checked_parameter
 from symloss.runtime.program import Program
 from symloss.runtime.scaling import ORDINARY, SHRINK, Scales, mean_scales
 from symloss.runtime.signature import LABEL, Array, Parameter
 from symloss.runtime.validation import WEIGHT, first_offender
-from symloss.runtime.versions import Version, Versions
+from symloss.runtime.versions import Versions
+
+# glibc's malloc serves nothing larger than this from its heap.
+_LARGEST_ON_HEAP = 31 << 20
+# The programs, each with its schedule, that have met a doubtful sample in this process.
+_DOUBTED: set[tuple[Program, bool]] = set()
 
 
-def plan(versions: Versions, call: Call, argument_count: int) -> Callable[..., Any]:
-    for version in versions.all:
-        for program in (version.program, version.denominator):
-            block.compiled(program, runs_across(program, call.columns))
-    return _Plan(versions.choose(call), call, argument_count).fastest()
-
-
-def denominator(versions: Versions, call: Call, argument_count: int) -> Callable[..., float]:
-    """A function of the same arguments as a mean's plan, which gives what that divides by."""
-    return _Plan(versions.choose(call), call, argument_count).total_weight
-
-
-class _Plan:
+class Plan:
     """It keeps none of the call's arrays. `run` gets the arguments, then the arrays of results."""
 
-    def __init__(self, version: Version, call: Call, argument_count: int) -> None:
-        self.version, self.signature, self.method = version, call.signature, call.method
+    def __init__(self, versions: Versions, call: Call, argument_count: int) -> None:
+        self.versions, self.version = versions, versions.choose(call)
+        self.signature, self.method, version = call.signature, call.method, self.version
         self.dtype, self.samples, self.count = call.dtype, call.samples, math.prod(call.samples)
         self.reduction, self.positions = call.reduction, call.positions
         self.returns_total = call.method.has_value and not call.keeps_values
@@ -47,7 +42,9 @@ class _Plan:
         self.run = entry_points().run
         self.vector_parameters = [x for x in self.signature.parameters if x.name in call.arrays]
         # Vector parameters that were given as one number.
-        self.filled: dict[str, np.ndarray] = {}
+        self.filled: list[np.ndarray] = []
+        # For the others, the bytes that were last checked, and their values in the working dtype.
+        self.last_checked: dict[str, tuple[bytes, np.ndarray]] = {}
 
         program = version.program
         self.order = _order(call)
@@ -68,11 +65,11 @@ class _Plan:
                 Placed(output.name, source, call.dtype, strides, output.vector, is_output=True)
             )
         self.maker = JobMaker(program, call, self.order, self._inputs(program, call) + placed)
-        self.job = self.maker.pack()
+        widens = program.always_wide or (program, self.maker.across) in _DOUBTED
+        self.job = self.maker.pack(version.wide if widens else None)
 
-        parameters = [call.numbers[name] for name in program.numbers[len(Scales._fields) + 1 :]]
-        self.ignored = call.ignored or 0
-        self.fixed_numbers = (call.ignored is not None, *parameters)
+        self.ignored, self.is_ignoring = call.ignored or 0, call.ignored is not None
+        self._set_numbers(call.numbers)
         self.pack = struct.Struct(f"q{len(program.numbers)}d").pack
         self.scales, self.divisor = Scales(), 1.0
         self.denominator = None
@@ -81,6 +78,21 @@ class _Plan:
         elif call.reduction == "mean":
             operands = [*self._inputs(version.denominator, call), fixed()]
             self.denominator = JobMaker(version.denominator, call, self.order, operands).pack()
+
+    def _set_numbers(self, numbers: dict[str, float]) -> None:
+        names = self.version.program.numbers[len(Scales._fields) + 1 :]
+        self.numbers, self.fixed_numbers = numbers, (self.is_ignoring, *map(numbers.get, names))
+
+    def retuned(self, values: dict[Parameter, Any]) -> Plan | None:
+        """This plan with other values of its scalar parameters, if they run the same program."""
+        changed = {x.name: checked_number(x, value, self.dtype) for x, value in values.items()}
+        numbers = self.numbers | changed
+        if self.versions.for_numbers(numbers) is not self.version:
+            return None
+        twin = object.__new__(Plan)
+        vars(twin).update(vars(self))
+        twin._set_numbers(numbers)
+        return twin
 
     def _layout(self, call: Call, program: Program) -> Any:
         """Results are in Fortran order where the input is, if that saves a transposition."""
@@ -95,19 +107,32 @@ class _Plan:
         if isinstance(array, Parameter) and name in call.arrays:
             return fixed(source=call.positions[name], column_step=size)
         if isinstance(array, Parameter):
-            if name not in self.filled:
-                self.filled[name] = np.full(call.columns, call.numbers[name], call.dtype)
-            return fixed(self.filled[name].ctypes.data, column_step=size)
+            self.filled.append(_filled(call.columns, call.numbers[name], call.dtype))
+            return fixed(self.filled[-1].ctypes.data, column_step=size)
         if name not in call.arrays:
             return unit_weights(call.dtype)
         data, is_label = call.arrays[name], array.domain == LABEL
         return Placed(name, call.positions[name], data.dtype, data.strides, array.vector, is_label)
 
-    def fastest(self) -> Callable[..., Any]:
-        """`general`, or for common calls a short cut that hands over to it at any surprise."""
-        if self.vector_parameters or self.out_count or any(self.shared) or () in self.shapes:
-            return self.general
-        run, general, denominator, pack = self.run, self.general, self.denominator, self.pack
+    def compile_all(self) -> None:
+        """Also for other parameters and reductions, so that those compile nothing later."""
+        for version in self.versions.all:
+            for program in (version.program, version.denominator):
+                block.compiled(program, runs_across(program, self.maker.columns))
+
+    def function(self) -> Callable[..., Any]:
+        """What runs a call, given its converted arguments."""
+        if len(self.shapes) > 1:
+            _accustom_allocator(sum(map(math.prod, self.shapes)) * self.dtype.itemsize)
+        unusual = self.out_count or any(self.shared) or () in self.shapes
+        run = self._general if unusual else self._short_cut()
+        if self.vector_parameters or self.out_count:
+            return lambda *arguments: run(*self._checked(arguments))
+        return run
+
+    def _short_cut(self) -> Callable[..., Any]:
+        """For common calls. It hands over to `_general` at any surprise."""
+        run, general, denominator, pack = self.run, self._general, self.denominator, self.pack
         fixed_numbers, fixed_divisor = self._numbers(self.scales), self.divisor
         lightest, heaviest, largest = self.count / ORDINARY, self.count * ORDINARY, self.largest
         empty, dtype, layout, scalar = np.empty, self.dtype, self.layout, self.dtype.type
@@ -131,13 +156,9 @@ class _Plan:
 
         return short_cut
 
-    def general(self, *arguments: Any, first: tuple[Any, list[np.ndarray]] | None = None) -> Any:
+    def _general(self, *arguments: Any, first: tuple[Any, list[np.ndarray]] | None = None) -> Any:
         """`first` is the outcome and the results of a run that has been made already."""
         out = arguments[len(arguments) - self.out_count :]
-        if out:
-            check_writable(out, {name: arguments[i] for name, i in self.positions.items()})
-        if self.vector_parameters:
-            arguments = self._with_checked_parameters(arguments)
         scales, divisor = self._mean(arguments) if self.denominator else (self.scales, self.divisor)
         if first:
             total, results = first
@@ -158,17 +179,25 @@ class _Plan:
     def total_weight(self, *arguments: Any) -> float:
         if not self.denominator:
             return float(self.count)
-        scales, divisor = self._mean(self._with_checked_parameters(arguments))
+        scales, divisor = self._mean(self._checked(arguments))
         return divisor / scales.prescale if scales.prescale else 0.0
 
     def _numbers(self, scales: Scales) -> bytes:
         return self.pack(self.ignored, *scales, *self.fixed_numbers)
 
-    def _with_checked_parameters(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
+    def _checked(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
+        """What the layout does not settle: overlaps with `out`, and vector parameters' values."""
+        if self.out_count:
+            inputs = {name: arguments[i] for name, i in self.positions.items()}
+            check_writable(arguments[-self.out_count :], inputs)
         checked = list(arguments)
         for parameter in self.vector_parameters:
             position = self.positions[parameter.name]
-            checked[position] = checked_parameter(parameter, checked[position], self.dtype)
+            content, last = checked[position].tobytes(), self.last_checked.get(parameter.name)
+            if last is None or last[0] != content:
+                last = content, checked_parameter(parameter, checked[position], self.dtype)
+                self.last_checked[parameter.name] = last
+            checked[position] = last[1]
         return tuple(checked)
 
     def _allocate(self, out: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -227,6 +256,7 @@ class _Plan:
         if problems & Problem.NEEDS_WIDE:
             with BUILDING:
                 self.job = self.maker.pack(self.version.wide)
+                _DOUBTED.add((self.version.program, self.maker.across))
             return run(self.job)
         if unresolved > MAX_UNRESOLVED:
             starts = range(0, self.count, MAX_UNRESOLVED)
@@ -240,6 +270,20 @@ class _Plan:
             index = np.unravel_index(samples, self.samples, "F")
             samples = np.ravel_multi_index(index, self.samples)
         return total + settle(self.version.formula, call, scales, sorted(samples), results)
+
+
+@functools.lru_cache(16)
+def _filled(length: int, value: float, dtype: np.dtype) -> np.ndarray:
+    return np.full(length, value, dtype)
+
+
+def _accustom_allocator(size: int) -> None:
+    """Allocate and free, untouched, as much as all the results take.
+
+    glibc hands its heap back to the system once twice the largest block it has seen lies free. With
+    several results, every call would otherwise have to fault their pages in again.
+    """
+    np.empty(min(size, _LARGEST_ON_HEAP), np.uint8)
 
 
 def _order(call: Call) -> Any:

@@ -23,7 +23,7 @@ from fractions import Fraction
 from symloss.runtime.formats import FORMATS, LN2
 from symloss.runtime.functions.interpolation import chebyshev_points, interpolate, to_decimal
 from symloss.runtime.functions.logarithmic import log, log1p
-from symloss.runtime.functions.polynomial import Approximation, horner
+from symloss.runtime.functions.polynomial import Approximation, divided_difference, horner
 from symloss.runtime.functions.registry import function
 from symloss.runtime.functions.stirling import (
     HALF_LOG_TWO_PI,
@@ -31,7 +31,7 @@ from symloss.runtime.functions.stirling import (
     exact_difference,
     exact_polygamma,
 )
-from symloss.runtime.graph import Node, Type, constant
+from symloss.runtime.graph import Node, Type
 from symloss.runtime.operations import equal, fma, maximum, minimum, where
 
 _SHIFT = {Type.FLOAT32: 1.0, Type.FLOAT64: 1.5, Type.DOUBLE_DOUBLE: 2.0}
@@ -69,18 +69,13 @@ def _position(a: Node) -> Node:
 
 
 def _remainder(order: int, a: Node) -> Node:
-    return horner(_position(a), _remainder_fit(order, a.type))
+    return horner(_position(a), _remainder_fit(order, a.type), reach=1)
 
 
 def _mean_remainder(order: int, a: Node, b: Node) -> Node:
     """The mean over u between `a` and `b`: the divided difference of the antiderivative."""
-    start, end = _position(a), _position(b)
-    *lower, highest = (c / (n + 1) for n, c in enumerate(_remainder_fit(order, a.type)))
-    mean = partial = constant(highest, a.type)
-    for coefficient in reversed(lower):
-        partial = fma(partial, start, coefficient)
-        mean = fma(mean, end, partial)
-    return mean
+    antiderivative = [c / (n + 1) for n, c in enumerate(_remainder_fit(order, a.type))]
+    return divided_difference(_position(a), _position(b), antiderivative, reach=1)
 
 
 def _in_domain(a: Node, value: Node) -> Node:

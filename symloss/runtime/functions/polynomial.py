@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -10,19 +11,46 @@ from fractions import Fraction
 
 from symloss.runtime.functions.interpolation import chebyshev_points, interpolate
 from symloss.runtime.graph import Node, Number, Type, constant
-from symloss.runtime.operations import convert, fma
+from symloss.runtime.operations import convert, horner_end, horner_step
 
 _TYPES = (Type.FLOAT32, Type.FLOAT64, Type.DOUBLE_DOUBLE)
 
 
-def horner(x: Node, coefficients: Sequence[Number], lead: Node | None = None) -> Node:
-    """The polynomial with these coefficients, lowest power first, and then `lead` if given."""
-    if lead is None:
-        *coefficients, last = coefficients
-        lead = constant(last, x.type)
-    for coefficient in reversed(coefficients):
-        lead = fma(lead, x, coefficient)
-    return lead
+def horner(x: Node, coefficients: Sequence[Number], reach: float = math.inf) -> Node:
+    """The polynomial with these coefficients, lowest power first. `reach` bounds |x|."""
+    last = _wide_terms(coefficients, x.type, reach)
+    if last == len(coefficients) - 1:
+        chain = constant(coefficients[last], x.type)
+    else:
+        chain = convert(horner(convert(x, Type.FLOAT64), coefficients[last:]), x.type)
+    rest = 0.0
+    for power, coefficient in reversed(list(enumerate(coefficients))):
+        size = abs(float(coefficient))
+        if power < last:
+            chain = horner_step(chain, x, coefficient, dominant=rest < 0.4 * size)
+        rest = (rest + size) * reach
+    return horner_end(chain)
+
+
+def divided_difference(a: Node, b: Node, coefficients: Sequence[Number], reach: float) -> Node:
+    """(P(b) - P(a)) / (b - a) without cancellation. The coefficients start at the first power."""
+    slopes = [power * c for power, c in enumerate(coefficients, start=1)]
+    last = _wide_terms(slopes, a.type, reach)
+    tail = Type.FLOAT64 if a.type is Type.DOUBLE_DOUBLE else a.type
+    quotient = partial = constant(coefficients[-1], tail)
+    for power in reversed(range(len(coefficients) - 1)):
+        type = a.type if power < last else tail
+        partial = horner_step(convert(partial, type), convert(a, type), coefficients[power])
+        quotient = horner_step(convert(quotient, type), convert(b, type), partial)
+    return horner_end(quotient)
+
+
+def _wide_terms(coefficients: Sequence[Number], type: Type, reach: float) -> int:
+    """Double-double leaves the terms after so many, which are tiny, to plain float64."""
+    if type is not Type.DOUBLE_DOUBLE or reach == math.inf:
+        return len(coefficients) - 1
+    sizes = [abs(float(c)) * reach**power for power, c in enumerate(coefficients)]
+    return max(power for power, size in enumerate(sizes[:-1]) if size > sizes[0] * 2.0**-53) + 1
 
 
 @dataclass(frozen=True)
@@ -40,14 +68,7 @@ class Approximation:
 
     def __call__(self, x: Node) -> Node:
         coefficients = _coefficients(self, self.degrees[_TYPES.index(x.type)])
-        if x.type is not Type.DOUBLE_DOUBLE:
-            return horner(x, coefficients)
-        # The last terms are so small that plain float64 will do for them.
-        reach = max(-self.low, self.high)
-        sizes = [abs(float(c)) * reach**power for power, c in enumerate(coefficients)]
-        wide = max(power for power, size in enumerate(sizes[:-1]) if size > sizes[0] * 2.0**-53) + 1
-        tail = horner(convert(x, Type.FLOAT64), coefficients[wide:])
-        return horner(x, coefficients[:wide], convert(tail, x.type))
+        return horner(x, coefficients, reach=max(-self.low, self.high))
 
 
 @functools.cache

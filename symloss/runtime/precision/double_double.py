@@ -139,10 +139,28 @@ def _plus_product(total: Node, factor: Node, low: Node) -> Node:
     return total if is_constant(low, 0) else fma(factor, low, total)
 
 
-def _multiply(a: Parts, b: Parts) -> Parts:
+def _two_product(a: Parts, b: Parts) -> Parts:
     product = a[0] * b[0]
-    error = _plus_product(_plus_product(fma(a[0], b[0], -product), a[0], b[1]), b[0], a[1])
+    return product, _plus_product(_plus_product(fma(a[0], b[0], -product), a[0], b[1]), b[0], a[1])
+
+
+def _multiply(a: Parts, b: Parts) -> Parts:
+    product, error = _two_product(a, b)
     return _normalise(product, error, product)
+
+
+def _horner_step(a: Parts, x: Parts, c: Parts) -> Parts:
+    """The compensated scheme: a third of the work of `fma`, and far shorter chains."""
+    product, product_error = _two_product(a, x)
+    total, total_error = two_sum(product, c[0])
+    return total, product_error + (total_error + c[1])
+
+
+def _dominant_step(a: Parts, x: Parts, c: Parts) -> Parts:
+    """The total is so close to `c` that their difference is exact."""
+    total = fma(a[0], x[0], c[0])
+    error = fma(a[0], x[0], c[0] - total) + c[1]
+    return total, _plus_product(_plus_product(error, a[0], x[1]), x[0], a[1])
 
 
 def _divide(a: Parts, b: Parts) -> Parts:
@@ -191,6 +209,9 @@ _OPERATIONS: dict[str, Callable[..., Parts]] = {
     "abs": lambda a: _with_high(abs(a[0]), a),
     "sqrt": _sqrt,
     "fma": lambda a, b, c: _add(_multiply(a, b), c),
+    "horner_step": _horner_step,
+    "dominant_step": _dominant_step,
+    "horner_end": lambda a: _add((a[0], _ZERO), (where(equal(a[1], a[1]), a[1], 0), _ZERO)),
     "minimum": lambda a, b: _where(_less(a, b), a, b),
     "maximum": lambda a, b: _where(_less(b, a), a, b),
     "rint": _rint,

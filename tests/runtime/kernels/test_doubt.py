@@ -9,7 +9,8 @@ from flint import arb, ctx
 from symloss.runtime import exact
 from symloss.runtime import signature as s
 from symloss.runtime.cpu.records import MAX_UNRESOLVED
-from symloss.runtime.operations import at_label, pick, row_sum, uncancelled, where
+from symloss.runtime.functions import exp
+from symloss.runtime.operations import at_label, pick, row_sum, uncancelled, where, widened
 from symloss.runtime.signature import Array, Parameter
 
 both_dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -61,6 +62,16 @@ def test_doubt_leaves_results_independent_of_the_threads(cancelling, rng):
     x = rng.choice([3, 0.01, 1e-30], 200_000, p=[0.5, 0.4999, 0.0001])
     results = [cancelling.value_and_grad(x, n_threads=n) for n in (1, 2, 5)]
     np.testing.assert_equal(results[1:], [results[0]] * 2)
+
+
+@both_dtypes
+def test_a_formula_that_is_always_widened_has_no_first_tier(make_kernel, dtype):
+    functions = [lambda x: widened(exp(x) - 1 - x), *[lambda *inputs: [0]] * 3]
+    kernel = make_kernel("widened", [Array("x", s.REAL)], (), functions)
+    x = np.array([1e-3, 2, math.nan, 3], dtype)
+    values = kernel(x, sample_weight=[1, 2, 1, 0], reduction="none")
+    np.testing.assert_allclose(values, reference(x) * [1, 2, 1, 0], rtol=4 * np.finfo(dtype).eps)
+    assert "fmadd" not in kernel.assembly("value", dtype)
 
 
 def test_samples_that_do_not_count_are_never_doubtful(cancelling, exact_samples):

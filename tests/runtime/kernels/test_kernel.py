@@ -6,13 +6,15 @@ import pickle
 import platform
 import pydoc
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-from symloss.errors import DefinitionError, FormatError
+from symloss.errors import DefinitionError, FormatError, InputError
+from symloss.runtime import graph, precision
 from symloss.runtime import kernel as kernel_module
-from symloss.runtime import precision
 from symloss.runtime import signature as s
 from symloss.runtime.cpu import compile
 from symloss.runtime.functions.logarithmic import power
@@ -59,6 +61,57 @@ def test_parameters_weights_and_reductions_compile_nothing(make_kernel, monkeypa
     assert kernel(x, p=0.5, reduction="sum") == pytest.approx(3)
     assert kernel(x, p=np.float32(3), sample_weight=x) == pytest.approx(257 / 5)
     assert kernel(x, p=-1, reduction="none") == pytest.approx([1, 0.25])
+
+
+def test_a_scheduled_parameter_is_checked_and_used_at_every_call(logistic):
+    z, y = np.zeros(3, np.float32), np.ones(3, np.float32)
+    for weight in (2.0, 3, 1.0, 0.1, 1.0, 2.0**127):
+        assert logistic(z, y, pos_weight=weight) == pytest.approx(weight * np.log(2))
+    for weight in (-1.0, 1e-60, 1e60, np.nan):
+        with pytest.raises(InputError, match="pos_weight"):
+            logistic(z, y, pos_weight=weight)
+
+
+def test_a_vector_parameter_may_change_in_place(picked):
+    scores, labels, weights = np.ones((2, 2)), np.array([0, 1]), np.array([1.0, 2.0])
+    assert picked(scores, labels, class_weight=weights, reduction="sum") == -3
+    weights[1] = 5
+    assert picked(scores, labels, class_weight=weights, reduction="sum") == -6
+    weights[1] = -5
+    with pytest.raises(InputError, match=r"class_weight\[1\] is -5"):
+        picked(scores, labels, class_weight=weights, reduction="sum")
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, 4),
+        ({"ignore_index": 1}, 2),
+        ({"class_weight": [1, 10, 100]}, 121),
+        ({"class_weight": 3, "sample_weight": [1, 2, 0, 4]}, 21),
+        ({"sample_weight": 0}, 0),
+        ({"sample_weight": 1e-200}, 4e-200),
+    ],
+)
+def test_the_denominator_is_what_the_mean_divides_by(softmax, rng, options, expected):
+    arrays = rng.normal(size=(4, 3)), [0, 1, 1, 2]
+    assert softmax.denominator(*arrays, **options) == pytest.approx(expected, rel=1e-15, abs=0)
+    if expected:
+        total = softmax(*arrays, reduction="sum", **options)
+        assert softmax(*arrays, **options) == pytest.approx(total / expected)
+
+
+def test_threads_that_trace_one_expression_get_one_node(monkeypatch):
+    both_missed = threading.Barrier(2, timeout=10)
+
+    class Meeting(graph.Node):
+        def __init__(self):
+            both_missed.wait()
+
+    monkeypatch.setattr(graph, "Node", Meeting)
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(graph.variable, ["raced"] * 2, [graph.Varies.NEVER] * 2)
+    assert first is second
 
 
 def test_copies_share_the_compiled_code(softmax, monkeypatch):

@@ -144,8 +144,9 @@ def student_t(xp, location, log_scale, y, df):
 
 @formula
 def weibull_aft(xp, log_scale, log_shape, time, event):
-    z = xp.exp(log_shape) * (xp.log(time) - log_scale)
-    return xp.exp(z) - event * (log_shape + z)
+    log_time = xp.log(time)
+    z = xp.exp(log_shape) * (log_time - log_scale)
+    return xp.exp(z) - event * (log_shape + z - log_time)
 
 
 @formula

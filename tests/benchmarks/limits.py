@@ -56,7 +56,10 @@ def tiny_calls():
             rows, labels, class_weight=weights
         ),
     }
-    times = timing.race({"ours": plain, "theirs": lambda: theirs.loss_gradient(y, z), **others}, 5)
+    calls = {"ours": plain, "theirs": lambda: theirs.loss_gradient(y, z), **others}
+    for call in calls.values():
+        call()
+    times = timing.race(calls, rounds=5)
     ratio = times["theirs"] / times["ours"]
     yield Figure(
         "100 elements, `bce_with_logits`, against scikit-learn's `loss_gradient`",
@@ -119,6 +122,7 @@ def large_inputs():
         size: functools.partial(bce_with_logits.value_and_grad, z[:size], y[:size])
         for size in (10**7, 10**8)
     }
+    calls[10**7]()
     small, large = (seconds / size * 1e9 for size, seconds in timing.race(calls).items())
     what = "Time per element at 1e7 and at 1e8 elements"
     yield Figure(what, f"{small:.2f} ns and {large:.2f} ns", "linear", large <= 1.25 * small)

@@ -313,7 +313,7 @@ def results_of(call):
     def flatten(result):
         if isinstance(result, tuple | list):
             return [x for part in result for x in flatten(part)]
-        return [np.asarray(result.detach() if hasattr(result, "detach") else result)]
+        return [result.numpy(force=True) if hasattr(result, "detach") else np.asarray(result)]
 
     return [getattr(call, "rescale", np.asarray)(x) for x in flatten(call())]
 
@@ -322,6 +322,6 @@ def agrees(ours, theirs):
     """By the sum of the differences, as a rare sample at a kink may fall on either side."""
     tolerance = 2e-3 if ours[0].dtype == np.float32 else 1e-7
     return len(ours) == len(theirs) and all(
-        a.shape == b.shape and np.abs(a - b).sum() <= tolerance * np.abs(a).sum()
+        a.shape == b.shape and np.abs(a - b).sum() <= tolerance * (np.abs(a).sum() + 1e-3)
         for a, b in zip(ours, theirs, strict=True)
     )

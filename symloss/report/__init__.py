@@ -1,4 +1,4 @@
-"""A derivation for people to read: one document tree, printed as LaTeX, Markdown or terminal text."""
+"""A derivation for people: one document tree, printed as LaTeX, Markdown or terminal text."""
 
 from __future__ import annotations
 

@@ -53,7 +53,7 @@ class Subject:
 
     @cached_property
     def neutral_defaults(self) -> dict[sp.Symbol, sp.Expr]:
-        """The defaults that switch a feature off, as a weight of 1 does and a threshold does not."""
+        """The defaults that switch a feature off: a weight of 1, but no threshold."""
         formula = self.definition.expression
         thresholds = formula.atoms(sp.core.relational.Relational, sp.Max, sp.Min)
         neutral = {}

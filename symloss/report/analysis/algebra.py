@@ -17,7 +17,7 @@ from symloss.report.analysis.forms import Antilog, Softmax
 _MAX_COST = 150
 # Of a multiplied-out polynomial.
 _MAX_TERMS = 120
-_MAX_DEGREE = 10
+_MAX_DEGREE = 12
 _MAX_UNKNOWNS = 10
 
 
@@ -41,8 +41,8 @@ def simplest(expression: sp.Expr) -> sp.Expr:
     if expression.has(RowSum, OneHot) and cost(expression) < _MAX_COST:
         spread = expression.replace(RowSum, row_total)
         spellings.append(sp.Add(*(row * scale for row, scale in by_vector(spread).items())))
-    variants = (as_rational_function(x, keep) for x in spellings for keep in (True, False))
-    for masked, unmask in {(x, *y.values()): (x, y) for x, y in variants}.values():
+    variants = [as_rational_function(x, keep) for x in spellings for keep in (True, False)]
+    for masked, unmask in (x for n, x in enumerate(variants) if x not in variants[:n]):
         regrouped = [sp.factor_terms(masked), *(_regrouped(masked) if is_small(masked) else ())]
         forms += (form.xreplace(unmask) for form in regrouped)
     best = min(forms, key=cost)

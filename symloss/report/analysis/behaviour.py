@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import sympy as sp
@@ -47,7 +47,13 @@ class Kink:
     left: sp.Expr
     right: sp.Expr
     taken: sp.Expr
-    is_continuous: bool
+    # The loss below the point, above it and at it.
+    values: Sequence[sp.Expr]
+
+    @property
+    def is_continuous(self) -> bool:
+        """As far as algebra shows."""
+        return _all_equal(self.values)
 
 
 def data_cases(derivation: Derivation) -> list[Setting]:
@@ -147,10 +153,10 @@ def _kinks(derivation: Derivation, index: int, setting: Setting) -> Iterator[Kin
         )
         if not all(map(_all_equal, (values, slopes, curvatures))):
             left, right, taken = slopes
-            yield Kink(x, at, setting, left, right, taken, is_continuous=_all_equal(values))
+            yield Kink(x, at, setting, left, right, taken, values)
 
 
-def _all_equal(values: list[sp.Expr]) -> bool:
+def _all_equal(values: Sequence[sp.Expr]) -> bool:
     return all(is_zero(x - values[0]) for x in values[1:])
 
 

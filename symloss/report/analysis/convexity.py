@@ -43,9 +43,12 @@ def proof(derivation: Derivation, variables: Sequence[sp.Symbol]) -> str | None:
     if len(variables) == 1 and not derivation.definition.signature.has_rows:
         index = wrt.index(variables[0])
         joins = kinks(derivation, index)
-        if joins is not None and facts.sign(derivation.stable.hessian_diagonal[index]) == 1:
-            if all(x.is_continuous and facts.sign(simplest(x.right - x.left)) == 1 for x in joins):
-                return "kinks" if joins else "curvature"
+        curves_up = facts.sign(derivation.stable.hessian_diagonal[index]) == 1
+        rises = (
+            x.is_continuous and facts.sign(simplest(x.right - x.left)) == 1 for x in joins or []
+        )
+        if joins is not None and curves_up and all(rises):
+            return "kinks" if joins else "curvature"
     return "composition" if 1 in _bends(derivation.lifted, tuple(variables), facts) else None
 
 

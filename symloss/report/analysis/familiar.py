@@ -61,11 +61,13 @@ def familiar(derivation: Derivation, textbook: Textbook, numbers: Numbers) -> Fa
             if found := finder.through_chain(source):
                 return found
     forms = [finder.checked(stable.gradient, stable.hessian_product)]
-    if not derivation.definition.signature.has_rows and _cost(forms[0]) > _SHORT_ENOUGH:
+    can_retry = (
+        not derivation.definition.signature.has_rows and size(derivation.loss) <= _MAX_RETRIED
+    )
+    if can_retry and _cost(forms[0]) > _SHORT_ENOUGH:
         # Not all of the stabiliser's work can be undone, so the loss as printed may do better.
-        if size(derivation.loss) <= _MAX_RETRIED:
-            printed = translated(computable(textbook(derivation.loss)), derivation.facts)
-            forms.append(finder.checked(*finder.derivatives(printed)))
+        printed = translated(computable(textbook(derivation.loss)), derivation.facts)
+        forms.append(finder.checked(*finder.derivatives(printed)))
     return min(forms, key=_cost)
 
 
@@ -156,8 +158,8 @@ class _Finder:
                 continue
             slope = derivative(outer, INNER)
             found = self.rewritten(*self.derivatives(smooth))
-            parts = (inner, outer, slope, derivative(slope, INNER))
-            chain = Chain(*(self.short(x) for x in parts), condition=self.textbook(condition))
+            parts = (inner, outer, slope, derivative(slope, INNER), condition)
+            chain = Chain(*map(self.short, parts))
             if found.hessian and self._chain_holds(found, chain):
                 return replace(found, chain=chain)
         return None

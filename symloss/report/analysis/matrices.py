@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from typing import Any
 
 import sympy as sp
 
@@ -20,14 +21,14 @@ Linear = dict[sp.Expr | None, sp.Expr]
 
 def matrix(parts: Linear) -> sp.Expr:
     """Matrices with the same scalar coefficient share a bracket."""
-    scales: Linear = {}
+    scales: dict[sp.Expr, sp.Expr] = {}
     for right, left in parts.items():
         for a, x in by_vector(left).items():
             if right is None:
                 scales = _merged(scales, {Outer(a, a) if isinstance(a, OneHot) else Diagonal(a): x})
             else:
                 scales = _merged(scales, {Outer(a, b): x * y for b, y in by_vector(right).items()})
-    groups: Linear = {}
+    groups: dict[sp.Expr, sp.Expr] = {}
     for shape in sorted(scales, key=sp.default_sort_key):
         scale = simplest(scales[shape])
         twins = ((x, sign) for x in groups for sign in (1, -1) if is_zero(sign * x - scale))
@@ -70,8 +71,8 @@ def linear(node: sp.Expr, v: sp.Symbol) -> Linear:
     return _merged(reduced, {own: sp.S.One})
 
 
-def _merged(*sums: Linear) -> Linear:
-    total: Linear = {}
+def _merged(*sums: dict[Any, sp.Expr]) -> dict[Any, sp.Expr]:
+    total: dict[Any, sp.Expr] = {}
     for key, coefficient in itertools.chain.from_iterable(x.items() for x in sums):
         total[key] = total.get(key, sp.S.Zero) + coefficient
     return total

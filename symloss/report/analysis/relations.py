@@ -31,7 +31,7 @@ Choice = dict[sp.Symbol, Any]
 
 @dataclass(frozen=True)
 class Relation:
-    """Under `choice`, the general loss becomes `result`: `scale` times the special, plus `shift`."""
+    """Under `choice`, the general loss is `result`: `scale` times the special, plus `shift`."""
 
     special: Subject
     general: Subject
@@ -117,8 +117,8 @@ def _choices(special: Subject, general: Subject) -> Iterator[tuple[Subject, Choi
     if len(pairs) == 2 and mine.domains[pairs[0][1]] == theirs.domains[pairs[0][0]] == REAL:
         choices.append(shared | {pairs[0][0]: sigmoid(pairs[0][1])})
     for choice in choices:
-        for values in itertools.islice(itertools.product(*options), _MAX_SETTINGS):
-            yield general, choice | dict(zip(free, values, strict=True))
+        for fixed in itertools.islice(itertools.product(*options), _MAX_SETTINGS):
+            yield general, choice | dict(zip(free, fixed, strict=True))
 
 
 def _two_classes(pairs: list[tuple[Any, Any]], domains: Any, general: Subject) -> Choice | None:

@@ -126,7 +126,7 @@ def _written_out(node: Primitive, facts: Facts) -> sp.Expr | None:
 
 @rule(sp.exp)
 def _power(node: sp.exp, facts: Facts) -> sp.Expr | None:
-    for factor, rest in each_factor(node.args[0]):
+    for factor, rest in each_factor(node.args[0], sp.Expr):
         if all(isinstance(x.as_coeff_Mul()[1], sp.log) for x in terms(factor)):
             base = sp.Mul(*map(sp.exp, terms(factor)))
             return (

@@ -71,8 +71,10 @@ def _tabulated(figure: d.Figure) -> d.Table:
     """A plot as a table of a few of its points."""
     chosen = slice(None, None, (len(figure.points) - 1) // (_TABULATED_POINTS - 1))
     rows: list[list[d.Text]] = [
-        [[panel.quantity, *[", "] * bool(curve.label), *curve.label]]
-        + [[number(y, 3)] for y in curve.values[chosen]]
+        [
+            [panel.quantity, *[", "] * bool(curve.label), *curve.label],
+            *([number(y, 3)] for y in curve.values[chosen]),
+        ]
         for panel in figure.panels
         for curve in panel.curves
     ]

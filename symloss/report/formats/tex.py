@@ -45,10 +45,11 @@ _PREAMBLE = rf"""\documentclass[10pt,a4paper]{{article}}
   {{\centering\fit{{$\displaystyle#1$}}\par}}\vspace{{0.6ex}}}}
 \newcommand{{\tabled}}[1]{{\par\nopagebreak\medskip{{\centering\fit{{#1}}\par}}\pagebreak[0]\medskip}}"""
 _DASHES = ("solid", "dashed", "dashdotted", "densely dotted", "loosely dashed")
+_OPERATORS = "le ge ne approx infty to in sum partial nabla"
+_SYMBOLS = GREEK | dict(zip("≤≥≠≈∞→∈∑∂∇", _OPERATORS.split(), strict=True))
 _SIGNS = {
     **{x: "\\" + x for x in "%&#_${}"},
-    **{letter: rf"\ensuremath{{\{name}}}" for letter, name in GREEK.items()},
-    **{x: rf"\ensuremath{{\{name}}}" for x, name in zip("≤≥≠≈∞→∈∑∂∇", ["le", "ge", "ne", "approx", "infty", "to", "in", "sum", "partial", "nabla"], strict=True)},
+    **{sign: rf"\ensuremath{{\{name}}}" for sign, name in _SYMBOLS.items()},
     "\\": r"\textbackslash{}",
     "^": r"\textasciicircum{}",
     "~": r"\textasciitilde{}",
@@ -57,7 +58,7 @@ _SIGNS = {
     "<": "{<}",
     ">": "{>}",
     "−": r"\ensuremath{-}",
-}  # fmt: skip
+}
 # What pdflatex reads by itself, besides printable ASCII.
 _NATIVE = re.compile(r"[ -~¡-ÿĀ-ĥĨ-ķĹ-ľŁ-ňŊ-ťŨ-ž–—‘’“”…€]")
 

@@ -153,11 +153,10 @@ def linear_model(subject: Subject) -> Iterator[Block]:
     weights, features, bias = (alphabet.take(wishes) for wishes in ("wβθ", "xφ", "bβαc"))
     w, x, b = weights.show(*index, bold=True), features.show(bold=True), bias.show(*index)
     shown = subject.show(z)
-    yield say(
-        "Let ", shown + EQUALS + w + Math(r" \cdot ", "·", 0.7) + x + PLUS + b, " for features ", x,
-        "." if subject.derivation.facts.domains[z] == REAL else ", as far as that stays in its domain.",
-        " Its derivatives in ", w, " and ", b, " are ", x, " and 1, so by the chain rule",
-    )  # fmt: skip
+    line = shown + EQUALS + w + Math(r" \cdot ", "·", 0.7) + x + PLUS + b
+    limit = "" if subject.derivation.facts.domains[z] == REAL else ", while that is in its domain"
+    rule: list[Inline] = ["Its derivatives in ", w, " and ", b, " are ", x, " and 1"]
+    yield say("Let ", line, " for features ", x, f"{limit}. ", *rule, ", so by the chain rule")
     slope = partial(LOSS, shown)
     explicit = None if found.chain else subject.show.factor(found.gradient[0], Place())
     by_weights, by_bias = EQUALS + slope + m.SPACE + x, EQUALS + slope

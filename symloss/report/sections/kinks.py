@@ -26,7 +26,7 @@ def kinks(subject: Subject) -> Iterator[Block]:
             [show(x.variable) + EQUALS + show(subject.textbook(x.at))],
             subject.settings(x.setting),
             *([show(subject.textbook(slope))] for slope in (x.left, x.right, x.taken)),
-            _note(x),
+            _note(subject, x),
         ]
         for found in located
         for x in found or []
@@ -51,21 +51,20 @@ def _boundary(subject: Subject, quantity: sp.Expr, node: sp.Basic) -> sp.Expr:
 
 
 def _convention(node: sp.Basic) -> str:
-    if isinstance(node, Magnitude | Length):
-        return (
-            f"{'An absolute value' if isinstance(node, Magnitude) else 'A norm'} has slope 0 at 0."
-        )
+    if isinstance(node, Magnitude):
+        return "An absolute value has slope 0 at 0."
+    if isinstance(node, Length):
+        return "A norm has slope 0 at 0."
     if not isinstance(node, Extreme):
         return "On the border between cases, the first whose condition holds gives the derivatives."
-    kind = "maximum" if node.direction > 0 else "minimum"
+    tie = f"At a tie in a {'maximum' if node.direction > 0 else 'minimum'}, "
     if node.args[2] == 1:
-        return (
-            f"At a tie in a {kind}, the side that depends on the prediction gives the derivatives."
-        )
-    return f"At a tie in a {kind}, the sides that depend on the prediction share the derivative equally."
+        return tie + "the side that depends on the prediction gives the derivatives."
+    return tie + "the sides that depend on the prediction share the derivative equally."
 
 
-def _note(kink: behaviour.Kink) -> Text:
-    if not kink.is_continuous:
+def _note(subject: Subject, kink: behaviour.Kink) -> Text:
+    *sides, own = kink.values
+    if not (kink.is_continuous or all(subject.numbers.agree(side, own) for side in sides)):
         return ["the loss jumps"]
-    return ["the curvature jumps"] if is_zero(kink.left - kink.right) else []
+    return ["the slope is continuous"] if is_zero(kink.left - kink.right) else []

@@ -29,7 +29,7 @@ from symloss.runtime.signature import Array, Parameter
 _KRONECKER = Math(r"\delta_{jk}", "δⱼₖ", 1.2)
 HEADER = [["Symbol"], ["Argument"], ["Takes"], ["Role"]]
 _SPECIAL = {
-    "loggamma": "",
+    "loggamma": "the logarithm of the gamma function",
     "digamma": "the digamma function",
     "trigamma": "the trigamma function",
 }
@@ -43,7 +43,8 @@ def notation(subject: Subject) -> Iterator[Block]:
 
 def symbol_rows(subject: Subject) -> Iterator[list[Text]]:
     signature = subject.definition.signature
-    for argument in (*signature.arrays, *signature.parameters):
+    arguments: list[Array | Parameter] = [*signature.arrays, *signature.parameters]
+    for argument in arguments:
         x = subject.definition.symbols.get(argument.name)
         symbol = [] if x is None else [subject.whole(x)]
         if x is not None and Antilog(x) in subject.notation.letters:
@@ -112,8 +113,7 @@ def glossary(subject: Subject, expressions: Iterable[sp.Expr]) -> Iterator[Block
             ]
             meaning = _meaning(kind(*args))
             if kind.__name__ in _SPECIAL:
-                name = _SPECIAL[kind.__name__]
-                special += [subject.show.function_name(kind), f" is {name}. "] if name else []
+                special += [subject.show.function_name(kind), f" is {_SPECIAL[kind.__name__]}. "]
             elif type(meaning).__name__ != kind.__name__:
                 left = subject.show(kind(*args))
                 equations += subject.layout.display((left, meaning)).equations

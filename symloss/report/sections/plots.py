@@ -36,7 +36,7 @@ def example(subject: Subject) -> dict[sp.Symbol, Sequence[float]]:
         if x in subject.defaults:
             values[x] = [float(subject.defaults[x])]
         elif isinstance(x, Element):
-            rows = [_ROWS[count % len(_ROWS)], _SHARES[count % len(_SHARES)]]
+            rows: list[Sequence[float]] = [_ROWS[count % len(_ROWS)], _SHARES[count % len(_SHARES)]]
             rows += [tuple(-share for share in rows[1]), (_ordinary(domain),) * 3]
             values[x] = next(row for row in rows if all(contains(domain, v) for v in row))
         else:

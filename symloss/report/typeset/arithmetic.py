@@ -37,6 +37,9 @@ class Place:
     depth: int = 0
 
 
+TOP = Place()
+
+
 def content(total: sp.Expr) -> sp.Expr:
     """The number that SymPy spread over a sum."""
     scale, *others = {abs(term.as_coeff_Mul()[0]) for term in terms(total)}
@@ -62,7 +65,7 @@ class Arithmetic(abc.ABC):
         self.named: set[sp.Basic] = set()
 
     @abc.abstractmethod
-    def __call__(self, node: Any, at: Place = Place()) -> Math: ...
+    def __call__(self, node: Any, at: Place = TOP) -> Math: ...
 
     def is_letter(self, node: sp.Basic) -> bool:
         notation = self.notation
@@ -240,9 +243,9 @@ def _by_sign(total: sp.Expr) -> tuple[list[sp.Expr], list[sp.Expr]]:
 def _under_one_root(scale: sp.Expr, powers: list[Power]) -> tuple[sp.Expr, list[Power]]:
     """SymPy spells `1 / sqrt(2 pi)` as `sqrt(2) / (2 sqrt(pi))`."""
     for root in powers:
-        if root[0].is_Integer and root[1] == sp.S.Half and scale.is_Rational:
-            if scale.q % root[0] == 0:
-                partners = [x for x in powers if x == (sp.pi, -sp.S.Half)]
-                rest = [x for x in powers if x not in (root, *partners)]
-                return scale * root[0], [*rest, (root[0] * sp.pi ** len(partners), -sp.S.Half)]
+        number, power = root
+        if number.is_Integer and power == sp.S.Half and scale.is_Rational and scale.q % number == 0:
+            partners = [x for x in powers if x == (sp.pi, -sp.S.Half)]
+            rest = [x for x in powers if x not in (root, *partners)]
+            return scale * number, [*rest, (number * sp.pi ** len(partners), -sp.S.Half)]
     return scale, powers

@@ -26,8 +26,6 @@ _WORTH_A_LETTER = 7.0
 _INDENT = Math(r"\quad {}", "  ", 1)
 _CASES = Where | sp.Piecewise
 
-Left = Math | sp.Expr
-
 
 class Layout:
     """Typesets the formulas of one loss. A shorthand is defined once in each section."""
@@ -43,7 +41,7 @@ class Layout:
         self._order: list[sp.Basic] = []
         self._defined: set[sp.Basic] = set()
 
-    def display(self, *equations: tuple[Left, sp.Expr]) -> Display:
+    def display(self, *equations: tuple[Math | sp.Expr, sp.Expr]) -> Display:
         printer = self.printer
         equations = tuple((left, _into_cases(right)) for left, right in equations)
         roots = [x for pair in equations for x in pair if not isinstance(x, Math)]

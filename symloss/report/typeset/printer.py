@@ -17,6 +17,7 @@ from symloss.report.analysis.forms import Antilog, Diagonal, Mean, Outer, Softma
 from symloss.report.typeset import math as m
 from symloss.report.typeset.arithmetic import (
     INDEX,
+    TOP,
     Arithmetic,
     Place,
     content,
@@ -67,14 +68,14 @@ class Printer(Arithmetic):
         # The letters printed so far.
         self.used: set[sp.Basic] = set()
 
-    def __call__(self, node: Any, at: Place = Place()) -> Math:
+    def __call__(self, node: Any, at: Place = TOP) -> Math:
         if self.is_letter(node):
             return self.letter(node, at)
         if self.is_negated_letter(node):
             return m.MINUS + self.letter(-node, at)
         return self.in_full(node, at)
 
-    def letter(self, node: sp.Basic, at: Place = Place()) -> Math:
+    def letter(self, node: sp.Basic, at: Place = TOP) -> Math:
         self.used.add(node)
         indices = [SAMPLE] * (at.sample and self.notation.is_per_sample(node))
         whole = node.has(Diagonal, Outer) or (is_vector(node) and at.index is None)
@@ -82,7 +83,7 @@ class Printer(Arithmetic):
             indices.append(at.index)
         return self.notation.letters[node].show(*indices, bold=whole)
 
-    def factor(self, node: sp.Expr, at: Place = Place()) -> Math:
+    def factor(self, node: sp.Expr, at: Place = TOP) -> Math:
         """The expression, bracketed so that another factor may follow."""
         inner = self(node, at)
         is_sum = node.is_Add and content(node) == 1
@@ -96,7 +97,7 @@ class Printer(Arithmetic):
             return Math(kind.latex, kind.__name__, 0.5 * len(kind.__name__))
         return upright(_NAMES.get(kind, kind.__name__.lower()))
 
-    def in_full(self, node: Any, at: Place = Place()) -> Math:
+    def in_full(self, node: Any, at: Place = TOP) -> Math:
         """The expression itself, even if it has a letter."""
         match node:
             case _ if node in _CONSTANTS:

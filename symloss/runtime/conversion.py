@@ -37,6 +37,11 @@ def as_array(name: str, data: Any) -> np.ndarray:
     return data.astype(np.int64 if whole else np.float64)
 
 
+def is_on_gpu(data: Any) -> bool:
+    # A tensor's interface is slow to make, and raises where the tensor requires grad.
+    return getattr(data, "is_cuda", None) is True or hasattr(data, "__cuda_array_interface__")
+
+
 def refuse_masked(name: str, data: Any) -> None:
     # Importing numpy.ma is slow, and nobody can hold a masked array before it is imported.
     if "numpy.ma" in sys.modules and isinstance(data, np.ma.MaskedArray):

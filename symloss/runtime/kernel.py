@@ -12,6 +12,7 @@ import numpy as np
 from symloss.errors import InputError
 from symloss.runtime import intake
 from symloss.runtime.cache import BUILDING
+from symloss.runtime.conversion import is_on_gpu
 from symloss.runtime.formula import Formula
 from symloss.runtime.graph import Node, Type
 from symloss.runtime.methods import METHODS, Method, synthesise
@@ -138,6 +139,10 @@ class Route:
 
     def _prepare(self, *arguments: Any) -> Any:
         # Arrays on another device never match a plan, so this is where their target takes over.
+        if any(map(is_on_gpu, arguments)):
+            from symloss.runtime import cuda
+
+            return cuda.call(self, arguments)
         converted = intake.convert(self.formula.signature, self.method, arguments)
         plan = self.plans.get(self.describe(*converted)) or self._plan(converted)
         return plan(*converted)

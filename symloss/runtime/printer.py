@@ -16,7 +16,6 @@ _BITS = {Type.FLOAT32: 32, Type.FLOAT64: 64}
 _INSTRUCTIONS = {
     "add": "fadd",
     "subtract": "fsub",
-    "multiply": "fmul",
     "divide": "fdiv",
     "negative": "fneg",
     "and": "and_",
@@ -99,6 +98,8 @@ class Printer:
         match op:
             case "constant":
                 return self.constant(node.data, node.type)
+            case "multiply":
+                return self.multiply(*args)
             case "minimum" | "maximum":
                 return self._extreme("<" if op == "minimum" else ">", *args)
             case "convert":
@@ -109,6 +110,9 @@ class Printer:
             case "exponent":
                 return self.exponent(node.type, *args)
         raise NotImplementedError(f"{node!r} is not a machine operation")
+
+    def multiply(self, a: ir.Value, b: ir.Value) -> ir.Value:
+        return self.builder.fmul(a, b)
 
     def _extreme(self, comparison: str, a: ir.Value, b: ir.Value) -> ir.Value:
         return self.builder.select(self.builder.fcmp_ordered(comparison, a, b), a, b)
@@ -123,7 +127,7 @@ class Printer:
         for part in (builder.fsub(power, last), last):
             bits = builder.bitcast(builder.fadd(part, shifter), self.shaped(integer))
             factor = builder.shl(bits, self.literal(integer, limits.bits - 1))
-            x = builder.fmul(x, builder.bitcast(factor, x.type))
+            x = self.multiply(x, builder.bitcast(factor, x.type))
         return x
 
     def exponent(self, type: Type, x: ir.Value) -> ir.Value:
@@ -131,7 +135,7 @@ class Printer:
         unit = 2 ** (limits.bits - 1)
         size = self.call(f"llvm.fabs.{mangled(x.type)}", x.type, x)
         subnormal = builder.fcmp_ordered("<", size, self.constant(limits.smallest_normal, type))
-        size = builder.select(subnormal, builder.fmul(size, self.constant(unit, type)), size)
+        size = builder.select(subnormal, self.multiply(size, self.constant(unit, type)), size)
         bits = builder.bitcast(size, self.shaped(integer))
         biased = builder.lshr(bits, self.literal(integer, limits.bits - 1))
         # The lowest bits of `unit` count in ones, so this is the float `unit + biased`.

@@ -1,0 +1,58 @@
+"""From a kernel's source to machine code, through numba-cuda, NVVM, nvJitLink and the cache.
+
+Numba is imported only to compile.
+"""
+
+from __future__ import annotations
+
+import functools
+from importlib import metadata
+
+from symloss.runtime.cache import cached, key_of
+from symloss.runtime.cuda.source import Code
+
+_REGISTER_FILE = 65536
+_MOST_RESIDENT_BLOCKS = 16
+
+
+def machine_code(code: Code, capability: tuple[int, int]) -> bytes:
+    description = code.text, code.primitives, list(code.parameters.values()), code.block
+    key = key_of(repr((description, capability, _toolchain())))
+    return cached(key, lambda: assemble(ptx_of(code, capability), capability))
+
+
+def ptx_of(code: Code, capability: tuple[int, int]) -> str:
+    from numba import cuda
+
+    from symloss.runtime.cuda.intrinsics import as_intrinsic
+
+    types = (getattr(cuda.types, x.value if x else "int64") for x in code.parameters.values())
+    threads, registers = code.block.threads, code.block.registers
+    bounds = (threads, min(_REGISTER_FILE // (threads * registers), _MOST_RESIDENT_BLOCKS))
+    function = code.function(cuda, as_intrinsic)
+    ptx, _ = cuda.compile_ptx(
+        function, tuple(types), cc=capability, debug=False, opt=True, launch_bounds=bounds
+    )
+    return ptx
+
+
+def assemble(ptx: str, capability: tuple[int, int]) -> bytes:
+    """The driver could do this too, but not for the PTX of a toolkit that is newer than it is."""
+    from cuda.bindings import nvjitlink
+
+    linker, text = (nvjitlink.create(1, ["-arch=sm_{}{}".format(*capability)]), ptx.encode())
+    try:
+        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, text, len(text), "kernel.ptx")
+        nvjitlink.complete(linker)
+        cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
+        nvjitlink.get_linked_cubin(linker, cubin)
+    finally:
+        nvjitlink.destroy(linker)
+    return bytes(cubin)
+
+
+@functools.cache
+def _toolchain() -> tuple[object, ...]:
+    from cuda.bindings import nvjitlink
+
+    return metadata.version("numba-cuda"), nvjitlink.version()

@@ -1,0 +1,46 @@
+"""The types of data that device arrays hold. NumPy has all of them but bfloat16."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+# What a label becomes if it is no int64. No row is that long, and it cannot be ignored.
+BAD_LABEL = -(2**63)
+
+
+class Element(NamedTuple):
+    name: str
+    # NumPy's letter for it: "b", "i", "u" or "f".
+    kind: str
+    size: int
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The dtype that it counts as. Narrow floats are computed in float32."""
+        return np.dtype(np.float32 if self.kind == "f" and self.size < 4 else self.name)
+
+    @property
+    def bits(self) -> Element:
+        """An integer of the same size, to move data unchanged."""
+        return ELEMENTS[f"int{8 * self.size}"]
+
+    def decode(self, data: bytes) -> np.ndarray:
+        if self.name == "bfloat16":
+            return (np.frombuffer(data, np.uint16).astype(np.uint32) << 16).view(np.float32)
+        return np.frombuffer(data, self.name)
+
+    def encode(self, values: Any) -> bytes:
+        with np.errstate(over="ignore"):
+            if self.name != "bfloat16":
+                return np.asarray(values).astype(self.name).tobytes()
+            floats = np.ravel(values).astype(np.float32)
+        bits = floats.view(np.uint32)
+        nearest_even = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+        return np.where(np.isnan(floats), 0x7FC0, nearest_even).astype(np.uint16).tobytes()
+
+
+ELEMENTS = {x.name: Element(x.name, x.kind, x.itemsize) for x in map(np.dtype, "?bhiqBHIQefd")}
+ELEMENTS["bfloat16"] = Element("bfloat16", "f", 2)
+INT64, FLOAT32, FLOAT64 = ELEMENTS["int64"], ELEMENTS["float32"], ELEMENTS["float64"]

@@ -1,0 +1,169 @@
+"""How the threads of a launch share out the samples and the columns of a row."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from symloss.runtime.cuda.operands import Axes, Placed, Spacing
+from symloss.runtime.cuda.primitives import Lanes
+from symloss.runtime.cuda.source import Block
+from symloss.runtime.graph import Type, Varies
+from symloss.runtime.passes import Pass, schedule
+from symloss.runtime.program import Program
+from symloss.runtime.signature import LABEL
+
+_WIDEST_ACCESS = 16
+_SECTOR = 32
+_STAGING_BYTES = 32768
+# Beyond this many operations for each element, arithmetic hides the wait for memory.
+_LIGHT = 120
+
+
+class Limits(NamedTuple):
+    """They fix the order of every sum, so only `cluster` may differ from one device to another."""
+
+    cluster: int = 1
+    warp: int = 32
+    # The usual number of threads in a block, and the most.
+    threads: int = 256
+    most_threads: int = 512
+    most_blocks: int = 8192
+    # Registers that a thread fills with samples that have no rows, and with its part of a row.
+    # It takes twice as many of a row that is too long for a warp.
+    elementwise_words: int = 8
+    row_words: int = 32
+    team_threads: int = 256
+    # With this many samples, one thread for each keeps the device busy.
+    many_samples: int = 16384
+
+
+class Geometry(NamedTuple):
+    block: Block
+    # The threads that work on one sample.
+    team: int = 1
+    # A thread's columns; or for a program without rows its samples, where it takes several.
+    lanes: Lanes | None = None
+    # Whether `lanes` holds the whole row, which is then read once. Otherwise each pass reads it.
+    resident: bool = False
+    # Whether rows of results are gathered in shared memory, to be written in one piece.
+    staged: bool = False
+
+
+def choose(
+    program: Program, axes: Axes, columns: int, outputs: Collection[str], limits: Limits
+) -> tuple[Geometry, int]:
+    """The geometry and the number of blocks."""
+    count, passes = math.prod(axes.lengths), schedule(program)
+    if passes:
+        geometry = _for_rows(program, passes, axes, columns, outputs, limits)
+        threads = count * geometry.team
+    else:
+        geometry = _for_samples(program, axes, limits)
+        threads = -(-count // len(geometry.lanes.offsets)) if geometry.lanes else count
+    return geometry, min(-(-threads // geometry.block.threads), limits.most_blocks)
+
+
+def _for_samples(program: Program, axes: Axes, limits: Limits) -> Geometry:
+    block = Block(limits.threads, limits.warp, registers=64 if _is_light(program) else 128)
+    arrays = list(axes.arrays.values())
+    if (
+        len(axes.lengths) > 1
+        or any(x.domain == LABEL for x in program.arrays)
+        or any(x.operand.is_row or x.operand.spacing is Spacing.STRIDED for x in arrays)
+    ):
+        return Geometry(block)
+    held = limits.elementwise_words // _words(program.type) if program.size <= _LIGHT else 1
+    width = min(_width(arrays), held)
+    return Geometry(block, lanes=Lanes(width, held // width, held // width, block.threads * width))
+
+
+def _for_rows(
+    program: Program,
+    passes: Sequence[Pass],
+    axes: Axes,
+    columns: int,
+    outputs: Collection[str],
+    limits: Limits,
+) -> Geometry:
+    touched = {node.data for step in passes for node in step.reads}.union(outputs)
+    touched.update(axes.arrays if program.has_doubt else ())
+    rows = [x for name, x in axes.arrays.items() if name in touched and x.operand.is_row]
+    held = max(limits.row_words // _live_words(program, passes), 1)
+    width = min(math.gcd(_width(rows), columns), 1 << held.bit_length() - 1)
+    held -= held % width
+    registers = 80 if _is_light(program) else 128
+    # Where neighbouring samples are closer than neighbouring columns, so should threads' be.
+    transposed = any(0 < abs(x.sample_steps[0]) < abs(x.column_step or 0) for x in rows)
+    if transposed and math.prod(axes.lengths) >= limits.many_samples:
+        team = 1
+    else:
+        if columns > held * limits.warp:
+            held, registers = 2 * held, 128
+        team = min(
+            1 << (-(-columns // held) - 1).bit_length(), limits.most_threads * limits.cluster
+        )
+    resident = columns <= held * team
+    threads = limits.threads if team <= limits.warp else min(team, limits.team_threads)
+    threads = max(threads, team // limits.cluster)
+    block = Block(threads, limits.warp, max(team // threads, 1), registers)
+    span = team * width
+    if not resident:
+        return Geometry(block, team, Lanes(width, max(held // width // 2, 1), 1, span))
+    # Rows of about the same length share their code.
+    unit = 4 if columns > 16 * span else 1
+    lanes = Lanes(width, -(-columns // (span * unit)) * unit, columns // (span * unit) * unit, span)
+    written = [x for x in rows if x.name in outputs]
+    return Geometry(block, team, lanes, True, _is_staged(written, columns, threads // team, lanes))
+
+
+def _is_staged(written: Sequence[Placed], columns: int, rows: int, lanes: Lanes) -> bool:
+    """Stores that fill only parts of sectors cost as much as those that fill them."""
+    return 0 < sum(rows * lanes.slots * lanes.span * x.element.size for x in written) <= (
+        _STAGING_BYTES
+    ) and all(
+        lanes.span * x.element.size < _SECTOR
+        and (x.sample_steps, x.column_step) == ((columns * x.element.size,), x.element.size)
+        and x.misalignment == rows * x.element.size % _WIDEST_ACCESS == 0
+        for x in written
+    )
+
+
+def _width(arrays: Sequence[Placed]) -> int:
+    """How many neighbouring elements one aligned access can move, in all of these arrays."""
+    if any(x.operand.spacing is Spacing.STRIDED for x in arrays):
+        return 1
+    packed = [x for x in arrays if x.operand.spacing is Spacing.PACKED]
+    sizes = [x.element.size for x in packed if x.element.kind == "f" and any(x.sample_steps)]
+    width = _WIDEST_ACCESS // max(sizes, default=4)
+    for array in packed:
+        steps = array.sample_steps if array.operand.is_row else ()
+        alignment = math.gcd(_WIDEST_ACCESS, array.misalignment, *steps)
+        if alignment < _WIDEST_ACCESS:
+            width = min(width, alignment // array.element.size)
+    return width
+
+
+def _live_words(program: Program, passes: Sequence[Pass]) -> int:
+    """The registers that one element takes up at the most. Long formulas need more besides."""
+    values = [
+        {x for x in (*step.reads, *step.loads) if x.varies is Varies.BY_ELEMENT} for step in passes
+    ]
+    made = [set(step.saves) | (values[0] if i == 0 else set()) for i, step in enumerate(passes)]
+    made[0].update(x for step in passes for x in step.reads)
+    live = (set().union(*made[: i + 1]) & set().union(*values[i:]) for i in range(len(passes)))
+    # What a pass saves takes the place of what it read, so it counts from the next pass on.
+    words = max(
+        sum(_words(x.type) for x in nodes if x not in step.saves)
+        for nodes, step in zip(live, passes, strict=True)
+    )
+    return max(words, _words(program.type)) * (1 + program.size // _LIGHT)
+
+
+def _words(type: Type) -> int:
+    return 2 if type is Type.FLOAT64 else 1
+
+
+def _is_light(program: Program) -> bool:
+    return program.size <= _LIGHT and program.type is Type.FLOAT32

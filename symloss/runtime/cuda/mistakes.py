@@ -1,0 +1,61 @@
+"""Values outside their domains, which a device finds after the call has returned.
+
+It leaves the first in a mailbox in host memory, where the host can look without waiting.
+"""
+
+from __future__ import annotations
+
+import threading
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symloss.errors import InputError
+from symloss.runtime.cuda.elements import Element
+from symloss.runtime.signature import LABEL, Array, Parameter
+from symloss.runtime.validation import out_of_domain
+
+MAILBOX = "[mailbox]"
+# Its words. The record is the value's bits, K, the column, and the sample's indices from the last.
+SITE, CLAIMS, RECORD = range(3)
+MAILBOX_WORDS = RECORD + 3 + 64
+
+
+class Site(NamedTuple):
+    """What the message needs besides the record."""
+
+    loss: str
+    argument: Array | Parameter
+    element: Element
+    ndim: int
+    dtype: np.dtype
+
+
+_SITES: dict[Site, int] = {}
+_LOCK = threading.Lock()
+
+
+def site_key(name: str) -> str:
+    return f"{name} site"
+
+
+def number_of(site: Site) -> int:
+    """It is never 0, which stands for an empty mailbox."""
+    with _LOCK:
+        return _SITES.setdefault(site, len(_SITES) + 1)
+
+
+def deliver(mailbox: Any) -> None:
+    """Empty the mailbox, and raise the error that it held."""
+    with _LOCK:
+        number = mailbox[SITE]
+        if not number:
+            return
+        bits, columns, column, *indices = mailbox[RECORD:]
+        mailbox[SITE] = mailbox[CLAIMS] = 0
+        loss, argument, element, ndim, dtype = list(_SITES)[number - 1]
+    index = ([column] * argument.vector + indices)[:ndim]
+    (value,) = element.decode(element.bits.encode(bits))
+    rule = argument.domain.rule + f", where K = {columns}" * (argument.domain == LABEL)
+    error = out_of_domain(argument.name, rule, value, tuple(reversed(index)), dtype)
+    raise InputError(f"{error} (in a call of {loss} on the GPU, whose results are NaN)")

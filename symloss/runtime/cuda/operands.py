@@ -1,0 +1,165 @@
+"""A call's arrays as kernels address them: by one index for each axis, and a step along it."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from symloss.runtime.cuda.elements import Element
+from symloss.runtime.cuda.primitives import Lanes, Load, Store
+from symloss.runtime.cuda.source import Source
+from symloss.runtime.graph import Node, Type
+from symloss.runtime.program import in_range, is_ignored
+
+# Keys of kernels' parameters. No argument of a loss can have such a name.
+COUNT, COLUMNS, ROW_LENGTH, IGNORED = ("[count]", "[columns]", "[row length]", "[ignored]")
+
+
+class Spacing(enum.Enum):
+    """Of the elements of a row, or of neighbouring samples where there is no row."""
+
+    PACKED = enum.auto()
+    REPEATED = enum.auto()
+    STRIDED = enum.auto()
+
+
+class Operand(NamedTuple):
+    """What compiled code knows of an array. Its name is the key of its address."""
+
+    name: str
+    element: Element
+    is_row: bool
+    spacing: Spacing
+
+
+class Placed(NamedTuple):
+    """An array without its data. Steps are in bytes, and 0 where it does not vary."""
+
+    name: str
+    element: Element
+    sample_steps: tuple[int, ...]
+    # None unless it has rows.
+    column_step: int | None = None
+    # The remainder of its address by 16.
+    misalignment: int = 0
+
+    @property
+    def operand(self) -> Operand:
+        step = (*self.sample_steps, 0)[0] if self.column_step is None else self.column_step
+        spacing = {self.element.size: Spacing.PACKED, 0: Spacing.REPEATED}.get(
+            step, Spacing.STRIDED
+        )
+        return Operand(self.name, self.element, self.column_step is not None, spacing)
+
+
+class Axes(NamedTuple):
+    """The order in which a kernel counts samples: these axes, the fastest first."""
+
+    lengths: tuple[int, ...]
+    arrays: Mapping[str, Placed]
+
+    @classmethod
+    def of(cls, shape: Sequence[int], arrays: Sequence[Placed], order: Sequence[int]) -> Axes:
+        def reordered(x: Placed) -> Placed:
+            return x._replace(sample_steps=tuple(x.sample_steps[axis] for axis in order))
+
+        return cls(tuple(shape[axis] for axis in order), {x.name: reordered(x) for x in arrays})
+
+    def merged(self) -> Axes:
+        """With axes joined that continue one another in every array. One is always left."""
+        lengths: list[int] = []
+        kept: list[int] = []
+        steps = [x.sample_steps for x in self.arrays.values()]
+        for axis, length in enumerate(self.lengths):
+            if kept and all(x[axis] == x[kept[-1]] * lengths[-1] for x in steps):
+                lengths[-1] *= length
+            elif length != 1:
+                lengths.append(length)
+                kept.append(axis)
+        arrays = {
+            name: x._replace(sample_steps=tuple(x.sample_steps[axis] for axis in kept) or (0,))
+            for name, x in self.arrays.items()
+        }
+        return Axes(tuple(lengths) or (1,), arrays)
+
+    @property
+    def values(self) -> dict[str, int]:
+        """The parameters that `Sample` asks for."""
+        values = {f"[length {axis}]": length for axis, length in enumerate(self.lengths)}
+        for name, array in self.arrays.items():
+            values |= {f"{name} step {axis}": x for axis, x in enumerate(array.sample_steps)}
+            values[f"{name} column step"] = array.column_step or 0
+        return values
+
+
+class Sample:
+    """Writes the code that reaches one sample's data. Inputs that are no operands are numbers."""
+
+    def __init__(
+        self, source: Source, operands: Mapping[str, Operand], rank: int, number: str
+    ) -> None:
+        self.source, self.operands, self.number = source, operands, number
+        self.labels: dict[str, str] = {}
+        self.indices: list[str] = []
+        for axis in range(rank - 1):
+            length = source.parameter(f"[length {axis}]")
+            slower = source.let(f"{number} // {length}")
+            self.indices.append(source.let(f"{number} - {slower} * {length}"))
+            number = slower
+        self.indices += [number] * (rank > 0)
+
+    def address(self, name: str, column: str | None = None) -> str:
+        parameter = self.source.parameter
+        terms = [f"{x} * {parameter(f'{name} step {axis}')}" for axis, x in enumerate(self.indices)]
+        if column is not None and self.operands[name].is_row:
+            terms.append(f"{column} * {self.step(name)}")
+        return " + ".join([parameter(name), *terms])
+
+    def step(self, name: str) -> str | int:
+        """From one of a thread's elements to the next."""
+        operand = self.operands[name]
+        if operand.spacing is Spacing.PACKED:
+            return operand.element.size
+        return self.source.parameter(f"{name} column step")
+
+    def read_label(self, name: str) -> None:
+        source, label = self.source, self._load(name, None, None)
+        self.labels[name] = label
+        columns, ignored = source.parameter(COLUMNS), source.parameter(IGNORED)
+        source.known[in_range(name)] = source.let(f"({label} >= 0) & ({label} < {columns})")
+        source.known[is_ignored(name)] = source.let(f"{label} == {ignored}")
+
+    def fetch(self, node: Node, column: str | None = None) -> str | None:
+        """The inputs of the sample, and those of its rows in one column."""
+        source = self.source
+        match node.op:
+            case "row_length":
+                return source.parameter(f"{ROW_LENGTH} {node.type.value}", node.type)
+            case "input" if node.data in self.operands:
+                return self._load(node.data, node.type, column)
+            case "input":
+                return source.parameter(node.data, node.type)
+            case "pick" if node.args[0].op == "at_label":
+                first, second = (self.labels[x.data] for x in (node.args[0].args[0], node.args[1]))
+                return source.let(f"{first} == {second}")
+            case "pick":
+                # A label that is out of range picks the first column.
+                label, inside = (self.labels[node.args[1].data], in_range(node.args[1].data))
+                return self.fetch(node.args[0], source.let(f"{label} * {source.known[inside]}"))
+        return None
+
+    def fetch_lanes(self, node: Node, lanes: Lanes, column: str | None, left: str) -> str | None:
+        """As `fetch`, for a thread's elements from this column on, or from this sample on."""
+        operand = self.operands.get(node.data) if node.op == "input" else None
+        if operand is None or operand.spacing is Spacing.REPEATED:
+            return self.fetch(node)
+        load, address = (Load(operand.element, node.type, lanes), self.address(node.data, column))
+        return self.source.let(self.source.call(load, address, self.step(node.data), left))
+
+    def store(self, name: str, type: Type, value: str, column: str | None = None) -> None:
+        self.source.do(Store(self.operands[name].element, type), value, self.address(name, column))
+
+    def _load(self, name: str, type: Type | None, column: str | None) -> str:
+        load = Load(self.operands[name].element, type)
+        return self.source.let(self.source.call(load, self.address(name, column)))

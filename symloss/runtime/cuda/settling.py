@@ -1,0 +1,66 @@
+"""The samples that twice the precision leaves in doubt go to the host, and their results back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from symloss.runtime import refine
+from symloss.runtime.cuda.admission import FACTOR
+from symloss.runtime.cuda.chores import Channel
+from symloss.runtime.cuda.finish import settled
+from symloss.runtime.cuda.placing import Placement
+from symloss.runtime.program import SCALES
+from symloss.runtime.scaling import Scales
+from symloss.runtime.versions import Version
+
+_BATCH_ELEMENTS = 1 << 16
+
+
+def settle(
+    version: Version,
+    placement: Placement,
+    channel: Channel,
+    values: Mapping[str, Any],
+    samples: np.ndarray,
+) -> dict[str, float]:
+    """Write these samples' exact results, and return what they add to each sum."""
+    call, axes = placement.call, placement.axes(list(placement.arrays))
+
+    def addresses(name: str, batch: np.ndarray) -> np.ndarray:
+        array, indices = axes.arrays[name], np.unravel_index(batch, axes.lengths, "F")
+        first = values[name] + np.dot(array.sample_steps, indices)
+        if array.column_step is None:
+            return first
+        return first[:, None] + array.column_step * np.arange(call.columns)
+
+    def read(name: str, batch: np.ndarray) -> np.ndarray:
+        return channel.gather(addresses(name, batch), axes.arrays[name].element)
+
+    def shared(name: str) -> Any:
+        return read(name, samples[:1])[0] if name in axes.arrays else values.get(name, 1.0)
+
+    prescale, value, derivative = map(shared, SCALES)
+    scales = Scales(prescale, value, derivative * float(shared(FACTOR)))
+    parameters = {
+        x.name: shared(x.name) for x in call.signature.parameters if x.name in call.arrays
+    }
+    numbers = {name: float(call.dtype.type(x)) for name, x in parameters.items() if not x.ndim}
+    sums = {settled(x.name): 0.0 for x in placement.results}
+    for batch in np.array_split(
+        samples, -(-len(samples) // max(_BATCH_ELEMENTS // call.columns, 1))
+    ):
+        arrays = {name: read(name, batch) for name in call.arrays if name not in parameters}
+        part = replace(call, samples=batch.shape, reduction="none", arrays=arrays | parameters)
+        part.numbers = call.numbers | numbers
+        exact = [np.empty(shape) for shape in part.result_shapes]
+        refine.settle(version.formula, part, scales, range(len(batch)), exact)
+        for (name, is_sum, *_), result in zip(placement.results, exact, strict=True):
+            if is_sum:
+                sums[settled(name)] += float(result.sum())
+            else:
+                channel.scatter(addresses(name, batch), axes.arrays[name].element, result)
+    return sums

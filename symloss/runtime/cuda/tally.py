@@ -1,0 +1,50 @@
+"""A tally: sums in float64, and whether a value was outside its domain.
+
+Each block of a sweep stores its own, and one block of a later kernel merges them in a fixed order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from symloss.runtime.cuda.elements import ELEMENTS
+from symloss.runtime.cuda.primitives import Load, Store
+from symloss.runtime.cuda.source import Folds, Source
+from symloss.runtime.cuda.teams import Teams
+from symloss.runtime.graph import Node, Type, constant
+from symloss.runtime.operations import Fold, convert
+from symloss.runtime.precision.rows import SUM
+
+TALLIES, BLOCKS = "[tallies]", "[blocks]"
+ANY = Fold("any", (False,), lambda a, b: [a[0] | b[0]])
+
+
+def tally_of(summed: Sequence[Node], invalid: Node) -> Folds:
+    return [*((SUM, (convert(node, Type.FLOAT64),)) for node in summed), (ANY, (invalid,))]
+
+
+def tally_bytes(sums: int) -> int:
+    return 8 * (sums + 1)
+
+
+def store_tally(source: Source, folds: Folds, tally: Sequence[str]) -> None:
+    with source.when("thread == 0"):
+        for (type, address), value in zip(_places(source, folds, "block"), tally, strict=True):
+            source.do(Store(ELEMENTS[type.value], type), value, address)
+
+
+def merged_tallies(source: Source, teams: Teams, sums: int) -> list[str]:
+    folds = tally_of([constant(0, Type.FLOAT64)] * sums, constant(False, Type.BOOL))
+    tally = source.identity(folds)
+    with source.loop("thread + 0", source.parameter(BLOCKS), source.block.threads) as block:
+        places = _places(source, folds, block)
+        source.merge(
+            folds, tally, [source.call(Load(ELEMENTS[x.value], x), at) for x, at in places]
+        )
+    teams.merge(folds, tally, source.block.threads)
+    return tally
+
+
+def _places(source: Source, folds: Folds, block: str) -> list[tuple[Type, str]]:
+    first = f"{source.parameter(TALLIES)} + {block} * {tally_bytes(len(folds) - 1)}"
+    return [(node.type, f"{first} + {8 * i}") for i, (_, (node,)) in enumerate(folds)]

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+import symloss_kernels as kernels
 from lifelines.datasets import load_rossi
 from scipy import sparse
 from scipy.optimize import linprog, minimize
@@ -11,7 +12,6 @@ from scipy.special import expit, gammaln
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 
-import symloss_kernels as kernels
 from symloss.errors import InputError, InputTypeError
 from symloss.integrations.linear import fit as fitting
 from symloss.integrations.scipy import (
@@ -148,7 +148,9 @@ def test_a_tall_design_with_a_rare_column():
 def test_a_wide_design_needs_a_penalty_and_no_hessian(monkeypatch):
     expected = fit_linear(kernels.bce_with_logits, X, BINARY, l2=1)
     monkeypatch.setattr(fitting, "MAX_DENSE", 2)
-    close(fit_linear(kernels.bce_with_logits, sparse.csr_array(X), BINARY, l2=1).coef, expected.coef)
+    close(
+        fit_linear(kernels.bce_with_logits, sparse.csr_array(X), BINARY, l2=1).coef, expected.coef
+    )
     with pytest.raises(InputError, match="give a penalty"):
         fit_linear(kernels.bce_with_logits, X, BINARY)
 
@@ -219,7 +221,9 @@ def test_a_singular_design_is_reported_with_its_columns(name):
 
 def test_an_unbounded_likelihood_is_not_returned():
     with pytest.raises((ConvergenceError, SeparationError)):
-        fit_linear(kernels.gaussian, np.c_[X, GROUP], REAL * ~GROUP, linear=("location", "log_scale"))
+        fit_linear(
+            kernels.gaussian, np.c_[X, GROUP], REAL * ~GROUP, linear=("location", "log_scale")
+        )
 
 
 @pytest.mark.parametrize(

@@ -138,7 +138,9 @@ class LinearObjective:
 
     def split(self, weights: np.ndarray) -> tuple[np.ndarray, Any]:
         coef, intercept = weights[self.is_linear, :-1], weights[:, -1]
-        return coef[0] if len(coef) == 1 else coef, intercept if self.count > 1 else intercept.item()
+        return coef[0] if len(
+            coef
+        ) == 1 else coef, intercept if self.count > 1 else intercept.item()
 
     def weights(self, x: np.ndarray) -> np.ndarray:
         """For each score, its coefficients and then its intercept, in the centred design."""

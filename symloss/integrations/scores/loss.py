@@ -33,6 +33,15 @@ class Samples:
     def unweighted(self) -> Samples:
         return Samples(self.arrays)
 
+    def equals(self, other: Samples) -> bool:
+        pairs = zip((*self.arrays, self.weight), (*other.arrays, other.weight), strict=True)
+        return all(a is b or np.array_equal(a, b) for a, b in pairs)  # type: ignore[arg-type]
+
+    def fine_length(self) -> float:
+        """A length that is small both for a logit and for a score in the observations' units."""
+        ranges = (float(x.max()) - float(x.min()) for x in self.arrays)
+        return 1e-3 * min(1.0, *(x or 1.0 for x in ranges))
+
 
 def spread_rows(length: int, count: int) -> np.ndarray:
     """At most `count` rows from all over a table. A fixed stride could fall in step with it."""

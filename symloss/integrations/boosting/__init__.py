@@ -1,0 +1,1 @@
+"""What gradient boosting needs of a loss, whichever library grows the trees."""

@@ -1,0 +1,95 @@
+"""The objective and the metric that a booster calls, natively or through its estimators."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from symloss.errors import InputError
+from symloss.integrations.boosting.curvature import Curvature
+from symloss.integrations.boosting.host import Host
+from symloss.integrations.boosting.start import is_within_reach, starting_score
+from symloss.integrations.scores.loss import Samples, ScoreLoss
+
+
+class _Callable:
+    """The native interface calls it with `(scores, data set)`, an estimator with `(y, scores)`."""
+
+    host: ClassVar[Host]
+
+    def __init__(self, kernel: Any, **loss_parameters: Any) -> None:
+        self.loss = ScoreLoss(kernel, loss_parameters)
+        self.__name__ = self.host.metric_name(self.loss)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild, (type(self), self.loss.kernel, self.loss.parameters)
+
+    def __repr__(self) -> str:
+        parameters = "".join(f", {name}={x!r}" for name, x in self.loss.parameters.items())
+        return f"{type(self).__name__}({self.loss.name}{parameters})"
+
+    def _read(self, first: Any, second: Any, weight: Any) -> tuple[np.ndarray, Samples]:
+        if self.host.is_data(second):
+            scores, samples = first, self.host.samples(self.loss, second)
+        else:
+            scores, samples = second, self.host.checked_samples(self.loss, (first,), weight)
+        return self.host.score_table(self.loss, scores, len(samples)), samples
+
+
+def _rebuild(cls: type[_Callable], kernel: Any, parameters: Mapping[str, Any]) -> _Callable:
+    return cls(kernel, **parameters)
+
+
+class BaseMetric(_Callable):
+    # The estimators pass weights according to the number of these parameters and the last's name.
+    def __call__(self, first: Any, second: Any, sample_weight: Any = None) -> Any:
+        value = self.loss.value(*self._read(first, second, sample_weight), reduction="mean")
+        return self.host.metric_result(self.__name__, float(value), self.host.is_data(second))
+
+
+class BaseObjective(_Callable):
+    def __init__(self, kernel: Any, **loss_parameters: Any) -> None:
+        super().__init__(kernel, **loss_parameters)
+        # For each data set, as the folds of `cv` take turns; under `self`, an estimator's.
+        self._known: weakref.WeakKeyDictionary[Any, tuple[Samples, Curvature]]
+        self._known = weakref.WeakKeyDictionary()
+
+    def starting_score(self, y: Any, sample_weight: Any = None) -> Any:
+        """The constant raw score with the least loss: a number, or one for each score."""
+        samples = self.loss.samples(y, sample_weight)
+        count = self.loss.count_scores(samples)
+        self.loss.require_valid(samples, count)
+        start = self.host.starting_score(self.loss, samples, count, None)
+        return start if count > 1 else start.item()
+
+    def __call__(self, first: Any, second: Any, sample_weight: Any = None) -> Any:
+        scores, samples = self._read(first, second, sample_weight)
+        key = second if self.host.is_data(second) else self
+        known = self._known.get(key)
+        is_first_round = np.all(scores[-1] == scores[0]) and np.all(scores == scores[0])
+        if known is None or is_first_round or not known[0].equals(samples):
+            known = self._known[key] = samples, self._curvature(scores, samples)
+        return self.host.derivatives(known[1], scores)
+
+    def _curvature(self, scores: np.ndarray, samples: Samples) -> Curvature:
+        loss, host, count = self.loss, self.host, scores.shape[1]
+        loss.require_valid(samples, count)
+        offset = None if np.all(scores == scores[0]) else scores.astype(np.float64)
+        start = starting_score(loss, samples, count, offset)
+        table = np.tile(start, (len(samples), 1)) if offset is None else offset + start
+        curvature = Curvature(loss, samples, table, host.class_factor(count))
+        if curvature.is_flat:
+            raise InputError(
+                f"{loss.name} is piecewise linear, so its leaves must be refitted, which an "
+                f"objective cannot do. Use {host.train_name}, which does"
+            )
+        if not is_within_reach(loss, samples, scores):
+            raise InputError(
+                f"boosting starts at {scores[0]}, too far from the best scores of {loss.name} on "
+                f"these data. Use {host.train_name}, which fits the start, or pass the objective's "
+                f"starting_score(y) as {host.start_argument}"
+            )
+        return curvature

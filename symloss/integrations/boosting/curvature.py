@@ -1,0 +1,134 @@
+"""The gradient and the curvature that trees are grown on.
+
+A leaf's value is -Σ gradient / Σ curvature. The Hessian is the right curvature unless it is
+negative, zero or so small that the step overshoots, and no booster notices any of those. So the
+loss is probed on the training data, and a `Rule` that mends its Hessian is compiled into a kernel.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from symloss.integrations.boosting.probes import (
+    PROBED_ROWS,
+    Rule,
+    choose_rule,
+    has_bounded_observations,
+    own_minima,
+)
+from symloss.integrations.scores.loss import Samples, ScoreLoss, spread_rows
+from symloss.runtime.formula import Formula, input_node
+from symloss.runtime.graph import Node, constant
+from symloss.runtime.kernel import Kernel
+from symloss.runtime.operations import maximum
+from symloss.runtime.signature import REAL, Array, Parameter
+
+# Inputs of the mended kernel: each sample's own minimum, and how near to it counts as there.
+_MINIMUM, _SLACK = Array("_own_minimum_", REAL), Array("_own_slack_", REAL)
+
+
+class Curvature:
+    """Made for one training set, at `start`: scores near the best constant.
+
+    `class_factor` multiplies the curvature of class scores, which all move in the same round. With
+    `can_refit`, a loss that is all but piecewise linear on these data is treated as one.
+    """
+
+    def __init__(
+        self,
+        loss: ScoreLoss,
+        samples: Samples,
+        start: np.ndarray,
+        class_factor: float = 1.0,
+        can_refit: bool = False,
+    ) -> None:
+        rows = spread_rows(len(samples), PROBED_ROWS)
+        rule = choose_rule(loss, samples[rows].unweighted(), start[rows], can_refit)
+        extras = own_minima(loss, samples, start) if Rule.SECANT in rule else ()
+        self.is_flat = Rule.FLAT in rule
+        self._loss, self._kernel = loss, _mended_kernel(loss.kernel.formula, rule)
+        self._samples = Samples((*samples.arrays, *extras), samples.weight)
+        self._mended = loss
+        ones = np.ones(len(loss.predicted))
+        numbers = {"scale": ones, "fisher": ones, "floor": 0 * ones}
+        numbers["factor"] = ones * (class_factor if loss.has_classes else 1)
+        if Rule.FISHER in rule:
+            gradient, diagonal = loss.gradient_and_diagonal(start, samples.unweighted())
+            numbers["floor"][1:] = self._ratio(abs(diagonal), np.ones_like(diagonal))[1:]
+            if not loss.signature.likelihood:
+                numbers["fisher"] = self._ratio(abs(diagonal), gradient**2)
+        self._bind(numbers)
+        if self.is_flat or not has_bounded_observations(loss):
+            self._bind(numbers | {"scale": self._fitting_scale(start)})
+
+    def __call__(self, scores: np.ndarray, **options: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Both are weighted, and shaped like the scores."""
+        return self._mended.gradient_and_diagonal(scores, self._samples, **options)
+
+    def _bind(self, numbers: Mapping[str, np.ndarray]) -> None:
+        """Each of the mended kernel's numbers has a value for each name in `wrt`."""
+        named = {_name(key, i): float(x) for key in numbers for i, x in enumerate(numbers[key])}
+        self._mended = ScoreLoss(self._kernel, self._loss.parameters | named)
+
+    def _ratio(self, above: np.ndarray, below: np.ndarray) -> np.ndarray:
+        """Of the weighted sums, for each name in `wrt`; 1 where there is none."""
+        weight = 1 if self._samples.weight is None else self._samples.weight[:, None]
+        axis = None if self._loss.has_classes else 0
+        with np.errstate(all="ignore"):
+            ratio = np.atleast_1d((weight * above).sum(axis) / (weight * below).sum(axis))
+        return np.where(np.isfinite(ratio) & (ratio > 0), ratio, 1)
+
+    def _fitting_scale(self, start: np.ndarray) -> np.ndarray:
+        """A factor for gradient and curvature alike, which leaves the steps as they are.
+
+        Boosters have absolute limits on a leaf's curvature and a split's gain. A loss of very large
+        or very small targets falls short of them, and gives a constant model.
+        """
+        gradient, curvature = self._mended.gradient_and_diagonal(start, self._samples.unweighted())
+        slope, ones = abs(gradient), np.ones_like(gradient)
+        if self.is_flat:
+            return self._ratio(ones, slope)
+        steps = np.divide(slope, curvature, out=np.zeros_like(slope), where=curvature > 0)
+        typical, gain = self._ratio(slope, steps), self._ratio(slope * steps, ones)
+        return np.maximum(np.where(typical < 1 / 16, 1 / typical, 1), 1e-2 / gain)
+
+
+def _name(number: str, index: int) -> str:
+    return f"_{number}_{index}_"
+
+
+@functools.lru_cache(maxsize=64)
+def _mended_kernel(formula: Formula, rule: Rule) -> Kernel:
+    """A kernel whose `grad_hess` gives what the trees are grown on, in one pass."""
+    signature, parameters = formula.signature, []
+
+    def number(name: str, index: int) -> Node:
+        parameters.append(Parameter(_name(name, index), REAL))
+        return input_node(parameters[-1])
+
+    gradients, curvatures = [], []
+    by_name = {array.name: array for array in signature.arrays}
+    for i, name in enumerate(signature.wrt):
+        gradient, curvature = formula.gradient[i], formula.hessian_diagonal[i]
+        scale, fisher, floor, factor = (
+            number(x, i) for x in ("scale", "fisher", "floor", "factor")
+        )
+        if Rule.FISHER in rule:
+            curvature = maximum(maximum(floor, fisher * gradient * gradient / 2), abs(curvature))
+        if Rule.SECANT in rule:
+            distance = abs(input_node(by_name[name]) - input_node(_MINIMUM)) + input_node(_SLACK)
+            curvature = maximum(abs(gradient) / (2 * distance), curvature)
+        gradients.append(gradient * scale)
+        curvatures.append(constant(1) if Rule.FLAT in rule else curvature * (scale * factor))
+    signature = replace(
+        signature,
+        arrays=signature.arrays + (_MINIMUM, _SLACK) * (Rule.SECANT in rule),
+        parameters=(*signature.parameters, *parameters),
+    )
+    formula = formula.with_outputs("gradient", gradients)
+    return Kernel(replace(formula, signature=signature, hessian_diagonal=tuple(curvatures)))

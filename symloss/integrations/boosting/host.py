@@ -1,0 +1,130 @@
+"""The conventions in which boosters differ, and the checks that they share."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from symloss.errors import InputError
+from symloss.integrations._optional import as_kernel
+from symloss.integrations.boosting.curvature import Curvature
+from symloss.integrations.boosting.start import starting_score
+from symloss.integrations.scores.loss import Samples, ScoreLoss, require_finite
+from symloss.runtime.conversion import as_array
+
+
+class Host(abc.ABC):
+    module: ClassVar[str]
+    # What the library calls its data set, its number of scores and its starting score.
+    data_name: ClassVar[str]
+    count_argument: ClassVar[str]
+    start_argument: ClassVar[str]
+    # Its metrics that take a score for a probability or a mean.
+    linked_metrics: ClassVar[tuple[str, ...]]
+
+    @abc.abstractmethod
+    def is_data(self, thing: Any) -> bool: ...
+
+    @abc.abstractmethod
+    def samples(self, loss: ScoreLoss, data: Any) -> Samples: ...
+
+    @abc.abstractmethod
+    def class_factor(self, count: int) -> float:
+        """What the library's own softmax objective multiplies the Hessian by."""
+
+    @abc.abstractmethod
+    def metric_result(self, name: str, value: float, is_native: bool) -> Any: ...
+
+    @property
+    def train_name(self) -> str:
+        return f"{self.module}.train"
+
+    def metric_name(self, loss: ScoreLoss) -> str:
+        return loss.name
+
+    def starting_score(
+        self, loss: ScoreLoss, samples: Samples, count: int, offset: np.ndarray | None
+    ) -> np.ndarray:
+        return starting_score(loss, samples, count, offset)
+
+    def checked_samples(self, loss: ScoreLoss, arrays: Sequence[Any], weight: Any) -> Samples:
+        names = [array.name for array in loss.observed]
+        if len(arrays) != len(names):
+            raise InputError(
+                f"{loss.name} takes the observations ({', '.join(names)}), but the data hold "
+                f"{len(arrays)} array(s). Only {self.module}.{self.data_name}, with a tuple as its "
+                "label, carries several; the scikit-learn estimators cannot"
+            )
+        return loss.samples(tuple(arrays) if len(arrays) > 1 else arrays[0], weight)
+
+    def score_table(self, loss: ScoreLoss, scores: Any, length: int) -> np.ndarray:
+        scores = as_array("scores", scores)
+        table = scores[:, None] if scores.ndim == 1 else scores
+        if table.ndim != 2 or len(table) != length:
+            raise InputError(
+                f"the scores have shape {scores.shape}, but there are {length} samples"
+            )
+        self.require_count(loss, table.shape[1])
+        return table
+
+    def require_count(self, loss: ScoreLoss, count: int) -> None:
+        if count < 2 if loss.has_classes else count != len(loss.predicted):
+            wanted = "the number of classes" if loss.has_classes else len(loss.predicted)
+            raise InputError(
+                f"the booster has {count} score(s) for each sample, which does not suit "
+                f"{loss.name}: set `{self.count_argument}` to {wanted}"
+            )
+
+    def derivatives(
+        self, curvature: Curvature, scores: np.ndarray, n_threads: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Shaped as the library takes them. It would turn a NaN into a constant model."""
+        gradient, diagonal = curvature(scores, n_threads=n_threads)
+        # The library keeps them in float32.
+        if not all(abs(x) < 1e38 for x in (gradient.min(), gradient.max(), diagonal.max())):
+            raise InputError(
+                "a gradient or a Hessian is not finite: the observations or the offsets hold one "
+                "that is not, or boosting has diverged and needs a lower learning rate"
+            )
+        return (gradient, diagonal) if scores.shape[1] > 1 else (gradient[:, 0], diagonal[:, 0])
+
+    def require_raw_metrics(self, metrics: Iterable[str]) -> None:
+        for metric in metrics:
+            if metric.partition("@")[0] in self.linked_metrics:
+                raise InputError(
+                    f"the built-in metric {metric!r} would misread raw scores as probabilities or "
+                    f"means. The loss is always reported; for another, pass a {self.module}.Metric"
+                )
+
+    def refuse(self, conflicts: Mapping[str, Any], purpose: str) -> None:
+        """Raise for the first setting whose entry is true."""
+        for setting, is_set in conflicts.items():
+            if is_set:
+                raise InputError(f"{self.train_name} cannot {purpose} with {setting}")
+
+
+def split_arguments(kernel: Any, arguments: Mapping[str, Any]) -> tuple[ScoreLoss, dict[str, Any]]:
+    """The loss with its own parameters, and the keywords that are left for the booster."""
+    names = {parameter.name for parameter in as_kernel(kernel).signature.parameters}
+    loss = ScoreLoss(kernel, {name: x for name, x in arguments.items() if name in names})
+    return loss, {name: x for name, x in arguments.items() if name not in names}
+
+
+def split_label(label: Any) -> tuple[Any, tuple[np.ndarray | None, ...]]:
+    """The label that a booster can hold, and all the observations, with None in place of it."""
+    given = label if isinstance(label, tuple) else (label,)
+    if label is None or np.ndim(given[0]) == 0:
+        return label, (None,)
+    first, *others = (as_array(f"label[{i}]", x) for i, x in enumerate(given))
+    for i, array in enumerate((first, *others)):
+        require_finite(f"label[{i}]" if others else "label", array)
+        if array.shape[:1] != first.shape[:1]:
+            raise InputError(f"label[{i}] has shape {array.shape}, but label[0] has {first.shape}")
+    return (first, (None, *others)) if first.ndim == 1 else (first.argmax(axis=1), (first, *others))
+
+
+def rows_of(observations: Sequence[np.ndarray | None], rows: Any) -> tuple[np.ndarray | None, ...]:
+    return tuple(None if array is None else array[rows] for array in observations)

@@ -1,0 +1,80 @@
+"""One run of `train`, less what depends on the booster."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from symloss.integrations.boosting.curvature import Curvature
+from symloss.integrations.boosting.host import Host
+from symloss.integrations.boosting.refit import Refit
+from symloss.integrations.scores.loss import ScoreLoss, require_finite
+
+
+class Training:
+    """The data sets' samples, checked once, and what is planned from those of `data`."""
+
+    curvature: Curvature
+
+    def __init__(
+        self,
+        host: Host,
+        loss: ScoreLoss,
+        data: Any,
+        others: Iterable[Any],
+        count: int | None,
+        n_threads: int | None,
+    ) -> None:
+        self.host, self.loss, self.data, self.n_threads = host, loss, data, n_threads
+        self.samples = {x: host.samples(loss, x) for x in (data, *others)}
+        self.count = count or max(map(loss.count_scores, self.samples.values()))
+        host.require_count(loss, self.count)
+        for samples in self.samples.values():
+            loss.require_valid(samples, self.count)
+        self.refit: Refit | None = None
+
+    def table(self, scores: Any, data: Any) -> np.ndarray:
+        return self.host.score_table(self.loss, scores, len(self.samples[data]))
+
+    def plan(
+        self, offset: np.ndarray | None, metrics: Sequence[str], obstacles: Mapping[str, Any]
+    ) -> np.ndarray:
+        """Choose the curvature, and return the constant that is best added to the offset.
+
+        `metrics` are the built-in ones asked for, and `obstacles` is true for each setting that
+        rules out refitting the leaves.
+        """
+        host, samples = self.host, self.samples[self.data]
+        host.require_raw_metrics(metrics)
+        obstacles = {**obstacles, "a built-in metric (pass a function instead)": metrics}
+        if offset is not None:
+            require_finite("offset", offset)
+        start = host.starting_score(self.loss, samples, self.count, offset)
+        scores = np.tile(start, (len(samples), 1)) if offset is None else offset + start
+        factor, can_refit = host.class_factor(self.count), not any(obstacles.values())
+        self.curvature = Curvature(self.loss, samples, scores, factor, can_refit)
+        if self.curvature.is_flat:
+            host.refuse(obstacles, f"refit the leaves of the piecewise-linear {self.loss.name}")
+        return start
+
+    def start_refitting(self, scores: Mapping[Any, np.ndarray]) -> Refit:
+        self.refit = Refit(self.loss, self.samples[self.data], self.data, scores)
+        return self.refit
+
+    def true_scores(self, scores: Any, data: Any) -> np.ndarray:
+        """Shaped as the booster gives them."""
+        return scores if self.refit is None else self.refit.scores[data].reshape(scores.shape)
+
+    def derivatives(self, scores: Any, data: Any) -> tuple[np.ndarray, np.ndarray]:
+        table = self.table(self.true_scores(scores, data), data)
+        gradient, curvature = self.host.derivatives(self.curvature, table, self.n_threads)
+        if self.refit is not None:
+            gradient = self.refit.split_gradient(gradient, curvature).reshape(gradient.shape)
+        return gradient, curvature
+
+    def mean_loss(self, scores: Any, data: Any) -> float:
+        """Of scores that are true already."""
+        options = {"reduction": "mean", "n_threads": self.n_threads}
+        return float(self.loss.value(self.table(scores, data), self.samples[data], **options))

@@ -1,0 +1,68 @@
+"""`fit_linear` against scikit-learn, on 500,000 x 50: python tests/benchmarks/linear.py
+
+scikit-learn stops once no entry of the mean objective's gradient is above its `tol`. symloss runs
+with its defaults, and the last column shows that it ends with a smaller gradient than either `tol`.
+"""
+
+import time
+
+import numpy as np
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression, PoissonRegressor
+from symloss_kernels import bce_with_logits, poisson
+
+from symloss.integrations.scipy import fit_linear
+
+ROWS, COLUMNS, REPEATS = 500_000, 50, 5
+L2 = 1.0
+
+
+def best_time(function, *arguments, **options):
+    """The least of several times, after a run to warm up, and the result."""
+    times = []
+    for _ in range(1 + REPEATS):
+        start = time.perf_counter()
+        result = function(*arguments, **options)
+        times.append(time.perf_counter() - start)
+    return min(times[1:]), result
+
+
+def logistic(**options):
+    return LogisticRegression(C=1 / L2, max_iter=1000, **options)
+
+
+def poisson_regressor(**options):
+    return PoissonRegressor(alpha=L2 / ROWS, max_iter=1000, **options)
+
+
+def problems():
+    rng = np.random.default_rng(1)
+    independent = rng.normal(size=(ROWS, COLUMNS))
+    correlated = independent @ (np.eye(COLUMNS) + rng.normal(size=(COLUMNS, COLUMNS)) / 10)
+    for design, X in (("independent", independent), ("correlated", correlated)):
+        scores = X @ rng.normal(size=COLUMNS)
+        scores /= scores.std()
+        yield design, X, bce_with_logits, logistic, 1.0 * (rng.random(ROWS) < expit(2 * scores))
+        yield design, X, poisson, poisson_regressor, 1.0 * rng.poisson(np.exp(scores / 2))
+
+
+def main():
+    print(f"{'loss':16}{'columns':13}{'tol':>6}{'symloss':>9}{'lbfgs':>9}{'newton':>9}", end="")
+    print(f"{'ratio':>7}{'gradient':>10}")
+    for design, X, kernel, estimator, y in problems():
+        ours, fit = best_time(fit_linear, kernel, X, y, l2=L2)
+        gradient = abs(kernel.grad(fit.predict(X), y) @ X + L2 * fit.coef / ROWS).max()
+        for tol in (1e-4, 1e-8):
+            theirs = []
+            for solver in ("lbfgs", "newton-cholesky"):
+                seconds, model = best_time(estimator(solver=solver, tol=tol).fit, X, y)
+                np.testing.assert_allclose(model.coef_.ravel(), fit.coef, atol=0.03)
+                theirs.append(seconds)
+            assert gradient < tol
+            times = "".join(f"{1e3 * seconds:7.0f}ms" for seconds in (ours, *theirs))
+            print(f"{kernel.signature.name:16}{design:13}{tol:6.0e}{times}", end="")
+            print(f"{min(theirs) / ours:6.1f}x{gradient:10.0e}")
+
+
+if __name__ == "__main__":
+    main()

@@ -22,6 +22,7 @@ from symloss.runtime.formula import Formula
 from symloss.runtime.graph import walk
 from symloss.runtime.kernel import Kernel
 from symloss.runtime.portable import outputs_of
+from symloss.runtime.signature import Array, Parameter
 
 Progress = Callable[[str], None]
 
@@ -97,7 +98,10 @@ def _doc(derivation: Derivation, checks: Checks) -> str:
     formula = textwrap.fill(
         f"loss = {sp.sstr(derivation.loss)}", 96, initial_indent="    ", subsequent_indent=" " * 11
     )
-    arguments = (*definition.signature.arrays, *definition.signature.parameters)
+    arguments: list[Array | Parameter] = [
+        *definition.signature.arrays,
+        *definition.signature.parameters,
+    ]
     domains = [f"    {x.name}: {'a row of ' * x.vector}{x.domain.rule}" for x in arguments]
     grades = ", ".join(f"{checks.grade_in(dtype)} in {dtype}" for dtype in ("float32", "float64"))
     parts = [definition.doc or f"The loss {definition.name}.", formula, "\n".join(domains)]

@@ -81,7 +81,7 @@ def _narrow(culprit: Node) -> str:
 
 
 def _first_inaccurate(outputs: Sequence[Node], sample: Points) -> Node | None:
-    """The first operation on the way to a wrong output whose own value has lost half its digits."""
+    """The first operation on the way to a wrong output that is about as wrong as that."""
     nodes = [node for node in walk(outputs) if node.type is Type.REAL and node.args]
     if not nodes:
         return None

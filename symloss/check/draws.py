@@ -33,7 +33,7 @@ class Draws:
         return (low + self.uniform(shape) * (high - low)) // 1
 
     def choice(self, options: list[Any], shape: Shape) -> np.ndarray:
-        return np.choose(self.integers(0, len(options), shape).astype(int), options)  # type: ignore[no-any-return]
+        return np.choose(self.integers(0, len(options), shape).astype(int), options)
 
     def spread(self, low: int, high: int, shape: Shape) -> np.ndarray:
         """Either sign, with the binary exponent uniform from `low` to below `high`."""
@@ -50,7 +50,7 @@ class Draws:
             return self.integers(0, columns, shape)
         if domain.two_valued:
             return self.choice([domain.low, domain.high], shape)
-        bell = 3 * (sum(self.uniform(shape) for _ in range(4)) - 2)
+        bell = 3 * (self.uniform((4, *shape)).cumsum(axis=0)[-1] - 2)
         if math.isfinite(domain.high - domain.low):
             values = domain.low + (domain.high - domain.low) * (0.01 + 0.98 * self.uniform(shape))
         else:

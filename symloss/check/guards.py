@@ -105,7 +105,7 @@ def _cover(nodes: Sequence[Node], failures: list[Failures], menu: _Menu) -> list
     failing = [found.points for found in failures]
 
     def missed_by(guards: Sequence[Guard]) -> np.ndarray:
-        return ~_doubts(_apply(nodes, guards), failing).any(axis=0)  # type: ignore[no-any-return]
+        return np.asarray(~_doubts(_apply(nodes, guards), failing).any(axis=0))
 
     # Nearly every overflow ends in an output that is not finite, wherever it starts.
     chosen = [Guard(None, ops.finite)]
@@ -142,7 +142,7 @@ def _menu(formula: Formula, nodes: Sequence[Node], pools: list[Points]) -> _Menu
 
 def _everyday_rate(formula: Formula, nodes: Sequence[Node]) -> np.ndarray:
     """For each node, the share of everyday samples that its guards doubt."""
-    return _doubts(nodes, [typical_points(formula.signature, Type.FLOAT32)]).mean(axis=1)  # type: ignore[no-any-return]
+    return _doubts(nodes, [typical_points(formula.signature, Type.FLOAT32)]).mean(axis=1)
 
 
 def _apply(outputs: Sequence[Node], guards: Sequence[Guard]) -> list[Node]:

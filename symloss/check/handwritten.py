@@ -79,7 +79,7 @@ def diagnose(
 def _points(references: References, parameters: Mapping[str, Any]) -> Points:
     """The graded points of one row length, all at the caller's parameters."""
     signature = references.signature
-    declared = signature.inputs[len(signature.arrays) :]
+    declared = [x for x in signature.parameters if x in signature.inputs]
     for name in parameters.keys() - {parameter.name for parameter in declared}:
         raise InputError(f"{signature.name} has no parameter `{name}`")
     batches = sample_points(references.stable, Type.FLOAT64, seed=0, long_rows=False)
@@ -167,7 +167,7 @@ def _name_slip(
     readings: Iterator[Reading],
 ) -> tuple[str, str] | None:
     def example(wrong: np.ndarray) -> str:
-        sample = min(np.flatnonzero(wrong.any(axis=1)), key=lambda i: points.magnitude[i])
+        sample = min(np.flatnonzero(wrong.any(axis=1)).tolist(), key=lambda i: points.magnitude[i])
         column = wrong[sample].argmax()
         values = f"{found[sample, column]:.9g}, and should be {true[sample, column]:.9g}"
         return f"At {points.describe(sample)} it is {values}."
@@ -201,7 +201,7 @@ def _name_slip(
 def _worst(found: np.ndarray, true: np.ndarray, among: np.ndarray) -> np.ndarray:
     """The plainly wrong values: those with at least a tenth of the largest relative error."""
     relative = np.nan_to_num(abs(found - true) / np.fmax(abs(found), abs(true)), nan=1)
-    return relative >= relative[among & (found != true)].max() / 10  # type: ignore[no-any-return]
+    return relative >= relative[among & (found != true)].max() / 10
 
 
 def _factor(found: np.ndarray, true: np.ndarray) -> float | None:

@@ -48,7 +48,7 @@ class Points:
 
     @cached_property
     def magnitude(self) -> np.ndarray:
-        return np.hstack([abs(x) for x in self.inputs.values()]).max(axis=1)  # type: ignore[no-any-return]
+        return np.hstack([abs(x) for x in self.inputs.values()]).max(axis=1)
 
     @property
     def graded(self) -> np.ndarray:

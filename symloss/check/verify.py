@@ -67,12 +67,12 @@ def compare(
 def failing(
     errors: Sequence[Errors], points: Points, references: References, slack: float = 0
 ) -> np.ndarray:
-    """The samples with finite inputs, away from kinks, whose error passes the bound plus `slack`."""
+    """The finite samples, away from kinks, whose error is over the bound plus `slack`."""
     wrong = np.hstack([error.exceeds(slack=slack) for error in errors]).any(axis=1)
     wrong &= np.isfinite(points.magnitude)
     forms = [references.written.value, *references.written.gradient]
     wrong[wrong] = ~near_kink(references.signature, forms, points[wrong])
-    return wrong  # type: ignore[no-any-return]
+    return wrong
 
 
 def _grade(
@@ -92,11 +92,11 @@ def _grade(
     unresolved = unknown.all(axis=1) if noise else unknown.any(axis=1)
     counts = int((~unresolved).sum()), int(unresolved.sum())
     result = Result(against, points.type.value, name, "full", *counts, not beyond_full.any())
-    if name == "value" and against == "definition":
-        if cause := explain_undefined(references.written, points[points.ordinary]):
-            return replace(result, grade="fails", message=cause)
+    is_defining = (against, name) == ("definition", "value")
+    if is_defining and (cause := explain_undefined(references.written, points[points.ordinary])):
+        return replace(result, grade="fails", message=cause)
     for grade, wrong in (("fails", beyond_absolute), ("absolute", beyond_full)):
-        if len(samples := np.flatnonzero(wrong & points.graded)):
+        if samples := np.flatnonzero(wrong & points.graded).tolist():
             # The plainest failing input makes the clearest message.
             sample = min(samples, key=lambda i: (not points.ordinary[i], len(points.describe(i))))
             message = explain_failure(against, name, errors, points, sample, kernel.formula)
@@ -118,7 +118,7 @@ def _furthest(candidates: np.ndarray, expected: np.ndarray) -> np.ndarray:
     """Of what several methods gave for one output, the worst."""
     with np.errstate(all="ignore"):
         index = abs(candidates - expected).argmax(axis=0)
-    return np.take_along_axis(candidates, index[None], axis=0)[0]  # type: ignore[no-any-return]
+    return np.take_along_axis(candidates, index[None], axis=0)[0]
 
 
 def calls(

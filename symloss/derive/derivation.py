@@ -22,7 +22,7 @@ from symloss.runtime.formula import directions
 
 @dataclass(frozen=True)
 class Outputs:
-    """One sample's value and derivatives. Derivatives have one entry per differentiated argument."""
+    """One sample's value and derivatives. Derivatives have one entry per name in `wrt`."""
 
     value: sp.Expr
     gradient: tuple[sp.Expr, ...]
@@ -64,10 +64,12 @@ def _derive(definition: Definition, facts: Facts) -> Derivation:
 
     def run(output: str, expression: sp.Expr, *phases: Rule | tuple[Rule, ...]) -> sp.Expr:
         for phase in phases:
-            rewriter = Rewriter(phase if isinstance(phase, tuple) else (), facts)
-            expression = (
-                rewriter(expression) if rewriter.rules else rewriter.once(phase, expression)
-            )
+            if isinstance(phase, Rule):
+                rewriter = Rewriter((), facts)
+                expression = rewriter.once(phase, expression)
+            else:
+                rewriter = Rewriter(phase, facts)
+                expression = rewriter(expression)
             rewrites[output] = (*rewrites.get(output, ()), *rewriter.rewrites)
         return expression
 

@@ -41,9 +41,10 @@ def require_equal(left: sp.Expr, right: sp.Expr, facts: Facts, step: str) -> Non
             for _ in range(count)
         ]
         expected, found = (_over_samples(side, samples) for side in (left, right))
-        if expected.is_Number and expected.is_finite and found.is_extended_real is not False:
-            if not (found.is_Number and abs(found - expected) <= 1e-25 * (1 + abs(expected))):
-                raise FalseStep(f"{step} But {left} is {expected}, and {right} is {found}.")
+        if not (expected.is_Number and expected.is_finite) or found.is_extended_real is False:
+            continue
+        if not (found.is_Number and abs(found - expected) <= 1e-25 * (1 + abs(expected))):
+            raise FalseStep(f"{step} But {left} is {expected}, and {right} is {found}.")
 
 
 def _draw(domain: Domain, generator: random.Random) -> list[sp.Expr]:

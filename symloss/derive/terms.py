@@ -10,11 +10,11 @@ from symloss.language.rows import RowFunction, is_vector
 
 
 def factors(expression: sp.Expr) -> tuple[sp.Expr, ...]:
-    return sp.Mul.make_args(expression)  # type: ignore[no-any-return]
+    return sp.Mul.make_args(expression)
 
 
 def terms(expression: sp.Expr) -> tuple[sp.Expr, ...]:
-    return sp.Add.make_args(expression)  # type: ignore[no-any-return]
+    return sp.Add.make_args(expression)
 
 
 def base_and_power(factor: sp.Expr) -> tuple[sp.Expr, sp.Expr]:

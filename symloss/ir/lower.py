@@ -122,8 +122,8 @@ class Lowering:
                 return known
             case sp.exp() if (known := self._from_root(expression.args[0])) is not None:
                 return known
-            case Primitive() if type(expression).body:
-                return self(self._translate(sp.sympify(type(expression).body(*expression.args))))
+            case Primitive() if body := type(expression).body:
+                return self(self._translate(sp.sympify(body(*expression.args))))
         if type(expression) not in _DIRECT:
             # SymPy may bring back one of its own functions while it differentiates.
             renamed = self._translate(expression)

@@ -71,9 +71,10 @@ def _read_argument(argument: inspect.Parameter) -> Array | Parameter:
         return Parameter(name, domain, None, vector)
     if not (isinstance(default, numbers.Real) and math.isfinite(default)):
         raise DefinitionError(f"the default of `{name}` is {default!r}, not a finite number")
-    if not contains(domain, float(default)):
+    number = float(default)
+    if not contains(domain, number):
         raise DefinitionError(f"`{name}` takes {domain.rule}, but its default is {default}")
-    return Parameter(name, domain, (int if domain.whole else float)(default), vector)
+    return Parameter(name, domain, int(number) if domain.whole else number, vector)
 
 
 def _require_differentiable(signature: Signature) -> None:
@@ -92,10 +93,10 @@ def _require_differentiable(signature: Signature) -> None:
 
 def _require_rows_where_needed(signature: Signature) -> None:
     labels = [array for array in signature.arrays if array.domain == LABEL]
-    for argument in (*labels, *(p for p in signature.parameters if p.vector)):
+    for name in [x.name for x in labels] + [x.name for x in signature.parameters if x.vector]:
         if not signature.has_rows:
             raise DefinitionError(
-                f"`{argument.name}` refers to columns, but no positional argument is a Vector; "
+                f"`{name}` refers to columns, but no positional argument is a Vector; "
                 "a whole number that indexes nothing is an sl.Count"
             )
     ignored = [p for p in signature.parameters if p.domain == IGNORED_LABEL]

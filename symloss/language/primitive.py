@@ -1,4 +1,4 @@
-"""Primitives: functions that stay opaque through differentiation and bring their own stable form."""
+"""Functions that stay opaque through differentiation and bring their own stable form."""
 
 from __future__ import annotations
 

@@ -23,7 +23,7 @@ from symloss.runtime.operations import GUARDS
 PRECISIONS = (128, 512, 1536, 4096, 16384)
 # Infinite inputs are replaced by 2 to these powers. What differs between the two is diverging.
 _STAND_INS = (1100, 1200)
-_ZERO = arb(0)
+_ZERO: Any = arb(0)
 _EXPONENTIALS = ("exp", "expm1", "expm1mx", "sinh", "cosh")
 
 Inputs = Mapping[str, Any]
@@ -36,10 +36,13 @@ class Target(NamedTuple):
     floor: float = 5e-324
 
 
+_FLOAT64 = Target()
+
+
 def evaluate(
     outputs: Sequence[Node],
     inputs: Inputs,
-    target: Target = Target(),
+    target: Target = _FLOAT64,
     precisions: Sequence[int] = PRECISIONS,
 ) -> list[np.ndarray]:
     """The outputs as float64, NaN where they are undefined or no precision resolves them.
@@ -168,7 +171,7 @@ def _precision(bits: int) -> Iterator[None]:
 
 
 def _each(function: Callable[..., Any], *arrays: np.ndarray) -> np.ndarray:
-    return np.frompyfunc(function, len(arrays), 1)(*arrays)  # type: ignore[no-any-return]
+    return np.frompyfunc(function, len(arrays), 1)(*arrays)
 
 
 def _run(
@@ -213,7 +216,7 @@ def _call(name: str, args: Sequence[np.ndarray]) -> np.ndarray:
 def _constant(node: Node, columns: int) -> Any:
     if node.type is Type.BOOL:
         return np.array([[node.data]]), np.array([[not node.data]])
-    value = {"pi": arb.pi(), "row_length": columns}.get(node.op, node.data)
+    value: Any = {"pi": arb.pi(), "row_length": columns}.get(node.op, node.data)
     exact = fmpq(value.numerator, value.denominator) if isinstance(value, Fraction) else value
     return np.array([[arb(exact)]], object)
 
@@ -232,19 +235,19 @@ def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def _pick(row: np.ndarray, here: np.ndarray) -> np.ndarray:
-    return np.where(here, row, _ZERO).sum(axis=1, keepdims=True)  # type: ignore[no-any-return]
+    return np.where(here, row, _ZERO).sum(axis=1, keepdims=True)
 
 
 def _is_largest(row: np.ndarray) -> np.ndarray:
     """One column a row. Nothing is lost if overlapping balls make it only nearly the largest."""
-    return np.arange(row.shape[1]) == _each(arb.mid, row).argmax(axis=1)[:, None]  # type: ignore[no-any-return]
+    return np.arange(row.shape[1]) == _each(arb.mid, row).argmax(axis=1)[:, None]
 
 
 def _others(row: np.ndarray) -> np.ndarray:
     zero = np.full((len(row), 1), _ZERO, object)
     before = np.hstack([zero, row[:, :-1]]).cumsum(axis=1)
     after = np.hstack([zero, row[:, :0:-1]]).cumsum(axis=1)
-    return before + after[:, ::-1]  # type: ignore[no-any-return]
+    return before + after[:, ::-1]
 
 
 _ROWS: dict[str, Callable[[np.ndarray], np.ndarray]] = {

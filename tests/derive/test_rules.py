@@ -40,9 +40,7 @@ x, u, row, y, sign, label, a = everything.definition.symbols.values()
 softmax = exp(LogSoftmax(row))
 
 EXAMPLES = {
-    "respell": [sp.cot(x), sp.sec(x), sp.csc(x), sp.acot(x), sp.asec(u + 1), sp.acsc(u + 1)]
-    + [sp.coth(x), sp.csch(x), sp.acoth(u + 1), sp.asech(1 / (1 + u)), sp.acsch(x), sp.erfc(x)]
-    + [sp.sign(x), sp.Heaviside(x), sp.KroneckerDelta(sign, 1), sp.tanh(x)],
+    "respell": [sp.cot(x), sp.sec(x), sp.csc(x), sp.acot(x), sp.asec(u + 1), sp.acsc(u + 1), sp.coth(x), sp.csch(x), sp.acoth(u + 1), sp.asech(1 / (1 + u)), sp.acsch(x), sp.erfc(x), sp.sign(x), sp.Heaviside(x), sp.KroneckerDelta(sign, 1), sp.tanh(x)],
     "through_log_gamma": [sp.gamma(u), sp.factorial(u), sp.binomial(u + a, u), sp.beta(u, a)],
     "cases_in_order": [sp.Piecewise((x, x < 0), (u, x < 1), (y, True))],
     "absolute_value": [abs(x)],
@@ -86,9 +84,7 @@ EXAMPLES = {
     "difference_of_log_gammas": [p.loggamma(u + y) - p.loggamma(u)],
     "difference_of_exponentials": [exp(x) - exp(u)],
     "exact_target": [p.sigmoid(x) - y, p.softplus(-x) + (1 - y) * x],
-    "log_of_primitive": [log(f(u)) for f in (p.sigmoid, p.softplus, p.ndtr, p.cosh, p.sech)]
-    + [log(p.expm1(u)), log(p.invexpm1(u)), log(-p.expm1(-u)), log(-p.invexpm1(-u))]
-    + [log(Magnitude(u))],
+    "log_of_primitive": [log(f(u)) for f in (p.sigmoid, p.softplus, p.ndtr, p.cosh, p.sech), log(p.expm1(u)), log(p.invexpm1(u)), log(-p.expm1(-u)), log(-p.invexpm1(-u)), log(Magnitude(u))],
     "log_of_power": [log(x**2), log(p.power(u, x))],
     "log_of_product": [log(x**2 * exp(x) / u), log(-u * p.expm1(-u)), log(2 * p.cosh(x))],
     "log_of_scaled_sum": [log(exp(x) / 2 + exp(u) / 2)],

@@ -62,7 +62,7 @@ def test_the_fingerprint_follows_the_formula_and_not_the_source():
     ],
 )
 def test_a_mistake_says_what_to_write(formula, advice):
-    with pytest.raises(sl.DefinitionError, match="test_trace.py") as caught:
+    with pytest.raises(sl.DefinitionError, match=r"test_trace\.py") as caught:
         define(formula)
     assert advice in str(caught.value)
 

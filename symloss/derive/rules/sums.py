@@ -192,9 +192,9 @@ def difference_of_log_gammas(total: sp.Add, facts: Facts) -> sp.Expr | None:
     """Two log-gammas a step apart grow together, so their difference is computed whole."""
     for scale, a, b, rest in opposite_calls(total, p.loggamma):
         step = a - b
-        if not b.is_number and size(step) < size(a) and not facts.varies(step):
-            if facts.sign(step) == 1 or (facts.sign(step) == 0 and size(b) < size(a)):
-                return rest + scale * p.loggamma_diff(b, step)
+        is_step = not b.is_number and size(step) < size(a) and not facts.varies(step)
+        if is_step and (facts.sign(step) == 1 or (facts.sign(step) == 0 and size(b) < size(a))):
+            return rest + scale * p.loggamma_diff(b, step)
     return None
 
 

@@ -106,7 +106,9 @@ def _fails(guard: Node, values: Values) -> Node:
         case "balanced":
             row = guard.args[1]
             split = values.split(row)
-            return values[guard.args[2]] * size < (abs(split[0]) if split else rows.largest(abs(values[row])))
+            return values[guard.args[2]] * size < (
+                abs(split[0]) if split else rows.largest(abs(values[row]))
+            )
     assert guard.op == "tracked", guard.op
     error = ErrorBounds([guard], values, sharp=False)[guard]
     # An allowance that overflowed would pass anything.

@@ -1,0 +1,21 @@
+import pytest
+
+import symloss_kernels
+from symloss import catalog
+from symloss.check.references import References
+from symloss.check.verify import verify
+
+
+def test_every_definition_has_its_kernel():
+    assert sorted(symloss_kernels.__all__) == catalog.__all__
+
+
+@pytest.mark.parametrize("name", catalog.__all__)
+def test_the_shipped_kernel_is_full_over_the_whole_range(name):
+    # No build uses this seed.
+    checks = verify(
+        getattr(symloss_kernels, name), References(getattr(catalog, name).derivation), 99
+    )
+    assert checks.grade == "full", checks.message
+    assert checks.whole_range
+    assert all(result.unresolved < result.compared / 20 for result in checks.results)

@@ -116,14 +116,6 @@ class Device:
         _checked(cu.cuFuncLoad(function))
         shared = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         _checked(cu.cuFuncSetAttribute(function, shared, code.shared_bytes))
-        if code.block.cluster > 8:
-            _checked(
-                cu.cuFuncSetAttribute(
-                    function,
-                    cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED,
-                    1,
-                )
-            )
         return function
 
     def upload(self, stream: int, address: int, data: bytes) -> None:

@@ -29,12 +29,11 @@ class Limits(NamedTuple):
     # The usual number of threads in a block, and the most.
     threads: int = 256
     most_threads: int = 512
-    most_blocks: int = 8192
+    most_blocks: int = 4096
     # Registers that a thread fills with samples that have no rows, and with its part of a row.
     # It takes twice as many of a row that is too long for a warp.
     elementwise_words: int = 8
     row_words: int = 32
-    team_threads: int = 256
     # With this many samples, one thread for each keeps the device busy.
     many_samples: int = 16384
 
@@ -105,7 +104,7 @@ def _for_rows(
             1 << (-(-columns // held) - 1).bit_length(), limits.most_threads * limits.cluster
         )
     resident = columns <= held * team
-    threads = limits.threads if team <= limits.warp else min(team, limits.team_threads)
+    threads = limits.threads if team <= limits.warp else min(team, limits.threads)
     threads = max(threads, team // limits.cluster)
     block = Block(threads, limits.warp, max(team // threads, 1), registers)
     span = team * width

@@ -68,18 +68,22 @@ class Source:
     def parameter(self, key: str, type: Type | None = None) -> str:
         """Keys hold users' names, so they stay out of the source."""
         self._parameters.setdefault(key, type)
-        return f"p{list(self._parameters).index(key)}"
+        return f"p{list(self._parameters).index(key)}_"
+
+    def _new_name(self) -> str:
+        # Numba names a temporary by a variable and an offset, so v2 at 1982 would be v21 at 982.
+        return f"v{next(self._numbers)}_"
 
     def line(self, text: str) -> None:
         self._lines.append("    " * self._depth + text)
 
     def let(self, expression: str | int) -> str:
-        name = f"v{next(self._numbers)}"
+        name = self._new_name()
         self.line(f"{name} = {expression}")
         return name
 
     def unpack(self, expression: str, count: int) -> list[str]:
-        names = [f"v{next(self._numbers)}" for _ in range(count)]
+        names = [self._new_name() for _ in range(count)]
         self.line(f"{', '.join(names)}, = {expression}")
         return names
 

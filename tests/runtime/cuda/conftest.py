@@ -33,7 +33,6 @@ SMALL = Limits(
     cluster=2,
     warp=4,
     threads=8,
-    team_threads=8,
     most_threads=16,
     most_blocks=2,
     row_words=8,

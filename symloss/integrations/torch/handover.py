@@ -13,6 +13,10 @@ from symloss.errors import InputTypeError
 from symloss.runtime.kernel import Kernel
 from symloss.runtime.signature import LABEL
 
+# PyTorch's workers spin for a while after each layer. Below this many elements, taking a core from
+# one of them costs more than the core's help is worth.
+_THREADED_ELEMENTS = 1 << 18
+
 
 class Call(NamedTuple):
     """A call of a kernel, less its arguments: the arrays, then one for each of `keywords`."""
@@ -39,8 +43,9 @@ def run(
             # Autograd would copy a gradient that is laid out unlike its tensor.
             options["out"] = tuple(map(_array, empty_derivatives(call, arguments)))
             break
+    threads = 1 if arguments[wrt[0]].numel() < _THREADED_ELEMENTS else torch.get_num_threads()
     results = getattr(kernel, method)(
-        *arrays[:count], reduction=reduction, n_threads=torch.get_num_threads(), **options
+        *arrays[:count], reduction=reduction, n_threads=threads, **options
     )
     if type(results) is not tuple:
         results = (results,)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -32,6 +33,7 @@ class Pass:
     size: int = 0
 
 
+@functools.cache
 def schedule(program: Program) -> list[Pass]:
     """Everything is done in the first pass that has all the folds it depends on."""
     depth: dict[Node, int] = {}

@@ -87,7 +87,9 @@ def _describe_tensor(x: Any) -> tuple[int, Layout] | None:
         )
     if x.is_neg():
         raise InputTypeError("a tensor is a negated view: call resolve_neg() on it")
-    address = x.data_ptr()
+    address = x.data_ptr() if x.layout is sys.modules["torch"].strided else 0
+    if not address and x.numel():
+        raise InputTypeError(f"kernels take dense tensors that hold their data, not {x.type()}")
     return address, _tensor_layout(x.get_device(), x.dtype, x.shape, x.stride(), address % 16)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from symloss.runtime.cuda.operands import Axes, Placed, Spacing
 from symloss.runtime.cuda.primitives import Lanes
 from symloss.runtime.cuda.source import Block
 from symloss.runtime.graph import Type, Varies
-from symloss.runtime.passes import Pass, schedule
+from symloss.runtime.passes import schedule
 from symloss.runtime.program import Program
 from symloss.runtime.signature import LABEL
 
@@ -54,14 +55,15 @@ def choose(
     program: Program, axes: Axes, columns: int, outputs: Collection[str], limits: Limits
 ) -> tuple[Geometry, int]:
     """The geometry and the number of blocks."""
-    count, passes = math.prod(axes.lengths), schedule(program)
-    if passes:
-        geometry = _for_rows(program, passes, axes, columns, outputs, limits)
+    count = math.prod(axes.lengths)
+    if schedule(program):
+        geometry = _for_rows(program, axes, columns, outputs, limits)
         threads = count * geometry.team
     else:
         geometry = _for_samples(program, axes, limits)
         threads = -(-count // len(geometry.lanes.offsets)) if geometry.lanes else count
-    return geometry, min(-(-threads // geometry.block.threads), limits.most_blocks)
+    blocks = max(-(-threads // geometry.block.threads), geometry.block.cluster)
+    return geometry, min(blocks, limits.most_blocks)
 
 
 def _for_samples(program: Program, axes: Axes, limits: Limits) -> Geometry:
@@ -79,49 +81,40 @@ def _for_samples(program: Program, axes: Axes, limits: Limits) -> Geometry:
 
 
 def _for_rows(
-    program: Program,
-    passes: Sequence[Pass],
-    axes: Axes,
-    columns: int,
-    outputs: Collection[str],
-    limits: Limits,
+    program: Program, axes: Axes, columns: int, outputs: Collection[str], limits: Limits
 ) -> Geometry:
-    touched = {node.data for step in passes for node in step.reads}.union(outputs)
+    touched = {node.data for step in schedule(program) for node in step.reads}.union(outputs)
+    # The program for doubtful samples uses the same lanes, and may read any row.
     touched.update(axes.arrays if program.has_doubt else ())
     rows = [x for name, x in axes.arrays.items() if name in touched and x.operand.is_row]
-    held = max(limits.row_words // _live_words(program, passes), 1)
+    held = max(limits.row_words // _live_words(program), 1)
     width = min(math.gcd(_width(rows), columns), 1 << held.bit_length() - 1)
     held -= held % width
-    registers = 80 if _is_light(program) else 128
-    # Where neighbouring samples are closer than neighbouring columns, so should threads' be.
+    team, registers = 1, 80 if _is_light(program) else 128
+    # Where neighbouring samples are closer than neighbouring columns, threads take samples.
     transposed = any(0 < abs(x.sample_steps[0]) < abs(x.column_step or 0) for x in rows)
-    if transposed and math.prod(axes.lengths) >= limits.many_samples:
-        team = 1
-    else:
+    if not transposed or math.prod(axes.lengths) < limits.many_samples:
         if columns > held * limits.warp:
             held, registers = 2 * held, 128
-        team = min(
-            1 << (-(-columns // held) - 1).bit_length(), limits.most_threads * limits.cluster
-        )
-    resident = columns <= held * team
+        needed = 1 << ((columns - 1) // held).bit_length()
+        team = min(needed, limits.most_threads * limits.cluster)
     threads = limits.threads if team <= limits.warp else min(team, limits.threads)
     threads = max(threads, team // limits.cluster)
-    block = Block(threads, limits.warp, max(team // threads, 1), registers)
-    span = team * width
-    if not resident:
+    block, span = Block(threads, limits.warp, max(team // threads, 1), registers), team * width
+    if columns > held * team:
         return Geometry(block, team, Lanes(width, max(held // width // 2, 1), 1, span))
     # Rows of about the same length share their code.
     unit = 4 if columns > 16 * span else 1
-    lanes = Lanes(width, -(-columns // (span * unit)) * unit, columns // (span * unit) * unit, span)
+    sure, rest = divmod(columns, span * unit)
+    lanes = Lanes(width, (sure + bool(rest)) * unit, sure * unit, span)
     written = [x for x in rows if x.name in outputs]
     return Geometry(block, team, lanes, True, _is_staged(written, columns, threads // team, lanes))
 
 
 def _is_staged(written: Sequence[Placed], columns: int, rows: int, lanes: Lanes) -> bool:
     """Stores that fill only parts of sectors cost as much as those that fill them."""
-    return 0 < sum(rows * lanes.slots * lanes.span * x.element.size for x in written) <= (
-        _STAGING_BYTES
-    ) and all(
+    room = sum(rows * lanes.slots * lanes.span * x.element.size for x in written)
+    return 0 < room <= _STAGING_BYTES and all(
         lanes.span * x.element.size < _SECTOR
         and (x.sample_steps, x.column_step) == ((columns * x.element.size,), x.element.size)
         and x.misalignment == rows * x.element.size % _WIDEST_ACCESS == 0
@@ -144,20 +137,17 @@ def _width(arrays: Sequence[Placed]) -> int:
     return width
 
 
-def _live_words(program: Program, passes: Sequence[Pass]) -> int:
+@functools.cache
+def _live_words(program: Program) -> int:
     """The registers that one element takes up at the most. Long formulas need more besides."""
-    values = [
-        {x for x in (*step.reads, *step.loads) if x.varies is Varies.BY_ELEMENT} for step in passes
-    ]
-    made = [set(step.saves) | (values[0] if i == 0 else set()) for i, step in enumerate(passes)]
-    made[0].update(x for step in passes for x in step.reads)
-    live = (set().union(*made[: i + 1]) & set().union(*values[i:]) for i in range(len(passes)))
-    # What a pass saves takes the place of what it read, so it counts from the next pass on.
-    words = max(
-        sum(_words(x.type) for x in nodes if x not in step.saves)
-        for nodes, step in zip(live, passes, strict=True)
-    )
-    return max(words, _words(program.type)) * (1 + program.size // _LIGHT)
+    passes, words = schedule(program), _words(program.type)
+    # Rows are read before the first pass. What a pass saves takes the place of what it has used.
+    held = {node for step in passes for node in step.reads if Varies.BY_SAMPLE in node.varies}
+    for index, step in enumerate(passes):
+        held &= {node for later in passes[index:] for node in (*later.reads, *later.loads)}
+        words = max(words, sum(_words(node.type) for node in held))
+        held.update(step.saves)
+    return words * (1 + program.size // _LIGHT)
 
 
 def _words(type: Type) -> int:

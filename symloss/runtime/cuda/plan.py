@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,10 @@ from symloss.runtime.program import DERIVATIVE_SCALE, PRESCALE, VALUE_SCALE
 from symloss.runtime.scaling import Scales, mean_scales
 from symloss.runtime.versions import Version
 
+# For so many doubtful samples a call has room in its list. More take a second sweep.
 _USUAL_ROOM = 255
+# A graph reads a plan's host data each time that it is replayed, so these plans live on.
+_CAPTURED: set[Plan] = set()
 
 
 class Plan:
@@ -43,33 +46,31 @@ class Plan:
         self.foreign = {i: x for i, x in libraries.items() if x != self.library or x.has_streams}
         self.extents = {self.positions[name]: extent(x) for name, x in admitted.layouts.items()}
         self.outs = [x.position for x in placement.results if x.position is not None]
-        self.has_doubt = version.program.has_doubt and self.count > 0
-        self.has_wide = False
-
-        weighs = call.reduction == "mean" and self.count and not version.divides_by_count(call)
-        before = stages.denominator_stages(version, placement, device.limits) if weighs else []
-        for name in MEAN_SCALES if weighs else ():
-            placement.place(name, FLOAT64)
-        sweeps = [self._sweep_stage()] if self.count else []
-        blocks = sweeps[0].blocks if sweeps else 0
-        finish = stages.finish_stage(placement, device.limits, blocks, admitted.layouts)
+        self.has_doubt = version.program.has_doubt
         self.numbers = self._numbers()
         with device:
-            self.before, self.sweeps = ([self._launcher(x) for x in xs] for xs in (before, sweeps))
-            self.finish = self._launcher(finish)
+            self._prepare_launches()
 
+    def _prepare_launches(self) -> None:
+        placement, limits, call = self.placement, self.device.limits, self.call
+        self.weighing: list[Launch] = []
+        sizes = {TALLIES: 8}
+        if call.reduction == "mean" and not self.version.divides_by_count(call):
+            weights, scales = stages.denominator_stages(self.version, placement, limits)
+            self.weighing = [self._launcher(weights), self._launcher(scales)]
+            sizes = {TALLIES: weights.blocks * tally_bytes(2)} | dict.fromkeys(MEAN_SCALES, 8)
+            for name in MEAN_SCALES:
+                placement.place(name, FLOAT64)
+        sweep = stages.sweep_stage(self.version, placement, limits, wide=False)
+        finish = stages.finish_stage(placement, limits, sweep.blocks, self.admitted.layouts)
+        self.sweep, self.finish, self.has_wide = (
+            self._launcher(sweep),
+            self._launcher(finish),
+            False,
+        )
         sums = sum(x.is_sum for x in placement.results)
-        tallies = max(
-            blocks * tally_bytes(sums), before[0].blocks * tally_bytes(2) if before else 8
-        )
-        self._lay_out_scratch(
-            {TALLIES: tallies}
-            | dict.fromkeys(MEAN_SCALES if weighs else (), 8)
-            | ({DOUBTFUL: 8 + 8 * _USUAL_ROOM} if self.has_doubt else {})
-        )
-
-    def _sweep_stage(self) -> stages.Stage:
-        return stages.sweep_stage(self.version, self.placement, self.device.limits, self.has_wide)
+        sizes[TALLIES] = max(sizes[TALLIES], sweep.blocks * tally_bytes(sums))
+        self._lay_out_scratch(sizes | ({DOUBTFUL: 8 + 8 * _USUAL_ROOM} if self.has_doubt else {}))
 
     def _numbers(self) -> dict[str, Any]:
         call, count = self.call, self.count
@@ -89,10 +90,8 @@ class Plan:
         }
 
     def _launcher(self, stage: stages.Stage) -> Launch:
-        launch, fixed = (
-            self.device.launcher(stage.code, stage.blocks),
-            self.numbers | stage.values,
-        )
+        launch = self.device.launcher(stage.code, stage.blocks)
+        fixed = self.numbers | stage.values
         return lambda stream, values: launch(stream, fixed | values)
 
     def _lay_out_scratch(self, sizes: Mapping[str, int]) -> None:
@@ -132,61 +131,62 @@ class Plan:
         return self.call.method.pack(results, len(self.call.signature.wrt))
 
     def _may_overlap(self, addresses: Mapping[int, int]) -> bool:
+        spans = {i: (addresses[i] + x, addresses[i] + y) for i, (x, y) in self.extents.items()}
         for out in self.outs:
-            start, stop = (addresses[out] + x for x in self.extents[out])
-            for other, (low, high) in self.extents.items():
-                if (
-                    addresses[other] + low < stop
-                    and start < addresses[other] + high
-                    and other != out
-                ):
+            start, stop = spans.pop(out)
+            for low, high in spans.values():
+                if low < stop and start < high:
                     return True
         return False
 
     def _run(self, channel: Channel, scratch: int, values: dict[str, Any]) -> None:
         stream = channel.stream
-        if self.has_doubt and self.device.is_capturing(stream):
-            raise InputError(
-                f"{self.call.method.name} of {self.call.signature.name} waits to see whether any "
-                "sample needs more precision, so it cannot be captured in a CUDA graph"
-            )
+        if (self.has_doubt or self.upload) and self.device.is_capturing(stream):
+            self._allow_capture()
         if self.upload:
             self.device.upload(stream, scratch, self.upload)
-        for launch in self.before:
+        for launch in self.weighing:
             launch(stream, values)
         if self.has_doubt:
             self._run_until_certain(channel, values)
         else:
-            for launch in (*self.sweeps, self.finish):
-                launch(stream, values)
+            self.sweep(stream, values)
+            self.finish(stream, values)
+
+    def _allow_capture(self) -> None:
+        if self.has_doubt:
+            raise InputError(
+                f"{self.call.method.name} of {self.call.signature.name} waits to see whether any "
+                "sample needs more precision, so it cannot be captured in a CUDA graph"
+            )
+        _CAPTURED.add(self)
 
     def _run_until_certain(self, channel: Channel, values: dict[str, Any]) -> None:
         """The code for doubtful samples is compiled when a plan first meets one."""
         device, stream = self.device, channel.stream
 
-        def doubts(sweep: Callable[..., None]) -> int:
+        def doubts() -> int:
             device.clear(stream, values[DOUBTFUL], 8)
-            sweep(stream, values)
+            self.sweep(stream, values)
             self.finish(stream, values)
             count = INT64.decode(device.download(stream, values[DOUBTFUL], 8))
             deliver(device.mailbox)
             return int(count[0])
 
         had_wide = self.has_wide
-        count = doubts(*self.sweeps)
+        count = doubts()
         if count and not had_wide:
             with BUILDING:
                 stage = stages.sweep_stage(self.version, self.placement, device.limits, wide=True)
-                self.sweeps, self.has_wide = [self._launcher(stage)], True
-            count = doubts(*self.sweeps)
+                self.sweep, self.has_wide = self._launcher(stage), True
+            count = doubts()
         if count > _USUAL_ROOM:
             values |= {DOUBTFUL: channel.allocate(8 + 8 * count), ROOM: count}
-            doubts(*self.sweeps)
+            doubts()
         if count:
             from symloss.runtime.cuda.settling import settle
 
-            samples = np.sort(
-                INT64.decode(device.download(stream, values[DOUBTFUL] + 8, 8 * count))
-            )
+            listed = device.download(stream, values[DOUBTFUL] + 8, 8 * count)
+            samples = np.sort(INT64.decode(listed))
             sums = settle(self.version, self.placement, channel, self.numbers | values, samples)
             self.finish(stream, values | sums)

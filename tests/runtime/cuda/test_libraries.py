@@ -79,10 +79,10 @@ def test_the_stream_that_an_interface_names_is_used(gpu, torch):
 @pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
 def test_kernels_that_never_wait_can_be_captured_in_a_graph(torch):
     logits, labels = torch.zeros(30, 7, device="cuda"), torch.ones(30, device="cuda")
-    kernels.cross_entropy(logits, labels, ignore_index=0)
+    kernels.cross_entropy(logits, labels, ignore_index=0, sample_weight=2)
     kernels.cosine_embedding(logits, logits, labels)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        value = kernels.cross_entropy(logits, labels, ignore_index=0)
+        value = kernels.cross_entropy(logits, labels, ignore_index=0, sample_weight=2)
         with pytest.raises(InputError, match="cannot be captured"):
             kernels.cosine_embedding(logits, logits, labels)
     logits.copy_(torch.from_numpy(X))
@@ -109,7 +109,9 @@ def test_offsets_have_64_bits(torch):
     assert out[-1, [0, 1, -1]].tolist() == [-1, 0, 1]
 
 
-def test_a_tensor_that_requires_grad_is_refused(torch):
+def test_tensors_that_require_grad_or_are_sparse_are_refused(torch):
+    with pytest.raises(InputTypeError, match="dense"):
+        kernels.mse(torch.ones(3, device="cuda").to_sparse(), 0.0)
     x = torch.zeros(3, device="cuda", requires_grad=True)
     with pytest.raises(InputTypeError, match=r"symloss\.integrations\.torch"):
         kernels.mse(x, 0.0)

@@ -136,6 +136,12 @@ def test_any_strides(target, rng, view):
     assert_as_on_cpu(target, kernels.mse.value_and_grad, logit, label.copy())
 
 
+@pytest.mark.parametrize("shape", [(0, 0), (2, 0, 300)])
+def test_a_weighted_mean_over_no_rows(target, shape):
+    arrays = np.ones(shape), np.ones(shape[:-1], int)
+    assert_as_on_cpu(target, kernels.cross_entropy.value_and_grad, *arrays, ignore_index=0)
+
+
 def test_rows_with_any_strides(target, rng):
     logits = rng.normal(size=(2, 10, 3)).transpose(0, 2, 1)[:, ::-1]
     labels = rng.integers(10, size=(3, 2), dtype=np.int32).T

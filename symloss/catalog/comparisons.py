@@ -44,7 +44,8 @@ noise_and_outliers = sl.Comparison(
     """Squared and absolute error: noise models and outliers
 
     To choose a loss is to choose a model of the noise. An outlier is a target far from the
-    prediction, so the tails of the gradient say how hard it pulls on a fit.
+    prediction, so the tails of the gradient say how hard it pulls on a fit. In the data fitted
+    below, 20 is one.
     """,
     data={"target": [1, 2, 3, 4, 20]},
 )

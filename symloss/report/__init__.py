@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from symloss.report.comparison import comparison_blocks
 from symloss.report.document import Code, Document, listed, paragraphs
 from symloss.report.formats.markdown import to_markdown
 from symloss.report.formats.tex import to_tex
-from symloss.report.single import report_blocks
 
 if TYPE_CHECKING:
     from symloss.build.pipeline import Built
@@ -29,6 +27,10 @@ def render(
 
     `data` holds observations by argument name. Each loss that they suit is fitted to them.
     """
+    # Not at the top: defining a comparison imports this package, and should stay quick.
+    from symloss.report.comparison import comparison_blocks
+    from symloss.report.single import report_blocks
+
     if format not in FORMATS:
         raise ValueError(f"a report's format is one of {', '.join(FORMATS)}, not {format!r}")
     if not builts:

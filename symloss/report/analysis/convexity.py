@@ -79,9 +79,10 @@ def witness(
     for i in scalars:
         moved = points | {wrt[i]: np.maximum(points[wrt[i]], np.roll(points[wrt[i]], 1))}
         (before,), (after,) = (numbers([stable.gradient[i]], x) for x in (points, moved))
-        if (row := _most_negative(after - before)) is not None:
-            change = after[row, 0] - before[row, 0]
-            return Witness(at(row, *directions), change, wrt[i], moved[wrt[i]][row, 0])
+        with np.errstate(invalid="ignore"):
+            change = after - before
+        if (row := _most_negative(change)) is not None:
+            return Witness(at(row, *directions), change[row, 0], wrt[i], moved[wrt[i]][row, 0])
     return None
 
 

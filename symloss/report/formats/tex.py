@@ -16,12 +16,12 @@ from symloss.report.typeset.math import Math
 _TEXT_WIDTH = 44.0
 _ROWS_A_DISPLAY = 14
 _ROWS_A_TABLE = 16
-# A value this many times the size of nine tenths of a curve would flatten the rest.
-_POLE = 12
+# Within this many points of an end, a value this many times the usual size is a pole.
+_EDGE, _POLE = 3, 12
 _PREAMBLE = rf"""\documentclass[10pt,a4paper]{{article}}
 \usepackage[T1]{{fontenc}}
 \usepackage{{lmodern,amsmath,amssymb,array,booktabs,graphicx,pgfplots}}
-\usepackage[textwidth=44em,vmargin=2.2cm]{{geometry}}
+\usepackage[textwidth=44em,top=1.6cm,bottom=1.9cm,footskip=0.9cm]{{geometry}}
 \pgfplotsset{{compat=1.16}}
 \ifdefined\pdfinfo
   \pdfobjcompresslevel=0 \pdfinfoomitdate=1 \pdftrailerid{{}}
@@ -119,7 +119,9 @@ def _text(text: d.Text, in_cell: bool = False) -> str:
     def inline(part: d.Inline) -> str:
         if isinstance(part, Math):
             tex = rf"$\displaystyle {part.tex}$" if in_cell else f"${part.tex}$"
-            return rf"\fit{{{tex}}}" if in_cell or part.width > 20 else tex
+            if _is_wide(part) and not in_cell:
+                return rf"{{\linewidth=0.9\linewidth\fit{{{tex}}}}}"
+            return rf"\fit{{{tex}}}" if in_cell else tex
         if isinstance(part, d.Code):
             return rf"\texttt{{{escape(part.text)}}}".replace(r"\_", r"\_\allowbreak{}")
         return escape(part)
@@ -127,12 +129,17 @@ def _text(text: d.Text, in_cell: bool = False) -> str:
     return "".join(map(inline, text)).strip()
 
 
+def _is_wide(part: d.Inline) -> bool:
+    return isinstance(part, Math) and part.width > _TEXT_WIDTH / 3
+
+
 def _block(block: d.Block) -> str:
     match block:
         case d.Heading():
             return rf"\{'sub' * (block.level - 1)}section{{\raggedright {_text(block.text)}}}"
         case d.Paragraph():
-            return _text(block.text)
+            text = _text(block.text)
+            return rf"{{\raggedright {text}\par}}" if any(map(_is_wide, block.text)) else text
         case d.Display():
             return _displays(block.equations)
         case d.Table():
@@ -197,15 +204,21 @@ def _style(count: int) -> str:
 
 
 def _coordinates(points: Sequence[float], values: Sequence[float]) -> Iterator[str]:
-    """The curve's points, with a gap where it jumps, nears a pole or leaves what TeX can draw."""
+    """The curve's points, with a gap where it jumps or nears a pole."""
     sizes = sorted(abs(y) for y in values if math.isfinite(y)) or [0.0]
-    ceiling = min(_POLE * sizes[len(sizes) * 9 // 10] or sizes[-1], 1e9)
-    values = [0.0 if abs(y) < 1e-9 else y if abs(y) <= ceiling else math.nan for y in values]
+    # A peak is kept whole, but a pole at an end of the domain would flatten the rest.
+    is_peak = sizes[-1] in map(abs, values[_EDGE:-_EDGE])
+    ceiling = (
+        sizes[-1] if is_peak else min(_POLE * sizes[len(sizes) * 9 // 10] or math.inf, sizes[-1])
+    )
+    values = [
+        0.0 if abs(y) < 1e-6 * ceiling else y if abs(y) <= ceiling else math.nan for y in values
+    ]
     finite = [y for y in values if not math.isnan(y)] or [0.0]
     steps = [abs(b - a) for a, b in itertools.pairwise(values)]
     for n, (x, y) in enumerate(zip(points, values, strict=True)):
         if 1 < n < len(steps):
             around = min(steps[n - 2], steps[n])
             if steps[n - 1] > max(8 * around, 0.1 * (max(finite) - min(finite))):
-                yield f"({x:.5g},nan)"
-        yield f"({x:.5g},{y:.4g})"
+                yield f"({x:.9g},nan)"
+        yield f"({x:.9g},{y:.4g})"

@@ -119,16 +119,17 @@ def hessian_lines(subject: Subject, of: Math = LOSS) -> list[Line]:
     return lines
 
 
-def chain_lines(subject: Subject, chain: Chain) -> list[Line]:
-    u = subject.show(INNER)
-    return [(u, chain.inner), (LOSS, chain.outer), (partial(LOSS, u), chain.slope)]
-
-
 def _chain(subject: Subject, chain: Chain) -> Iterator[Block]:
     u = subject.show(INNER)
     slope, curvature = partial(LOSS, u), partial(LOSS, u, u)
-    yield say("The loss depends on the prediction through one quantity alone:")
-    yield subject.layout.display(*chain_lines(subject, chain), (curvature, chain.curvature))
+    lines = [(slope, chain.slope), (curvature, chain.curvature)]
+    if isinstance(chain.inner, Where) and subject.loss.has(chain.inner):
+        # Cases always get a letter, so the reader has met this one.
+        yield say("The loss depends on the prediction through ", u, " alone, with")
+    else:
+        yield say("The loss depends on the prediction through one quantity alone:")
+        lines = [(u, chain.inner), (LOSS, chain.outer), *lines]
+    yield subject.layout.display(*lines)
     yield say("So by the chain rule")
     second = slope + m.SPACE + _NABLA_SQUARED + u
     if chain.curvature != 0:

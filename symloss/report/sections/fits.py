@@ -20,6 +20,7 @@ from symloss.report.typeset import math as m
 from symloss.report.typeset.math import EQUALS
 
 _ZOOMS = 3
+_ONE_LINE = 12
 
 Sample = dict[sp.Symbol, sp.Expr]
 
@@ -35,7 +36,15 @@ def fit(subject: Subject, data: Observations) -> Iterator[Block]:
         yield say(subject.name, " has a parameter without a default, so it is not fitted.")
         return
     held = observed | {y: [float(value)] for y, value in subject.defaults.items()}
-    opening = ["Take ", subject.name, " with ", *plots.stated(subject, held), ". "]
+    short = {y: values for y, values in held.items() if len(values) <= _ONE_LINE}
+    opening: list[Inline] = ["Take ", subject.name]
+    opening += [" with ", *plots.stated(subject, short), ". "] if short else [". "]
+    for y in (y for y in observed if y not in short):
+        opening += [
+            "The values of ",
+            subject.show(y),
+            f" are {', '.join(f'{v:g}' for v in held[y])}. ",
+        ]
     points = plots.grid(*_stretch(subject, observed))
     totals = _totals(subject, samples, points)
     if not subject.derivation.steps:

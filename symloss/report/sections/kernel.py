@@ -16,7 +16,7 @@ from symloss.derive.engine import Rewrite
 from symloss.derive.rows import LogSoftmax, LogSumExp
 from symloss.derive.terms import size, terms
 from symloss.language.primitive import Primitive
-from symloss.report.document import Block, Table, Text, say
+from symloss.report.document import Block, Table, Text, listed, say
 from symloss.report.sections.notation import glossary
 from symloss.report.subject import Subject
 from symloss.report.typeset.math import EQUALS, LOSS, Math, partial
@@ -127,8 +127,9 @@ def guards(built: Built) -> Iterator[Block]:
     ]
     if guarded:
         yield say(
-            f"Measurement found inputs at which rounding still spoils these: {', '.join(guarded)}. "
-            "The kernel detects such samples and computes them again in higher precision."
+            "Measurement found inputs at which rounding still spoils the ",
+            *listed(guarded),
+            ". The kernel detects such samples and computes them again in higher precision.",
         )
     else:
         yield say("Measurement found no input that needs more than the working precision.")

@@ -173,5 +173,8 @@ def abbreviations(subject: Subject) -> Iterator[Equation]:
     for x in subject.notation.letters:
         if isinstance(x, Softmax) and subject.loss.has(x):
             yield Equation(subject.show(x), [EQUALS + subject.show.in_full(x)], True)
+        elif isinstance(x, OneHot) and x in subject.layout.printer.used:
+            holds = subject.show(sp.Eq(x, 1))
+            yield Equation(subject.show(x), [EQUALS + fenced(holds, ("[", "]"), "[]")], True)
         elif isinstance(x, Antilog):
             yield Equation(subject.show(x.args[0]), [EQUALS + subject.show(sp.log(x))], True)

@@ -113,11 +113,15 @@ class Arithmetic(abc.ABC):
         if is_squared_norm(base) and power.is_Rational and not self.is_letter(base):
             norm = self.norm(base, at)
             return norm if power == sp.S.Half else m.superscript(norm, self(2 * power, small))
-        inner = self(base, at)
         if power == sp.S.Half:
+            inner = self(base, at)
             text = inner.text if inner.text.isalnum() else f"({inner.text})"
             return Math(rf"\sqrt{{{inner.tex}}}", "√" + text, inner.width + 1)
-        return m.superscript(inner if self._is_closed(base) else fenced(inner), self(power, small))
+        return m.superscript(self.closed(base, at), self(power, small))
+
+    def closed(self, node: sp.Expr, at: Place) -> Math:
+        """Bracketed unless an exponent can follow as it is."""
+        return self(node, at) if self._is_closed(node) else fenced(self(node, at))
 
     def norm(self, squared: sp.Expr, at: Place) -> Math:
         row = self(squared.args[0].base, replace(at, index=None))
@@ -200,7 +204,6 @@ class Arithmetic(abc.ABC):
         return isinstance(node, RowSum | RowProduct | Others | SampleSum | SampleProduct)
 
     def _is_closed(self, node: sp.Expr) -> bool:
-        """Whether an exponent can follow without brackets."""
         if self.is_letter(node) or (node.is_Atom and not node.is_Number):
             return True
         if isinstance(node, Pick):

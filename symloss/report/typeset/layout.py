@@ -49,7 +49,7 @@ class Layout:
         for left, _ in equations:
             if not isinstance(left, Math):
                 self._shrink(left, LINE / 2)
-        printer.used = set()
+        earlier, printer.used = printer.used, set()
         lines = [
             Equation(x if isinstance(x, Math) else printer(x), self._lines(right))
             for x, right in equations
@@ -64,6 +64,7 @@ class Layout:
             for x in self._order
             if x in definitions
         )
+        printer.used |= earlier
         return Display(lines)
 
     def _name_parts(self, roots: list[sp.Expr]) -> None:

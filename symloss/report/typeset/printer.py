@@ -154,7 +154,9 @@ class Printer(Arithmetic):
             )
             rows.append((self(value, at), when))
         column = max(len(value.text) for value, _ in rows)
-        gap = r" \\[1.5ex] " if any(r"\frac" in x.tex for x, _ in rows) else r" \\ "
+        values = "".join(value.tex for value, _ in rows)
+        space = "[3ex]" if r"\sum" in values else "[1.5ex]" if r"\frac" in values else ""
+        gap = rf" \\{space} "
         body = gap.join(rf"\displaystyle {value.tex} & {when.tex}" for value, when in rows)
         return Math(
             rf"\begin{{cases}} {body} \end{{cases}}",
@@ -223,10 +225,7 @@ class Printer(Arithmetic):
                 identity = Math(r"\mathbf{I}", "I", 0.5)
                 return identity if row == 1 else call(upright("diag"), self(row, whole))
             case Outer():
-                a, b = (
-                    m.ONES if x == 1 else self.tight(x, whole, sp.Add | sp.Mul | sp.Pow)
-                    for x in node.args
-                )
+                a, b = (m.ONES if x == 1 else self.closed(x, whole) for x in node.args)
                 return a + m.SPACE + b + m.TRANSPOSED
             case Mean(args=(inner,)):
                 body = self(inner, at)

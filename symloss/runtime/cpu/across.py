@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from llvmlite import ir
 
 from symloss.runtime.cpu.code import Record, Word, WordLike
@@ -20,6 +22,9 @@ class AcrossRows(Rows):
 
     def _group_size(self, chunk: Record) -> WordLike:
         return self.simd.width
+
+    def _stride(self) -> int:
+        return 1
 
     def _scratch_elements(self) -> Word:
         return self.columns * self.simd.width
@@ -68,26 +73,31 @@ class AcrossRows(Rows):
         simd = self.simd
         streams = [self._stream(group, view) for view, _, _ in self._streams(step)]
 
+        def saved(node: Node, column: Word) -> Word:
+            return self.scratch[node] + column * (simd.width * SIZES[node.type])
+
+        def fetch(column: Word, node: Node) -> ir.Value | None:
+            if node in step.loads:
+                return saved(node, column).load(simd.shaped(SCALARS[node.type]))
+            if node.op == "at_label":
+                return self._at_label(group, node.args[0].data, column)
+            if node.op == "input":
+                return self._read(group, node, column)
+            return self.stages[step].fetch(node, column)
+
+        def early(column: Word, nodes: list[Node]) -> list[ir.Value]:
+            return simd.evaluate(nodes, dict(uniform), functools.partial(fetch, column))
+
         def advance(column: Word, state: State) -> State:
-            def saved(node: Node) -> Word:
-                return self.scratch[node] + column * (simd.width * SIZES[node.type])
-
-            def fetch(node: Node) -> ir.Value | None:
-                if node in step.loads:
-                    return saved(node).load(simd.shaped(SCALARS[node.type]))
-                if node.op == "at_label":
-                    return self._at_label(group, node.args[0].data, column)
-                return self._read(group, node, column) if node.op == "input" else None
-
             for start, stride in streams:
                 simd.prefetch(start + column * stride, self.size)
             elements = self._elements(
                 step,
                 dict(uniform),
-                fetch,
-                lambda node, value: saved(node).store(value),
+                functools.partial(fetch, column),
+                lambda node, value: saved(node, column).store(value),
                 lambda view, value: group.lanes.store(self._address(group, view, column), value),
             )
             return self._merge(step, state, elements)
 
-        return self._sweep(step, 1, advance)
+        return self._sweep(step, advance, early)

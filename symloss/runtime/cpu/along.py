@@ -32,6 +32,9 @@ class AlongRows(Rows):
     def _group_size(self, chunk: Record) -> WordLike:
         return chunk.group if self.passes else self.simd.width
 
+    def _stride(self) -> int:
+        return self.simd.width
+
     def _scratch_elements(self) -> Word:
         return self._padded() * self.group_size
 
@@ -59,7 +62,8 @@ class AlongRows(Rows):
                 for node, vector in uniform.items()
             }
             row = _Row(sample, number, labels, known)
-            put(number, self._sweep(step, width, functools.partial(self._advance, step, row)))
+            advance = functools.partial(self._advance, step, row)
+            put(number, self._sweep(step, advance, functools.partial(self._early, step, row)))
         if not step.folds:
             return []
         with code.loop(group.lanes.count, width) as number:
@@ -95,30 +99,33 @@ class AlongRows(Rows):
                 ahead = 0 if is_output else view.sample_step * self.group_size
             self.simd.prefetch(self._address(view, row, column) + ahead, self.size)
 
+    def _saved(self, node: Node, row: _Row, column: Word) -> Word:
+        return self.scratch[node] + (row.number * self._padded() + column) * SIZES[node.type]
+
+    def _fetch(
+        self, step: Pass, row: _Row, column: Word, lanes: Lanes, node: Node
+    ) -> ir.Value | None:
+        simd, scalar = self.simd, SCALARS[node.type]
+        if node in step.loads:
+            return self._saved(node, row, column).load(simd.shaped(scalar))
+        if node.op == "at_label":
+            lane = row.labels[node.args[0].data] - column
+            return simd.mask(lane.is_index_into(simd.width).choose(self.code.word(1) << lane, 0))
+        if node.op == "input":
+            return lanes.load(self._address(self.inputs[node.data], row, column), scalar)
+        return self.stages[step].fetch(node, column)
+
+    def _early(self, step: Pass, row: _Row, column: Word, nodes: list[Node]) -> list[ir.Value]:
+        lanes = Lanes(self.simd, self.columns - column)
+        fetch = functools.partial(self._fetch, step, row, column, lanes)
+        return self.simd.evaluate(nodes, dict(row.known), fetch)
+
     def _vector(self, step: Pass, row: _Row, column: Word, state: State, lanes: Lanes) -> State:
-        simd = self.simd
-
-        def saved(node: Node) -> Word:
-            return self.scratch[node] + (row.number * self._padded() + column) * SIZES[node.type]
-
-        def fetch(node: Node) -> ir.Value | None:
-            scalar = SCALARS[node.type]
-            if node in step.loads:
-                return saved(node).load(simd.shaped(scalar))
-            if node.op == "at_label":
-                lane = row.labels[node.args[0].data] - column
-                return simd.mask(
-                    lane.is_index_into(simd.width).choose(self.code.word(1) << lane, 0)
-                )
-            if node.op == "input":
-                return lanes.load(self._address(self.inputs[node.data], row, column), scalar)
-            return None
-
         elements = self._elements(
             step,
             dict(row.known),
-            fetch,
-            lambda node, value: saved(node).store(value),
+            functools.partial(self._fetch, step, row, column, lanes),
+            lambda node, value: self._saved(node, row, column).store(value),
             lambda view, value: lanes.store(self._address(view, row, column), value),
         )
         merged = zip(self._merge(step, state, elements), state, strict=True)

@@ -15,6 +15,7 @@ from symloss.runtime.cpu.compile import assembly_of, load
 from symloss.runtime.cpu.records import Chunk, Problem, View
 from symloss.runtime.cpu.rows import Group, Strided, runs_across
 from symloss.runtime.cpu.simd import LOOKAHEAD, SIZES, WIDTHS, Lanes, Simd, State
+from symloss.runtime.cpu.stages import Stages
 from symloss.runtime.graph import Node, Type, Varies, variable, walk
 from symloss.runtime.passes import merge_graph, schedule
 from symloss.runtime.portable import flatten
@@ -44,8 +45,9 @@ def compiled(program: Program, across: bool) -> Block:
 
 def _width(program: Program, across: bool) -> int:
     """With two registers of samples, one's chain of operations runs while the other's waits."""
-    doubled = (across or not schedule(program)) and program.size <= _LARGEST_DOUBLED
-    return WIDTHS[program.type] * (2 if doubled else 1)
+    # The guards' many truth values would run out of mask registers.
+    doubled = across or not (schedule(program) or program.has_doubt)
+    return WIDTHS[program.type] * (2 if doubled and program.size <= _LARGEST_DOUBLED else 1)
 
 
 def assembly(program: Program, columns: int) -> str:
@@ -90,6 +92,9 @@ class _BlockWriter:
         )
         self.valid = self.code.variable(simd.constant(True, Type.BOOL))
         self.doubts = self.code.variable(0)
+        self.weight = variable(WEIGHT.name, Varies.BY_SAMPLE, program.type)
+        self.unweighted = [] if self.rows.passes else _free_of(self.weight, program.outputs)
+        self.stages = Stages(simd, simd.width, self.unweighted, Varies.BY_SAMPLE)
 
     def write(self) -> None:
         simd, builder = self.simd, self.simd.builder
@@ -99,6 +104,7 @@ class _BlockWriter:
             [simd.constant(0, self.program.type)],
             lambda a, b: [builder.fadd(a[0], b[0])],
             self._group,
+            functools.partial(self.stages.run, lambda at, nodes: self._start(at).evaluate(nodes)),
         )
         invalid = simd.bits(self.valid.value) != (1 << simd.width) - 1
         self.chunk.problems = invalid.choose(Problem.INVALID.value, 0)
@@ -109,8 +115,7 @@ class _BlockWriter:
             total = builder.fadd(low, high)
         self.code.leave(builder.extract_element(total, INT(0)))
 
-    def _group(self, start: Word, state: State) -> State:
-        """Compute a vector of samples, and add their terms to the state."""
+    def _start(self, start: Word) -> Group:
         program, simd, builder = self.program, self.simd, self.simd.builder
         lanes = Lanes(simd, (self.samples - start).at_most(self.rows.group_size))
         labels = {
@@ -126,20 +131,24 @@ class _BlockWriter:
             known[in_range(name)] = builder.and_(inside, lanes.mask)
             known[is_ignored(name)] = builder.icmp_signed("==", label, simd.splat(self.ignored))
 
-        group = Group(start, lanes, labels, known, self._fetch)
+        return Group(start, lanes, labels, known, self._fetch)
+
+    def _group(self, start: Word, state: State) -> State:
+        """Compute a vector of samples, and add their terms to the state."""
+        program, simd, group = self.program, self.simd, self._start(start)
+        lanes, known = group.lanes, group.known
         if self.rows.passes:
             self.rows.run_passes(group)
             return [self._finish(group, state[0], self.values)]
         # Weights and masks are a good part of a cheap loss's work, so plain vectors go round them.
-        weight = variable(WEIGHT.name, Varies.BY_SAMPLE, program.type)
-        group.evaluate(_free_of(weight, program.outputs))
+        group.evaluate(self.unweighted)
         plain = (lanes.count == simd.width) & (self.inputs[WEIGHT.name].sample_step == 0)
         if self.values is not None:
             plain &= self.values.address == 0
         total = self.code.variable(state[0])
         with self.code.either(plain) as (then, otherwise):
             with then:
-                unweighted = known | {weight: simd.constant(1, program.type)}
+                unweighted = known | {self.weight: simd.constant(1, program.type)}
                 whole = replace(group, lanes=Lanes(simd, simd.width), known=unweighted)
                 total.value = self._finish(whole, state[0], None)
             with otherwise:
@@ -176,6 +185,8 @@ class _BlockWriter:
     def _fetch(self, group: Group, node: Node) -> ir.Value | None:
         simd, builder = self.simd, self.simd.builder
         scalar = SCALARS[node.type]
+        if (staged := self.stages.fetch(node, group.start)) is not None:
+            return staged
         match node.op:
             case "row_length":
                 return simd.splat(builder.sitofp(self.columns.value, scalar))
@@ -210,4 +221,5 @@ def _free_of(source: Node, outputs: Sequence[Node]) -> list[Node]:
     for node in walk(outputs):
         if any(arg in dependent for arg in node.args):
             dependent[node] = None
-    return [arg for node in dependent for arg in node.args if arg not in dependent]
+    parts = (*(arg for node in dependent for arg in node.args), *outputs)
+    return [part for part in parts if part not in dependent]

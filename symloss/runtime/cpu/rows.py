@@ -12,7 +12,8 @@ from llvmlite import ir
 
 from symloss.runtime.cpu.code import WORD, Record, Word, WordLike
 from symloss.runtime.cpu.records import CACHE_LINE
-from symloss.runtime.cpu.simd import LOOKAHEAD, SIZES, WIDTHS, Lanes, Simd, State, integers
+from symloss.runtime.cpu.simd import LOOKAHEAD, RUN, SIZES, WIDTHS, Lanes, Simd, State, integers
+from symloss.runtime.cpu.stages import Stages
 from symloss.runtime.graph import Node, Type, Varies
 from symloss.runtime.passes import Pass, merge_graph, schedule
 from symloss.runtime.program import Program, in_range
@@ -81,6 +82,10 @@ class Rows(abc.ABC):
         self.columns, self.size = chunk.columns, SIZES[program.type]
         self.passes = schedule(program)
         self.group_size = self._group_size(chunk)
+        self.stages = {
+            x: Stages(simd, self._stride(), self._roots(x), Varies.BY_COLUMN, x.loads)
+            for x in self.passes
+        }
         self.scratch: dict[Node, Word] = {}
         free = chunk.scratch
         for node in (node for step in self.passes for node in step.saves):
@@ -89,6 +94,10 @@ class Rows(abc.ABC):
 
     @abc.abstractmethod
     def _group_size(self, chunk: Record) -> WordLike: ...
+
+    @abc.abstractmethod
+    def _stride(self) -> int:
+        """The columns that one step of a pass covers."""
 
     @abc.abstractmethod
     def _scratch_elements(self) -> Word: ...
@@ -152,6 +161,10 @@ class Rows(abc.ABC):
             merged += self.simd.evaluate(result, given)
         return merged
 
+    def _roots(self, step: Pass) -> list[Node]:
+        states = [node for _, state in step.folds for node in state]
+        return [*states, *step.saves, *(self.program.derivatives[i] for i in step.writes)]
+
     def _elements(
         self,
         step: Pass,
@@ -161,18 +174,29 @@ class Rows(abc.ABC):
         write: Callable[[Strided, ir.Value], None],
     ) -> State:
         """Compute and store one vector of elements; return the states that they start as."""
-        states = [node for _, state in step.folds for node in state]
-        rows = [self.program.derivatives[index] for index in step.writes]
-        self.simd.evaluate([*states, *step.saves, *rows], known, fetch)
+        self.simd.evaluate(self._roots(step), known, fetch)
         for node in step.saves:
             save(node, known[node])
-        for index, node in zip(step.writes, rows, strict=True):
-            write(self.derivatives[index], known[node])
-        return [known[node] for node in states]
+        for index in step.writes:
+            write(self.derivatives[index], known[self.program.derivatives[index]])
+        return [known[node] for _, state in step.folds for node in state]
 
-    def _sweep(self, step: Pass, stride: int, advance: Callable[[Word, State], State]) -> State:
-        if not step.folds:
-            with self.code.loop(0, self.columns, stride) as column:
+    def _sweep(
+        self,
+        step: Pass,
+        advance: Callable[[Word, State], State],
+        evaluate: Callable[[Word, list[Node]], list[ir.Value]],
+    ) -> State:
+        """`evaluate` computes nodes at a column for the early stages, and `advance` is the last."""
+        stride, stages = self._stride(), self.stages[step]
+        prepare = functools.partial(stages.run, evaluate)
+        if step.folds:
+            merge = functools.partial(self._merge, step)
+            identity = self._identity(step)
+            return self.simd.accumulate(self.columns, stride, identity, merge, advance, prepare)
+        run = stride * RUN if stages.exist else self.columns
+        with self.code.loop(0, self.columns, run) as start:
+            stop = (start + run).at_most(self.columns)
+            prepare(start, stop)
+            with self.code.loop(start, stop, stride) as column:
                 return advance(column, [])
-        merge = functools.partial(self._merge, step)
-        return self.simd.accumulate(self.columns, stride, self._identity(step), merge, advance)

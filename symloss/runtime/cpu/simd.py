@@ -19,7 +19,7 @@ SIZES = {Type.FLOAT32: 4, Type.FLOAT64: 8}
 # How many bytes ahead a stream is prefetched. The hardware's own guesses get half the speed.
 LOOKAHEAD = 2048
 # The steps of a sum that are added one after another, before pairwise merging takes over.
-_RUN = 16
+RUN = 16
 _CURRENT_ROUNDING = 4
 
 State: TypeAlias = Sequence[ir.Value]
@@ -92,10 +92,12 @@ class Simd(Printer):
         identity: State,
         merge: Callable[[State, State], State],
         advance: Callable[[Word, State], State],
+        prepare: Callable[[Word, Word], None],
     ) -> State:
         """Run `state = advance(index, state)` over a range, with the error of a pairwise sum.
 
-        Short runs start from `identity`, and merge like the carries of a binary counter.
+        Short runs start from `identity`, and merge like the carries of a binary counter. Before
+        each comes `prepare(start, stop)`.
         """
         code, builder = self.code, self.builder
         state = [code.variable(x) for x in identity]
@@ -106,9 +108,10 @@ class Simd(Printer):
             for variable, value in zip(state, values, strict=True):
                 variable.value = value
 
-        with code.loop(0, count, step * _RUN) as start:
+        with code.loop(0, count, step * RUN) as start:
             assign(identity)
-            stop = (start + step * _RUN).at_most(count)
+            stop = (start + step * RUN).at_most(count)
+            prepare(start, stop)
             with code.loop(start, stop, step) as index:
                 assign(advance(index, [x.value for x in state]))
             pending, level = code.variable(runs.value), code.variable(0)

@@ -1,0 +1,133 @@
+"""Long chains of operations, cut into short loops that each go over a run of vectors.
+
+A core looks only a hundred or so operations ahead. In one loop over a whole formula, that is one
+vector's chain, each link waiting for the last. In a short loop it is the work of many vectors.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+
+from llvmlite import ir
+
+from symloss.runtime.cpu.code import Word
+from symloss.runtime.cpu.records import CACHE_LINE
+from symloss.runtime.cpu.simd import RUN, SIZES, Simd
+from symloss.runtime.graph import Node, Type, Varies, walk
+from symloss.runtime.printer import SCALARS
+
+# In cycles. A vector of two registers keeps the core busy through a longer chain.
+_LONGEST_CHAIN = 40
+_LONGEST_DOUBLED_CHAIN = 56
+_LATENCIES = {"fma": 4, "multiply": 3, "divide": 12, "sqrt": 16, "ldexp": 3, "rint": 3}
+_USUAL_LATENCY = 2
+_MOST_OPERATIONS = 64
+# Beyond so many operations, stages gain little and take seconds to compile.
+_LARGEST_STAGED = 1000
+_FETCHED = ("input", "pick", "at_label", "fold")
+
+
+class Stages:
+    """The early stages of a loop that computes `outputs`. The loop itself is the last stage.
+
+    Its index advances by `step`, along the axis `varies`. It fetches the `given` nodes itself.
+    """
+
+    def __init__(
+        self,
+        simd: Simd,
+        step: int,
+        outputs: Sequence[Node],
+        varies: Varies,
+        given: Collection[Node] = (),
+    ) -> None:
+        self._simd, self._step = simd, step
+        nodes = _deepest_first(outputs, varies, given)
+        widest = max((SIZES.get(node.type, 1) for node in nodes), default=1)
+        self._size = simd.width * max(widest, 4)
+        longest = _LONGEST_DOUBLED_CHAIN if self._size > CACHE_LINE else _LONGEST_CHAIN
+        self._saves, self._slots = _saves(_cut(nodes, longest), outputs)
+        room = len(set(self._slots.values())) * RUN * self._size
+        self._memory = (simd.code.words((room + CACHE_LINE) // 8) + CACHE_LINE - 1) & -CACHE_LINE
+        self._saved: set[Node] = set()
+
+    @property
+    def exist(self) -> bool:
+        return bool(self._saves)
+
+    def run(
+        self, evaluate: Callable[[Word, list[Node]], list[ir.Value]], start: Word, stop: Word
+    ) -> None:
+        """Write their loops over one run. `evaluate` must ask `fetch` first for every node."""
+        for saves in self._saves:
+            with self._simd.code.loop(start, stop, self._step) as index:
+                for node, value in zip(saves, evaluate(index, saves), strict=True):
+                    stored = self._simd.bits(value) if node.type is Type.BOOL else value
+                    self._address(node, index).store(stored)
+            self._saved.update(saves)
+
+    def fetch(self, node: Node, index: Word) -> ir.Value | None:
+        if node not in self._saved:
+            return None
+        if node.type is Type.BOOL:
+            return self._simd.mask(self._address(node, index)[0])
+        return self._address(node, index).load(self._simd.shaped(SCALARS[node.type]))
+
+    def _address(self, node: Node, index: Word) -> Word:
+        return self._memory + (index // self._step % RUN + self._slots[node] * RUN) * self._size
+
+
+def _deepest_first(outputs: Sequence[Node], varies: Varies, given: Collection[Node]) -> list[Node]:
+    """The operations, in an order that makes each just before its use, so that few cross a cut."""
+    depth: dict[Node, int] = {}
+    for node in walk(outputs):
+        computed = varies in node.varies and node.op not in _FETCHED and node not in given
+        depth[node] = 1 + max(map(depth.__getitem__, node.args)) if computed else 0
+    order: dict[Node, None] = {}
+    stack = [(node, False) for node in sorted(outputs, key=depth.__getitem__)]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            order[node] = None
+        elif depth[node] and node not in order:
+            stack.append((node, True))
+            stack.extend((arg, False) for arg in sorted(node.args, key=depth.__getitem__))
+    return list(order)
+
+
+def _cut(nodes: Sequence[Node], longest_chain: int) -> dict[Node, int]:
+    """The stage of each node."""
+    if len(nodes) > _LARGEST_STAGED:
+        return dict.fromkeys(nodes, 0)
+    stage_of: dict[Node, int] = {}
+    finish: dict[Node, int] = {}
+    stage = 0
+    for node in nodes:
+        latency = _LATENCIES.get(node.op, _USUAL_LATENCY)
+        start = max(finish.get(arg, 0) for arg in node.args)
+        if start + latency > longest_chain or len(finish) == _MOST_OPERATIONS:
+            stage, start, finish = stage + 1, 0, {}
+        stage_of[node], finish[node] = stage, start + latency
+    # A short remainder is not worth a loop of its own.
+    if stage and max(finish.values()) < longest_chain // 3:
+        stage_of |= dict.fromkeys(finish, stage - 1)
+    return stage_of
+
+
+def _saves(
+    stage_of: dict[Node, int], outputs: Sequence[Node]
+) -> tuple[list[list[Node]], dict[Node, int]]:
+    """What each stage keeps for later ones, and in which slot. Slots are used again."""
+    last_read = {arg: stage for node, stage in stage_of.items() for arg in node.args}
+    last_read |= dict.fromkeys(outputs, max(stage_of.values(), default=0))
+    saves: dict[int, list[Node]] = {}
+    slots: dict[Node, int] = {}
+    busy_until: dict[int, int] = {}
+    for node, stage in stage_of.items():
+        # One operation on fetched values is quicker done again.
+        if stage < last_read[node] and any(arg in stage_of for arg in node.args):
+            free = (slot for slot, until in busy_until.items() if until < stage)
+            slots[node] = next(free, len(busy_until))
+            busy_until[slots[node]] = last_read[node]
+            saves.setdefault(stage, []).append(node)
+    return list(saves.values()), slots

@@ -18,6 +18,7 @@ else:
 
 from symloss.integrations.boosting.callables import BaseMetric, BaseObjective
 from symloss.integrations.boosting.host import Host, rows_of, split_arguments, split_label
+from symloss.integrations.boosting.refit import nearest_level
 from symloss.integrations.boosting.training import Training
 from symloss.integrations.scores.loss import Samples, ScoreLoss
 
@@ -268,9 +269,8 @@ class _Refitter:
             before, self.seen = self.seen, self._scores(booster)
             for column, (values, rate) in enumerate(_trees(booster, self.rounds)):
                 levels, level_of_leaf = np.unique(values, return_inverse=True)
-                edges = (levels[1:] + levels[:-1]) / 2
                 gains = {x: self.seen[x][:, column] - before[x][:, column] for x in before}
-                groups = {x: np.searchsorted(edges, gain) for x, gain in gains.items()}
+                groups = {x: nearest_level(levels, gain) for x, gain in gains.items()}
                 values = self.leaves.add_tree(column, groups, len(levels), rate)[level_of_leaf]
                 for leaf, value in enumerate(values):
                     booster.set_leaf_output(self.rounds * self.run.count + column, leaf, value)

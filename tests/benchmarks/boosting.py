@@ -86,7 +86,8 @@ def compare_focal(rng):
         np.testing.assert_allclose(
             objective(scores, data)[0], numpy_focal(scores, data)[0], atol=1e-5
         )
-        ours, theirs = best_times([(objective, scores, data), (numpy_focal, scores, data)], 20)
+        # Each runs many times in a row, as in training, so that its memory stays with it.
+        ours, theirs = (best_times([(f, scores, data)], 30)[0] for f in (objective, numpy_focal))
         times = f"{1e3 * ours:.2f} ms against NumPy's {1e3 * theirs:.2f} ms"
         print(f"focal objective, {host.__name__}: {times}, {theirs / ours:.1f}x")
 

@@ -25,9 +25,11 @@ from symloss.integrations.scores.loss import Samples, ScoreLoss, spread_rows
 from symloss.runtime.formula import Formula, input_node
 from symloss.runtime.graph import Node, constant
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import maximum
+from symloss.runtime.operations import maximum, where
 from symloss.runtime.signature import REAL, Array, Parameter
 
+# Boosters keep gradients and curvatures in float32.
+LARGEST = 1e38
 # Inputs of the mended kernel: each sample's own minimum, and how near to it counts as there.
 _MINIMUM, _SLACK = Array("_own_minimum_", REAL), Array("_own_slack_", REAL)
 
@@ -124,7 +126,9 @@ def _mended_kernel(formula: Formula, rule: Rule) -> Kernel:
             distance = abs(input_node(by_name[name]) - input_node(_MINIMUM)) + input_node(_SLACK)
             curvature = maximum(abs(gradient) / (2 * distance), curvature)
         gradients.append(gradient * scale)
-        curvatures.append(constant(1) if Rule.FLAT in rule else curvature * (scale * factor))
+        curvature = constant(1) if Rule.FLAT in rule else curvature * (scale * factor)
+        # So one look at the curvature shows whether all is finite.
+        curvatures.append(where(abs(gradients[-1]) < LARGEST, curvature, np.inf))
     signature = replace(
         signature,
         arrays=signature.arrays + (_MINIMUM, _SLACK) * (Rule.SECANT in rule),

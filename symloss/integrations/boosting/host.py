@@ -10,7 +10,7 @@ import numpy as np
 
 from symloss.errors import InputError
 from symloss.integrations._optional import as_kernel
-from symloss.integrations.boosting.curvature import Curvature
+from symloss.integrations.boosting.curvature import LARGEST, Curvature
 from symloss.integrations.boosting.start import starting_score
 from symloss.integrations.scores.loss import Samples, ScoreLoss, require_finite
 from symloss.runtime.conversion import as_array
@@ -83,8 +83,7 @@ class Host(abc.ABC):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Shaped as the library takes them. It would turn a NaN into a constant model."""
         gradient, diagonal = curvature(scores, n_threads=n_threads)
-        # The library keeps them in float32.
-        if not all(abs(x) < 1e38 for x in (gradient.min(), gradient.max(), diagonal.max())):
+        if not diagonal.max() < LARGEST:
             raise InputError(
                 "a gradient or a Hessian is not finite: the observations or the offsets hold one "
                 "that is not, or boosting has diverged and needs a lower learning rate"

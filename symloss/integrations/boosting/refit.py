@@ -9,6 +9,8 @@ import numpy as np
 from symloss.integrations.boosting.search import line_minima
 from symloss.integrations.scores.loss import Samples, ScoreLoss
 
+_BINS = 4096
+
 
 class Refit:
     """The true scores of each data set. A booster's own do not follow when a leaf is changed."""
@@ -61,3 +63,14 @@ class Refit:
         for key, scores in self.scores.items():
             scores[:, column] += values.take(leaves[key])
         return values
+
+
+def nearest_level(levels: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The index of the sorted level that each value is next to. A table spares most searches."""
+    edges, span = (levels[1:] + levels[:-1]) / 2, levels[-1] - levels[0] or 1.0
+    bounds = np.searchsorted(edges, levels[0] + span / _BINS * np.arange(_BINS + 2))
+    table = np.where(bounds[:-1] == bounds[1:], bounds[:-1], -1)
+    indices = table.take(((values - levels[0]) * (_BINS / span)).astype(np.intp), mode="clip")
+    unsure = np.flatnonzero(indices < 0)
+    indices[unsure] = np.searchsorted(edges, values[unsure])
+    return indices

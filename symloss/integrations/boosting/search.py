@@ -10,6 +10,8 @@ from symloss.integrations.scores.loss import Samples, ScoreLoss
 _EXPANSIONS = 60
 _HALVINGS = 100
 _NOTHING = 1e-6
+# A kernel plans each new length of array, which takes as long as this many samples do.
+_WORTH_LEAVING_OUT = 8192
 # A slope that has fallen to this share of itself is about to underflow, not to change sign.
 _FADED = 1e-100
 
@@ -78,7 +80,7 @@ class _Search:
         # A sample that passed no kink on the way to a bound keeps its slope anywhere within it.
         is_bound = (distances == 0) | ~(shares > 0)
         rows = np.flatnonzero(~is_bound.take(self.groups) | (gradient != self.gradient))
-        if len(rows) < 0.7 * len(gradient):
+        if _WORTH_LEAVING_OUT < len(gradient) - len(rows) > len(rows) / 2:
             self.scores, self.samples = self.scores[rows], self.samples[rows]
             self.groups, self.gradient = self.groups[rows], self.gradient[rows]
             self.settled += sums - np.bincount(self.groups, gradient[rows], len(sums))

@@ -36,10 +36,10 @@ def test_the_links_of_a_page_lead_somewhere(name):
 
 
 def test_the_catalogue_page_lists_every_loss():
-    import symloss_kernels
+    from symloss import catalog
 
     text = PAGES["catalogue.md"].read_text(encoding="utf-8")
-    assert [name for name in symloss_kernels.__all__ if f"`{name}`" not in text] == []
+    assert [name for name in catalog.__all__ if f"`{name}`" not in text] == []
 
 
 def test_the_logistic_regression_example_gives_the_published_fit(tmp_path):

@@ -65,10 +65,10 @@ def step_input(argument: Array | Parameter) -> Node:
     return variable(f"step[{argument.name}]", input_node(argument).varies | Varies.BY_SAMPLE)
 
 
-def certified(outputs: Sequence[Node], points: Points) -> list[np.ndarray]:
+def certified(outputs: Sequence[Node], points: Points, wrt: Sequence[str] = ()) -> list[np.ndarray]:
     limits = FORMATS[points.type]
     target = exact.Target(limits.bits + 4, limits.smallest_normal / 16)
-    return exact.evaluate(outputs, points.inputs, target, PRECISIONS)
+    return exact.evaluate(outputs, points.inputs, target, PRECISIONS, wrt)
 
 
 def measure(

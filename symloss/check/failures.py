@@ -36,7 +36,7 @@ def values(nodes: Sequence[Node], points: Points) -> list[np.ndarray]:
 def find_failures(formula: Formula, names: Sequence[str], points: Points) -> dict[str, Failures]:
     """For each named output, the points at which it is wrong, by certified arithmetic."""
     nodes = [node for name in names for node in formula.outputs(name)]
-    found, expected = values(nodes, points), certified(nodes, points)
+    found, expected = values(nodes, points), certified(nodes, points, formula.signature.wrt)
     errors = iter(measure(formula.signature, nodes, points, found, expected, MARGIN))
     failures = {}
     for name in names:

@@ -1,4 +1,4 @@
-"""A kernel that computes on the GPU, for the checks, whose arrays are on the host."""
+"""The checks on a GPU: a kernel whose methods move their arrays there, and their results back."""
 
 from __future__ import annotations
 
@@ -6,30 +6,44 @@ import functools
 from typing import Any
 
 import numpy as np
-from numba import cuda as numba_cuda
 
-from symloss.runtime import cuda
+from symloss.errors import SymlossError
 from symloss.runtime.kernel import Kernel
 from symloss.runtime.methods import METHODS
 
 
-def on_gpu(kernel: Kernel) -> Kernel:
-    moving = Kernel(kernel.formula)
+def require() -> None:
+    try:
+        import symloss.runtime.cuda  # noqa: F401
+    except ModuleNotFoundError as error:
+        raise SymlossError(str(error)) from error
+    from numba import cuda
+
+    if not cuda.is_available():
+        raise SymlossError("the CUDA target needs an NVIDIA GPU and its driver, and none was found")
+
+
+def moving(kernel: Kernel) -> Kernel:
+    twin = Kernel(kernel.formula)
     for name in METHODS:
-        setattr(moving, name, functools.partial(_run, getattr(kernel, name)))
-    return moving
+        setattr(twin, name, functools.partial(_run, getattr(kernel, name)))
+    return twin
 
 
 def _run(method: Any, /, *arrays: Any, **options: Any) -> Any:
+    from symloss.runtime.cuda import synchronize
+
     results = method(*_to_gpu(arrays), **{name: _to_gpu(x) for name, x in options.items()})
-    cuda.synchronize()
+    synchronize()
     return _to_host(results)
 
 
 def _to_gpu(x: Any) -> Any:
+    from numba import cuda
+
     if isinstance(x, tuple):
         return tuple(map(_to_gpu, x))
-    return numba_cuda.to_device(np.ascontiguousarray(x)) if isinstance(x, np.ndarray) else x
+    return cuda.to_device(np.ascontiguousarray(x)) if isinstance(x, np.ndarray) else x
 
 
 def _to_host(x: Any) -> Any:

@@ -102,7 +102,11 @@ class References:
         ]
 
     def _evaluate(self, outputs: Mapping[str, Sequence[Node]], points: Points) -> Expected:
-        values = iter(certified([node for nodes in outputs.values() for node in nodes], points))
+        values = iter(
+            certified(
+                [node for nodes in outputs.values() for node in nodes], points, self.signature.wrt
+            )
+        )
         # A node may vary less than its place.
         blanks = [np.zeros_like(points.inputs[name]) for name in self.signature.wrt]
         return {

@@ -15,7 +15,7 @@ from typing import Any
 import sympy as sp
 from sympy import exp, log, pi, sqrt
 
-from symloss.derive.kinks import Magnitude, Maximum, Where
+from symloss.derive.kinks import Where
 from symloss.language.primitive import new_primitive
 from symloss.runtime.functions import FUNCTIONS
 from symloss.runtime.graph import Node, Varies, constant, transform, variable
@@ -123,7 +123,7 @@ logaddexp = new_primitive(
     "logaddexp",
     meaning=lambda a, b: log(exp(a) + exp(b)),
     slopes=lambda a, b: [sigmoid(a - b), sigmoid(b - a)],
-    body=lambda a, b: Maximum(a, b, 1) + softplus(-Magnitude(a - b)),
+    body=lambda a, b: Where(a > b, a, b) + softplus(Where(a > b, b - a, a - b)),
 )
 erf_difference = new_primitive(
     "erf_difference",

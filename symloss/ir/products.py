@@ -48,6 +48,9 @@ def lower_product(product: sp.Expr, lower: Lower, facts: Facts) -> Node:
 
     weights = [x for x in factors(rest) if _is_weight(x, facts, all)]
     core = [x for x in factors(rest) if x not in weights]
+    # p log p is 0 at p = 0, whoever varies.
+    weights += [x for x in core if _tames_logarithm(x, core, facts)]
+    core = [x for x in core if x not in weights]
     unbounded = [x for x in core if not _is_vanishing(x) and not _is_bounded(x, facts)]
     if any(map(facts.varies, unbounded)):
         weights = [x for x in core if _is_vanishing(x)] + weights
@@ -78,6 +81,24 @@ def _is_compound(product: sp.Expr) -> bool:
 def _is_vanishing(factor: sp.Expr) -> bool:
     base, power = base_and_power(factor)
     return isinstance(base, _VANISHING) and bool(power > 0)
+
+
+def _tames_logarithm(factor: sp.Expr, product: list[sp.Expr], facts: Facts) -> bool:
+    """Whether the factor can be 0 while the others are infinite, but only as a logarithm is."""
+    base, power = base_and_power(factor)
+    if (
+        not (power > 0 and facts.bounds(base)[0] == 0)
+        or base.is_positive
+        or base.atoms(sp.Function)
+    ):
+        return False
+    others = sp.Mul(*(x for x in product if x != factor))
+    logs = {
+        x: sp.Dummy() for x in others.atoms(sp.log, p.log1p) if x.free_symbols & base.free_symbols
+    }
+    return bool(logs) and bool(
+        others.xreplace(logs).is_polynomial(*logs.values(), *base.free_symbols)
+    )
 
 
 def _is_bounded(expression: sp.Expr, facts: Facts) -> bool:

@@ -47,7 +47,9 @@ def _settle_batch(
         values = values if array.domain == LABEL else values.astype(call.dtype)
         inputs[array.name] = values.astype(float).reshape(len(values), -1)
     weight = inputs.pop(WEIGHT.name) * scales.prescale
-    outputs = exact.evaluate(real_outputs(formula, call.method), inputs)
+    outputs = exact.evaluate(
+        real_outputs(formula, call.method), inputs, continuous_in=call.signature.wrt
+    )
     terms = outputs.pop(0) * (weight * scales.value) if call.method.has_value else np.zeros(1)
     derivatives = [x * (weight * scales.derivative) for x in outputs]
     for result, values in zip(results, [terms] * call.keeps_values + derivatives, strict=True):

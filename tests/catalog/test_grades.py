@@ -7,7 +7,7 @@ from symloss.check.verify import verify
 
 
 def test_every_definition_has_its_kernel():
-    assert sorted(symloss_kernels.__all__) == catalog.__all__
+    assert [x for x in symloss_kernels.__all__ if not x.startswith("torch_")] == catalog.__all__
 
 
 @pytest.mark.parametrize("name", catalog.__all__)

@@ -108,3 +108,17 @@ def test_a_cancellation_that_no_rule_knows_is_computed_with_more_precision():
     assert remainder.checks.grade == "full"
     series = x**3 / 6 - x**5 / 120 + x**7 / 5040
     np.testing.assert_allclose(remainder(x, reduction="none"), series, rtol=1e-15)
+
+
+def test_a_removable_singularity_gives_its_limit():
+    @sl.loss
+    def entropy(p: sl.Probability):
+        return -p * sp.log(p) - (1 - p) * sp.log(1 - p)
+
+    @sl.loss
+    def ratio(x: sl.Real, y: sl.Real):
+        return (sp.exp(x - y) - 1) / (x - y)
+
+    value, gradient = entropy.value_and_grad([0, 1], reduction="none")
+    assert (value.tolist(), gradient.tolist()) == ([0, 0], [np.inf, -np.inf])
+    assert (ratio([3], [3]), *ratio.grad_hess([3], [3])) == (1, [1 / 2], [1 / 3])

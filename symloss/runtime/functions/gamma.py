@@ -182,7 +182,7 @@ def _log1p_quotient(d: Node, a: Node) -> Node:
 @function(
     slopes=lambda a, d: [digamma_diff(a, d), digamma(a + d)],
     exact=lambda a, d: exact_difference(-1, a, d),
-    error=4,
+    error=2,
     conditioned=True,
 )
 def loggamma_diff(a: Node, d: Node) -> Node:

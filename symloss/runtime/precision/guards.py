@@ -111,6 +111,9 @@ def _fails(guard: Node, values: Values) -> Node:
             )
     assert guard.op == "tracked", guard.op
     error = ErrorBounds([guard], values, sharp=False)[guard]
-    # An allowance that overflowed would pass anything.
-    scale = minimum(2.0**limits.max_power, size + sensitivity(guard, values, guard.data))
+    # The sensitivity is computed in the same precision, and where terms cancel deeply it is noise.
+    # So it excuses the loss of half the digits at most, and never by overflowing.
+    excusable = size * (limits.eps**-0.5 // _ALLOWANCE)
+    excused = minimum(excusable, sensitivity(guard, values, guard.data))
+    scale = minimum(2.0**limits.max_power, size + excused)
     return ~(error < _ALLOWANCE * limits.eps * scale + _ALLOWANCE * limits.smallest_normal)

@@ -48,7 +48,7 @@ def _chain(node: Node, tangents: list[Node], values: Values) -> Node:
         case "negative":
             return -first
         case "abs":
-            return where(args[0] < 0, -first, first)
+            return where(args[0] < 0, -first, where(args[0] > 0, first, 0))
         case "multiply" | "times":
             return _dot(tangents, args[::-1])
         case "divide":
@@ -56,7 +56,9 @@ def _chain(node: Node, tangents: list[Node], values: Values) -> Node:
         case "sqrt":
             return first / (2 * result)
         case "minimum" | "maximum":
-            return where(equal(result, args[0]), first, tangents[1])
+            # The mean at a tie agrees with `abs` at 0, so kinks that cancel on paper do so here.
+            chosen = where(equal(result, args[0]), first, tangents[1])
+            return where(equal(*args), (first + tangents[1]) / 2, chosen)
         case "where":
             return where(args[0], tangents[1], tangents[2])
         case "call":

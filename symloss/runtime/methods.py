@@ -35,10 +35,11 @@ class Method:
 
     def pack(self, results: Sequence[Any], wrt: int) -> Any:
         """The value and the derivatives, given in one flat sequence, as the method returns them."""
-        if wrt > 1:
-            starts = range(self.has_value, len(results), wrt)
-            results = (*results[: self.has_value], *(tuple(results[i : i + wrt]) for i in starts))
-        return results[0] if len(results) == 1 else tuple(results)
+        if wrt == 1 or not self.derivatives:
+            return results[0] if len(results) == 1 else tuple(results)
+        if len(results) == wrt:
+            return tuple(results)
+        return results[0] if self.has_value else tuple(results[:wrt]), tuple(results[-wrt:])
 
 
 METHODS = {

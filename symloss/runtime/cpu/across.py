@@ -98,6 +98,6 @@ class AcrossRows(Rows):
                 lambda node, value: saved(node, column).store(value),
                 lambda view, value: group.lanes.store(self._address(group, view, column), value),
             )
-            return self._merge(step, state, elements)
+            return self._merge(step, state, elements, b_is_fresh=True)
 
         return self._sweep(step, advance, early)

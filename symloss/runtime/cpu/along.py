@@ -128,5 +128,5 @@ class AlongRows(Rows):
             lambda node, value: self._saved(node, row, column).store(value),
             lambda view, value: lanes.store(self._address(view, row, column), value),
         )
-        merged = zip(self._merge(step, state, elements), state, strict=True)
+        merged = zip(self._merge(step, state, elements, b_is_fresh=True), state, strict=True)
         return [self.builder.select(lanes.mask, new, old) for new, old in merged]

@@ -75,7 +75,8 @@ class JobMaker:
         self.n_threads = call.n_threads
 
     def _chunk(self, elements: int) -> int:
-        if self.across:
+        # A staged tile stays in the first-level cache.
+        if self.across or elements == 1:
             return _round_up(_TILE_BYTES // (self.dtype.itemsize * elements), self.width)
         if elements * self.width <= _CHUNK_SAMPLES:
             return _CHUNK_SAMPLES // elements // self.width * self.width

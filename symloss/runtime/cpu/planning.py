@@ -137,7 +137,7 @@ class Plan:
         lightest, heaviest, largest = self.count / ORDINARY, self.count * ORDINARY, self.largest
         empty, dtype, layout, scalar = np.empty, self.dtype, self.layout, self.dtype.type
         shapes, returns_total, wrt = self.shapes, self.returns_total, len(self.signature.wrt)
-        only_shape = shapes[0] if len(shapes) == 1 else None
+        is_single = len(shapes) == 1
 
         def short_cut(*arguments: Any) -> Any:
             numbers, divisor = fixed_numbers, fixed_divisor
@@ -146,11 +146,13 @@ class Plan:
                 if not lightest < divisor < heaviest:
                     return general(*arguments)
                 numbers = pack(self.ignored, 1.0, 1.0, 1 / divisor, *self.fixed_numbers)
-            results = [empty(only_shape, dtype, layout)] if only_shape else self._allocate(())
+            results = []
+            for shape in shapes:
+                results.append(empty(shape, dtype, layout))
             total = run(self.job, numbers, *arguments, *results)
             if type(total) is not float or not -largest < (mean := total / divisor) < largest:
                 return general(*arguments, first=(total, results))
-            if only_shape:
+            if is_single:
                 return (scalar(mean), results[0]) if returns_total else results[0]
             return self.method.pack([scalar(mean), *results] if returns_total else results, wrt)
 
@@ -201,8 +203,6 @@ class Plan:
         return tuple(checked)
 
     def _allocate(self, out: Sequence[np.ndarray]) -> list[np.ndarray]:
-        if not out:
-            return [np.empty(shape, self.dtype, self.layout) for shape in self.shapes]
         given = [None] * (len(self.shapes) - len(out)) + list(out)
         return [
             np.empty(shape, self.dtype, self.layout) if array is None or shared else array

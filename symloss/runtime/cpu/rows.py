@@ -150,10 +150,14 @@ class Rows(abc.ABC):
             for value, node in zip(fold.identity, state, strict=True)
         ]
 
-    def _merge(self, step: Pass, a: State, b: State) -> State:
+    def _merge(self, step: Pass, a: State, b: State, b_is_fresh: bool = False) -> State:
+        """A fresh state, of elements not merged yet, may have constant parts that simplify."""
         merged: list[ir.Value] = []
         for fold, state in step.folds:
             left, right, result = merge_graph(fold, state)
+            if b_is_fresh:
+                pairs = zip(state, right, strict=True)
+                result = list(fold.merge(left, [x if x.op == "constant" else y for x, y in pairs]))
             done = len(merged)
             given = dict(zip(left, a[done:], strict=False)) | dict(
                 zip(right, b[done:], strict=False)

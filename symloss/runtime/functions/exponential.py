@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from symloss.runtime.formats import FORMATS, LN2, leading
 from symloss.runtime.functions.polynomial import Approximation
 from symloss.runtime.functions.registry import function
-from symloss.runtime.graph import Node, Type
+from symloss.runtime.graph import Node, Type, is_constant
 from symloss.runtime.operations import copysign, fma, ldexp, maximum, minimum, rint, where
 
 
@@ -75,7 +75,8 @@ def _clamp(x: Node) -> Node:
 
 
 def _cap(x: Node) -> Node:
-    return minimum(saturation(x.type), x)
+    is_capped = x.op == "minimum" and is_constant(x.args[1], 0)
+    return x if is_capped else minimum(saturation(x.type), x)
 
 
 @function(slopes=lambda x: [exp(x)], exact=lambda x: x.exp(), error=1)

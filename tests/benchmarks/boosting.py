@@ -8,10 +8,10 @@ import time
 
 import lightgbm as lgb
 import numpy as np
-import symloss_kernels as kernels
 import xgboost as xgb
 from scipy.special import expit
 
+import symloss_kernels as kernels
 from symloss.integrations import lightgbm as symloss_lgb
 from symloss.integrations import xgboost as symloss_xgb
 

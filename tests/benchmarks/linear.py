@@ -1,8 +1,8 @@
 """`fit_linear` against scikit-learn, on 500,000 x 50: python tests/benchmarks/linear.py
 
 Both get the same `tol`. scikit-learn stops once no entry of the mean objective's gradient is above
-it, and the last column shows that symloss's is no larger. Without a penalty, symloss also computes
-standard errors.
+it, and the last column shows that symloss's is no larger. Without a penalty, symloss by default
+also computes standard errors, which scikit-learn does not: "+errors" is the ratio with them.
 """
 
 import time
@@ -10,9 +10,9 @@ import time
 import numpy as np
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression, PoissonRegressor
-from symloss_kernels import bce_with_logits, poisson
 
 from symloss.integrations.scipy import fit_linear
+from symloss_kernels import bce_with_logits, poisson
 
 ROWS, COLUMNS, REPEATS = 500_000, 50, 3
 
@@ -48,10 +48,11 @@ def problems():
 
 def main():
     print(f"{'loss':16}{'columns':13}{'l2':>3}{'tol':>7}", end="")
-    print(f"{'symloss':>9}{'lbfgs':>9}{'newton':>9}{'ratio':>7}{'gradient':>10}")
+    print(f"{'symloss':>9}{'lbfgs':>9}{'newton':>9}{'ratio':>7}{'+errors':>9}{'gradient':>10}")
     for design, X, kernel, estimator, y in problems():
         for l2, tol in ((1, 1e-4), (1, 1e-8), (0, 1e-4), (0, 1e-8)):
-            ours, fit = best_time(fit_linear, kernel, X, y, l2=l2, tol=tol)
+            ours, fit = best_time(fit_linear, kernel, X, y, l2=l2, tol=tol, stderr=False)
+            with_errors = ours if l2 else best_time(fit_linear, kernel, X, y, tol=tol)[0]
             gradient = abs(kernel.grad(fit.predict(X), y) @ X + l2 * fit.coef / ROWS).max()
             theirs = []
             for solver in ("lbfgs", "newton-cholesky"):
@@ -60,7 +61,8 @@ def main():
                 theirs.append(seconds)
             times = "".join(f"{1e3 * seconds:7.0f}ms" for seconds in (ours, *theirs))
             print(f"{kernel.signature.name:16}{design:13}{l2:3}{tol:7.0e}{times}", end="")
-            print(f"{min(theirs) / ours:6.1f}x{gradient:10.0e}", flush=True)
+            ratios = f"{min(theirs) / ours:6.1f}x{min(theirs) / with_errors:8.1f}x"
+            print(f"{ratios}{gradient:10.0e}", flush=True)
 
 
 if __name__ == "__main__":

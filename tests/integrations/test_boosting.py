@@ -8,7 +8,6 @@ import lightgbm as lgb
 import numpy as np
 import pandas as pd
 import pytest
-import symloss_kernels as kernels
 import sympy as sp
 import xgboost as xgb
 from scipy.special import expit
@@ -16,6 +15,7 @@ from sklearn.base import clone
 from sklearn.datasets import load_diabetes
 
 import symloss as sl
+import symloss_kernels as kernels
 from symloss.errors import InputError, SymlossError
 from symloss.integrations import lightgbm as symloss_lgb
 from symloss.integrations import xgboost as symloss_xgb

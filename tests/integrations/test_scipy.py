@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-import symloss_kernels as kernels
 from lifelines.datasets import load_rossi
 from scipy import sparse
 from scipy.optimize import linprog, minimize
@@ -12,6 +11,7 @@ from scipy.special import expit, gammaln
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 
+import symloss_kernels as kernels
 from symloss.errors import InputError, InputTypeError
 from symloss.integrations.linear import fit as fitting
 from symloss.integrations.scipy import (
@@ -143,6 +143,10 @@ def test_a_tall_design_with_a_rare_column():
         tall[:, -1], y[:2] = last, [True, False]
         fit = fit_linear(kernels.bce_with_logits, tall, y)
         close((expit(fit.predict(tall)) - y) @ tall, 0, 1e-6)
+        close(fit_linear(kernels.bce_with_logits, tall, y, stderr=False).coef, fit.coef)
+        p, design = expit(fit.predict(tall)), sm.add_constant(tall)
+        variance = np.linalg.inv(design.T * (p * (1 - p)) @ design).diagonal()
+        np.testing.assert_allclose(fit.coef_stderr, np.sqrt(variance[1:]), rtol=1e-4)
 
 
 def test_a_wide_design_needs_a_penalty_and_no_hessian(monkeypatch):
@@ -238,6 +242,10 @@ def test_an_unbounded_likelihood_is_not_returned():
         ("cross_entropy", CLASSES, {"label_smoothing": 0.1}, False),
         ("cross_entropy", CLASSES, {"class_weight": [2, 2, 2]}, False),
         ("soft_cross_entropy", np.eye(3)[CLASSES], {"label_smoothing": 0.01}, False),
+        ("poisson", COUNTS / (1 + WEIGHTS), {"sample_weight": 1 + WEIGHTS}, True),
+        ("poisson", COUNTS / (1 + WEIGHTS), {}, False),
+        ("bce_with_logits", expit(REAL), {}, False),
+        ("bce_with_logits", BINARY, {"stderr": False}, False),
         ("mse", REAL, {}, False),
         ("focal", BINARY, {}, False),
         ("laplace", REAL, {}, False),

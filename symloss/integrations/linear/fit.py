@@ -60,6 +60,7 @@ def fit_linear(
     fit_intercept: bool = True,
     linear: str | Sequence[str] | None = None,
     tol: float = 1e-8,
+    stderr: bool = True,
     **loss_parameters: Any,
 ) -> LinearFit:
     """Minimise the summed loss of `X @ coef + intercept + offset`, plus `l2 / 2 * sum(coef**2)`.
@@ -75,6 +76,7 @@ def fit_linear(
         linear: The predicted parameters that are linear in X; by default the first. The others
             are constants.
         tol: The error that may be left in the scores, as a share of their typical size.
+        stderr: False spares a tall design the full Hessian that standard errors need.
         **loss_parameters: The kernel's own parameters.
 
     Raises:
@@ -93,7 +95,7 @@ def fit_linear(
         linear=linear,
         **loss_parameters,
     )
-    has_errors = _has_standard_errors(objective)
+    has_errors = stderr and _has_standard_errors(objective)
     point = _minimum(objective, tol, hessian=has_errors)
     loss = point.value - objective.penalty @ point.x**2 / 2
     weights = objective.uncentred(point.x)
@@ -132,4 +134,6 @@ def _has_standard_errors(objective: LinearObjective) -> bool:
     """The inverse Hessian is a covariance only for a true likelihood of counted samples."""
     weight = objective.samples.weight
     are_counts = weight is None or np.array_equal(weight, np.rint(weight))
-    return not objective.l2 and are_counts and is_normalised(objective.loss, objective.count)
+    if objective.l2 or not are_counts:
+        return False
+    return is_normalised(objective.loss, objective.samples, objective.count)

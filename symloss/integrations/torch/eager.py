@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from symloss.integrations.torch import operator
-from symloss.integrations.torch.handover import Call, is_known_one, run
+from symloss.integrations.torch import gpu, operator
+from symloss.integrations.torch.handover import Call, run
 
 
 class _Fused(torch.autograd.Function):
@@ -16,7 +16,10 @@ class _Fused(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, call: Call, method: str, *arguments: Any) -> Tensor:
-        value, *ctx.gradients = run(call, method, arguments)
+        if method != "value" and arguments[call.wrt[0]].is_cuda:
+            value, *ctx.gradients = gpu.forward(call, arguments)
+        else:
+            value, *ctx.gradients = run(call, method, arguments)
         if True in ctx.needs_input_grad:
             ctx.call, ctx.numbers = call, [None if isinstance(x, Tensor) else x for x in arguments]
             ctx.save_for_backward(*[x if isinstance(x, Tensor) else None for x in arguments])
@@ -26,19 +29,29 @@ class _Fused(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         # The caller may write to the gradients, so they are given away once, and then made anew.
         call, gradients, ctx.gradients = ctx.call, ctx.gradients, None
-        is_batched = not torch._C._has_storage(upstream)
-        if not gradients or is_batched or torch.is_grad_enabled():
+        is_plain = torch._C._has_storage(upstream) and not torch.is_grad_enabled()
+        if gradients and is_plain:
+            _scale(gradients, upstream)
+        else:
             saved = zip(ctx.saved_tensors, ctx.numbers, strict=True)
             arguments = [number if tensor is None else tensor for tensor, number in saved]
-            _, *gradients = operator.evaluate(call, "value_and_grad", arguments)
-            gradients = [x * operator.aligned(upstream, x) for x in gradients]
-        elif upstream.ndim or not is_known_one(upstream):
-            for gradient in gradients:
-                gradient.mul_(operator.aligned(upstream, gradient))
+            if is_plain and upstream.is_cuda and not upstream.ndim:
+                gradients = gpu.scaled_gradients(call, arguments, upstream)
+            else:
+                _, *gradients = operator.evaluate(call, "value_and_grad", arguments)
+                gradients = [x * operator.aligned(upstream, x) for x in gradients]
         results: list[Tensor | None] = [None] * (2 + len(ctx.numbers))
         for index, gradient in zip(call.wrt, gradients, strict=True):
             results[2 + index] = gradient
         return tuple(results)
+
+
+def _scale(gradients: list[Tensor], upstream: Tensor) -> None:
+    if upstream.is_cuda and not upstream.ndim:
+        gpu.scale(gradients, upstream)
+    elif upstream.ndim or upstream.item() != 1:
+        for gradient in gradients:
+            gradient.mul_(operator.aligned(upstream, gradient))
 
 
 # `Function.apply` only adds the handling of `torch.func`, whose calls never come this way.

@@ -14,6 +14,7 @@ from symloss.errors import InputError, InputTypeError
 from symloss.integrations._optional import as_kernel
 from symloss.integrations.torch import operator
 from symloss.integrations.torch.eager import fused
+from symloss.integrations.torch.gpu import HALVES
 from symloss.runtime.conversion import as_array
 from symloss.runtime.signature import REDUCTIONS
 
@@ -89,7 +90,7 @@ class KernelFunction:
                 loss = operator.evaluate(call, method, arguments)[0]
             else:
                 loss = fused(call, method, *arguments)
-        return loss if arguments[0] is arrays[0] else narrowed(loss, arrays)
+        return narrowed(loss, arrays) if loss.is_cuda or arguments[0] is not arrays[0] else loss
 
     def require_keywords(self, names: Sequence[str]) -> None:
         for name in names:
@@ -113,7 +114,7 @@ class KernelFunction:
                 if isinstance(x, _NUMBERS) and index not in self._wrt:
                     continue
                 x = _as_tensor((*self._arrays, *keywords)[index], x)
-            if x.dtype not in _WORKING:
+            if x.dtype not in _WORKING and not (x.is_cuda and x.dtype in HALVES):
                 x = widened(x)
             if index in self._wrt:
                 x = self._differentiable(x, index, arguments)
@@ -132,7 +133,7 @@ class KernelFunction:
 
     def _differentiable(self, x: Tensor, index: int, arguments: list[Any]) -> Tensor:
         """A floating tensor with the shape of its gradient, which autograd sums for a scalar."""
-        if x.dtype not in _WORKING and not x.is_complex():
+        if not x.is_floating_point() and not x.is_complex():
             x = x.to(torch.get_default_dtype())
         if x.ndim or self._rows[index]:
             return x

@@ -29,7 +29,11 @@ class Call(NamedTuple):
 
 
 def run(
-    call: Call, method: str, arguments: Sequence[Any], vector: Sequence[Tensor] = ()
+    call: Call,
+    method: str,
+    arguments: Sequence[Any],
+    vector: Sequence[Tensor] = (),
+    out: Any = None,
 ) -> list[Tensor]:
     """The value if the method has one, then derivatives with the strides of `torch.empty_like`."""
     kernel, wrt, keywords, reduction = call
@@ -39,13 +43,12 @@ def run(
     if vector:
         options["vector"] = tuple(map(_array, vector)) if len(wrt) > 1 else _array(vector[0])
     for index in wrt:
-        if not arguments[index].is_contiguous() and method != "value":
+        if out is None and not arguments[index].is_contiguous() and method != "value":
             # Autograd would copy a gradient that is laid out unlike its tensor.
-            options["out"] = tuple(map(_array, empty_derivatives(call, arguments)))
-            break
+            out = tuple(map(_array, empty_derivatives(call, arguments)))
     threads = 1 if arguments[wrt[0]].numel() < _THREADED_ELEMENTS else torch.get_num_threads()
     results = getattr(kernel, method)(
-        *arrays[:count], reduction=reduction, n_threads=threads, **options
+        *arrays[:count], reduction=reduction, n_threads=threads, out=out, **options
     )
     if type(results) is not tuple:
         results = (results,)
@@ -55,12 +58,12 @@ def run(
 
 
 def working_dtype(call: Call, arguments: Sequence[Any]) -> torch.dtype:
-    """The dtype of the kernel's results. Differentiated arrays are float32 or float64."""
+    """The dtype of the kernel's results. Differentiated arrays hold floats."""
     declared = zip(call.kernel.signature.arrays, arguments, strict=False)
     arrays = [x for array, x in declared if isinstance(x, Tensor) and array.domain != LABEL]
     counted = [x for x in arrays if x.ndim] or arrays
     sizes = [x.itemsize for x in counted if x.is_floating_point()]
-    return torch.float32 if max(sizes) == 4 else torch.float64
+    return torch.float32 if max(sizes) <= 4 else torch.float64
 
 
 def empty_derivatives(call: Call, arguments: Sequence[Any]) -> list[Tensor]:
@@ -68,16 +71,15 @@ def empty_derivatives(call: Call, arguments: Sequence[Any]) -> list[Tensor]:
     return [torch.empty_like(arguments[index], dtype=dtype) for index in call.wrt]
 
 
-def is_known_one(factor: Tensor) -> bool:
-    """Whether a scalar is 1, where that can be seen without waiting for a device."""
-    return factor.is_cpu and factor.item() == 1
-
-
 def _array(tensor: Tensor) -> Any:
-    if not tensor.is_cpu:
-        raise InputTypeError(f"kernels take CPU tensors, but one is on the device {tensor.device}")
-    return tensor.numpy(force=True)
+    if tensor.is_cpu:
+        return tensor.numpy(force=True)
+    if tensor.is_cuda:
+        return (tensor.detach() if torch.is_grad_enabled() else tensor).resolve_neg()
+    raise InputTypeError(
+        f"kernels take CPU and CUDA tensors, but one is on the device {tensor.device}"
+    )
 
 
 def _tensor(result: Any) -> Tensor:
-    return torch.from_numpy(np.asarray(result))
+    return result if isinstance(result, Tensor) else torch.from_numpy(np.asarray(result))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from pathlib import Path
 from typing import Annotated
 
@@ -19,6 +20,11 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+class Target(enum.StrEnum):
+    CPU = "cpu"
+    CUDA = "cuda"
 
 
 def main() -> None:
@@ -70,11 +76,12 @@ def check(
         typer.Argument(metavar="[LOSS...]", help=f"{_LOSS} By default the whole catalogue."),
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Draws the points to check at.")] = 0,
+    target: Annotated[Target, typer.Option(help="Where the kernels run.")] = Target.CPU,
 ) -> None:
     """Check compiled kernels against their definitions."""
     from symloss.cli.checking import check_losses
 
-    raise typer.Exit(0 if check_losses(losses or [], seed) else 1)
+    raise typer.Exit(0 if check_losses(losses or [], seed, on_gpu=target is Target.CUDA) else 1)
 
 
 @app.command()

@@ -13,6 +13,7 @@ from symloss.build import workers
 from symloss.build.cache import build_cached
 from symloss.build.pipeline import Progress
 from symloss.build.sources import Entry
+from symloss.check import gpu
 from symloss.check.references import References
 from symloss.check.results import Checks, worst
 from symloss.check.verify import verify
@@ -24,11 +25,15 @@ _REFERENCES = ("definition", "finite differences", "closed form")
 _COLOURS = {"full": "green", "absolute": "yellow", "fails": "bold red"}
 
 
-def check_losses(arguments: Sequence[str], seed: int) -> bool:
+def check_losses(arguments: Sequence[str], seed: int, on_gpu: bool) -> bool:
     """Says whether all passed."""
+    if on_gpu:
+        gpu.require()
     entries = naming.resolve_losses(arguments) if arguments else naming.catalogue()
     with terminal.progress() as progress:
-        finished = workers.run(functools.partial(_check, seed=seed), entries, progress)
+        finished = workers.run(
+            functools.partial(_check, seed=seed, on_gpu=on_gpu), entries, progress
+        )
         outcomes = sorted(finished, key=lambda pair: entries.index(pair[0]))
     checked = [(entry, x.result) for entry, x in outcomes if isinstance(x, workers.Done)]
     if checked:
@@ -45,7 +50,7 @@ def check_losses(arguments: Sequence[str], seed: int) -> bool:
     return passed == len(entries)
 
 
-def _check(entry: Entry, progress: Progress, seed: int) -> Checks:
+def _check(entry: Entry, progress: Progress, seed: int, on_gpu: bool) -> Checks:
     """Run the kernel that a user would get, whatever an earlier build recorded about it."""
     (definition,) = entry.definitions
     if entry.source.target == naming.CATALOGUE:
@@ -55,8 +60,8 @@ def _check(entry: Entry, progress: Progress, seed: int) -> Checks:
         if built.checks.grade == "fails":
             return built.checks
         kernel = built.kernel
-    progress("checking on this machine")
-    return verify(kernel, References(derive(definition)), seed)
+    progress("checking on the GPU" if on_gpu else "checking on this machine")
+    return verify(gpu.moving(kernel) if on_gpu else kernel, References(derive(definition)), seed)
 
 
 def _table(checked: Sequence[tuple[Entry, Checks]]) -> Table:

@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 import pytest
-import symloss_kernels as kernels
 
+import symloss_kernels as kernels
 from symloss.runtime.cuda import entry
 from symloss.runtime.cuda.compile import assemble, ptx_of
 from symloss.runtime.cuda.geometry import Limits

@@ -7,8 +7,8 @@ import sys
 
 import numpy as np
 import pytest
-import symloss_kernels as kernels
 
+import symloss_kernels as kernels
 from symloss.errors import InputError, InputTypeError
 from symloss.runtime import cuda
 

@@ -4,9 +4,9 @@ import concurrent.futures
 
 import numpy as np
 import pytest
-import symloss_kernels as kernels
 from numba import cuda as numba_cuda
 
+import symloss_kernels as kernels
 from symloss.errors import InputError, InputTypeError
 
 pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("gpu")]

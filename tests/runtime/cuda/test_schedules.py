@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-import symloss_kernels as kernels
 
+import symloss_kernels as kernels
 from symloss.runtime import cuda
 from symloss.runtime import signature as s
 from symloss.runtime.formula import Formula

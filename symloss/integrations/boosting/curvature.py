@@ -55,7 +55,6 @@ class Curvature:
         self.is_flat = Rule.FLAT in rule
         self._loss, self._kernel = loss, _mended_kernel(loss.kernel.formula, rule)
         self._samples = Samples((*samples.arrays, *extras), samples.weight)
-        self._mended = loss
         ones = np.ones(len(loss.predicted))
         numbers = {"scale": ones, "fisher": ones, "floor": 0 * ones}
         numbers["factor"] = ones * (class_factor if loss.has_classes else 1)

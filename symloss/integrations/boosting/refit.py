@@ -25,7 +25,7 @@ class Refit:
         self.loss, self.samples, self.training = loss, samples, training
         self.scores = {key: np.array(x, np.float64, order="F") for key, x in scores.items()}
         self._guesses = np.full(self.scores[training].shape[1], samples.fine_length())
-        self._excess = np.zeros_like(self.scores[training])
+        self._excess, self._gradient = (np.zeros_like(self.scores[training]) for _ in range(2))
         # For each score, the last tree's leaves, its rate and the gradient that it was grown on.
         self._last: dict[int, tuple[np.ndarray, float, np.ndarray]] = {}
 

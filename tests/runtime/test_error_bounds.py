@@ -127,7 +127,13 @@ def test_ordinary_formulas_are_seldom_doubted(type):
 
 def test_a_target_of_one_does_not_excuse_cancellation(type):
     lowered = lower([ops.tracked(sigmoid(x) - y, [x], [y])], type)
-    assert run(lowered, x=12, y=[1, 1 - 2.0**-20, 0])[1].tolist() == [True, False, False]
+    assert run(lowered, x=6, y=[1, 1 - 2.0**-20, 0])[1].tolist() == [True, False, False]
+
+
+def test_a_sensitivity_that_is_only_noise_excuses_nothing(type):
+    r = x - y
+    lowered = lower([ops.tracked(exp(r) / r - FUNCTIONS["expm1"](r) / r / r, [x, y])], type)
+    assert run(lowered, x=100 * (1 + FORMATS[type].eps * np.arange(1, 17)), y=100)[1].all()
 
 
 def test_an_allowance_does_not_overflow(type):

@@ -25,9 +25,12 @@ def runs_across(program: Program, columns: int) -> bool:
 
 @functools.cache
 def _longest_across(program: Program) -> int:
-    """Rows that are only written, with nothing to fold, soon stop paying for a transposition."""
+    """Transpositions stop paying sooner where there are many, or where there is nothing to fold."""
     passes, width = schedule(program), WIDTHS[program.type]
-    return 4 * width if any(x.folds for x in passes) else width // 2 if passes else 0
+    if not any(x.folds for x in passes):
+        return width // 2 if passes else 0
+    transposed = len(scanned(program)) + sum(program.fills_row)
+    return 4 * width if transposed <= 2 else 5 * width // 2
 
 
 @functools.cache

@@ -68,7 +68,7 @@ class Channel:
 @functools.cache
 def _move_code(block: Block, element: Element) -> Code:
     source = Source(block)
-    with source.loop("thread + 0", source.parameter("count"), block.threads) as index:
+    with source.loop("thread", source.parameter("count"), block.threads) as index:
         pair = f"{source.parameter('table')} + 16 * {index}"
         origin, target = (source.call(Load(INT64, None), f"{pair} + {x}") for x in (0, 8))
         source.do(Store(element, None), source.call(Load(element, None), origin), target)

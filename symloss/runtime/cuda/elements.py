@@ -43,4 +43,4 @@ class Element(NamedTuple):
 
 ELEMENTS = {x.name: Element(x.name, x.kind, x.itemsize) for x in map(np.dtype, "?bhiqBHIQefd")}
 ELEMENTS["bfloat16"] = Element("bfloat16", "f", 2)
-INT64, FLOAT32, FLOAT64 = ELEMENTS["int64"], ELEMENTS["float32"], ELEMENTS["float64"]
+INT64, FLOAT64 = ELEMENTS["int64"], ELEMENTS["float64"]

@@ -76,7 +76,8 @@ def _plan(key: Hashable, route: Route, given: Given) -> Plan:
 def _device(ordinal: int) -> driver.Device:
     if ordinal not in _DEVICES:
         with BUILDING:
-            _DEVICES.setdefault(ordinal, driver.Device(ordinal))
+            if ordinal not in _DEVICES:
+                _DEVICES[ordinal] = driver.Device(ordinal)
     return _DEVICES[ordinal]
 
 

@@ -70,10 +70,9 @@ def finish_code(finish: Finish) -> Code:
     with source.when(f"{found} or {invalid}"):
         source.assign(totals, [nan] * len(totals))
         for name in finish.per_sample:
-            with _each_element(source, operands[name].is_row, True) as index:
+            with _each_element(source, operands[name].is_row, by_sample=True) as index:
                 sample, column = _locate(source, finish, operands[name].is_row, index)
                 sample.store(name, Type.FLOAT64, nan, column)
-        source.line("pass")
     for (name, is_divided), total in zip(finish.sums, totals, strict=True):
         with source.when("thread == 0"):
             source.known[_number(name)] = total
@@ -111,7 +110,7 @@ def _number(name: str) -> Node:
 def _each_element(source: Source, by_column: bool, by_sample: bool) -> AbstractContextManager[str]:
     keys = [COLUMNS] * by_column + [COUNT] * by_sample
     return source.loop(
-        "thread + 0", " * ".join(["1", *map(source.parameter, keys)]), source.block.threads
+        "thread", " * ".join(["1", *map(source.parameter, keys)]), source.block.threads
     )
 
 

@@ -52,7 +52,7 @@ class Geometry(NamedTuple):
 
 
 def choose(
-    program: Program, axes: Axes, columns: int, outputs: Collection[str], limits: Limits
+    program: Program, axes: Axes, columns: int, outputs: Collection[str | None], limits: Limits
 ) -> tuple[Geometry, int]:
     """The geometry and the number of blocks."""
     count = math.prod(axes.lengths)
@@ -81,7 +81,7 @@ def _for_samples(program: Program, axes: Axes, limits: Limits) -> Geometry:
 
 
 def _for_rows(
-    program: Program, axes: Axes, columns: int, outputs: Collection[str], limits: Limits
+    program: Program, axes: Axes, columns: int, outputs: Collection[str | None], limits: Limits
 ) -> Geometry:
     touched = {node.data for step in schedule(program) for node in step.reads}.union(outputs)
     # The program for doubtful samples uses the same lanes, and may read any row.

@@ -6,8 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from symloss.runtime.cuda.admission import Admitted, result_name
 from symloss.runtime.cuda.arrays import packed_strides
 from symloss.runtime.cuda.elements import ELEMENTS, Element
@@ -77,22 +75,20 @@ class Placement:
     def _results(self) -> list[Result]:
         """The value, where there is one, and the derivatives."""
         call, results = self.call, []
-        arrays = call.method.differentiated(call.signature)
-        kinds = [(False, False)] * call.keeps_values + [
-            (call.is_shared(x), x.vector) for x in arrays
-        ]
-        if call.method.has_value and not call.keeps_values:
+        if call.keeps_values:
+            results.append(self._result(result_name(0), call.samples, is_sum=False))
+        elif call.method.has_value:
             results.append(self._result("[total]", (), is_sum=True))
-        for index, (shape, (is_sum, is_row)) in enumerate(
-            zip(call.result_shapes, kinds, strict=True)
-        ):
-            if is_row:
-                self._rows.add(result_name(index))
-            results.append(self._result(result_name(index), shape, is_sum))
+        arrays = call.method.differentiated(call.signature)
+        for index, array in enumerate(arrays, start=int(call.keeps_values)):
+            name, shape = result_name(index), call.result_shapes[index]
+            if array.vector:
+                self._rows.add(name)
+            results.append(self._result(name, shape, is_sum=call.is_shared(array)))
         return results
 
     def _result(self, name: str, shape: tuple[int, ...], is_sum: bool) -> Result:
         strides = packed_strides(shape, [axis for axis in self._order if axis < len(shape)])
-        element = ELEMENTS[np.dtype(self.call.dtype).name]
+        element = ELEMENTS[self.call.dtype.name]
         self.place(name, element, [x * element.size for x in strides])
         return Result(name, is_sum, shape, strides, self._admitted.positions.get(name))

@@ -50,9 +50,8 @@ def settle(
     }
     numbers = {name: float(call.dtype.type(x)) for name, x in parameters.items() if not x.ndim}
     sums = {settled(x.name): 0.0 for x in placement.results}
-    for batch in np.array_split(
-        samples, -(-len(samples) // max(_BATCH_ELEMENTS // call.columns, 1))
-    ):
+    step = max(_BATCH_ELEMENTS // call.columns, 1)
+    for batch in np.split(samples, range(step, len(samples), step)):
         arrays = {name: read(name, batch) for name in call.arrays if name not in parameters}
         part = replace(call, samples=batch.shape, reduction="none", arrays=arrays | parameters)
         part.numbers = call.numbers | numbers

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -47,29 +47,31 @@ def sweep_stage(version: Version, placement: Placement, limits: Limits, wide: bo
     if FACTOR in arrays:
         scale, factor = (variable(x, Varies.NEVER, call.type) for x in (DERIVATIVE_SCALE, FACTOR))
         fixed[DERIVATIVE_SCALE] = scale * factor
-    programs = [_bound(x, fixed) for x in (version.program, *([version.wide] if wide else []))]
+    program = _bound(version.program, fixed)
+    for_doubts = _bound(version.wide, fixed) if wide else None
     outputs = [None if x.is_sum else x.name for x in placement.results]
-    return _sweep(programs, placement.axes(list(arrays)), outputs, call, limits)
+    return _sweep(program, for_doubts, placement.axes(list(arrays)), outputs, call, limits)
 
 
 def denominator_stages(version: Version, placement: Placement, limits: Limits) -> list[Stage]:
     """The weights are summed twice at once: as they are, and shrunk in case that overflows."""
     call = placement.call
-    plain, shrunk = (
-        _bound(version.denominator, _fixed(call) | scales)
-        for scales in (
-            {VALUE_SCALE: constant(1, call.type), PRESCALE: constant(x, call.type)}
-            for x in (1, SHRINK)
-        )
-    )
+
+    def prescaled(by: float) -> Program:
+        scales = {VALUE_SCALE: constant(1, call.type), PRESCALE: constant(by, call.type)}
+        return _bound(version.denominator, _fixed(call) | scales)
+
+    plain, shrunk = prescaled(1), prescaled(SHRINK)
     assert shrunk.term is not None
     program = replace(plain, derivatives=(shrunk.term,), fills_row=(False,))
     axes = placement.axes([*(x.name for x in program.arrays), *program.numbers])
-    sweep = _sweep([program], axes, [None, None], call, limits)
+    sweep = _sweep(program, None, axes, [None, None], call, limits)
     return [sweep, Stage(mean_code(_only_block(limits), call.type), 1, {BLOCKS: sweep.blocks})]
 
 
-def finish_stage(placement: Placement, limits: Limits, blocks: int, on_device: Any) -> Stage:
+def finish_stage(
+    placement: Placement, limits: Limits, blocks: int, on_device: Collection[str]
+) -> Stage:
     """`on_device` has the names of the parameters that the host could not check."""
     call, axes, results = placement.call, placement.c_order(), placement.results
     signature = call.signature
@@ -88,7 +90,7 @@ def finish_stage(placement: Placement, limits: Limits, blocks: int, on_device: A
     values: dict[str, Any] = {BLOCKS: blocks, **axes.values}
     values |= {settled(x.name): 0.0 for x in results}
     for argument in arguments:
-        element, ndim = (axes.arrays[argument.name].element, call.arrays[argument.name].ndim)
+        element, ndim = axes.arrays[argument.name].element, call.arrays[argument.name].ndim
         site = mistakes.Site(signature.name, argument, element, ndim, call.dtype)
         values[mistakes.site_key(argument.name)] = mistakes.number_of(site)
     return Stage(finish_code(finish), 1, values)
@@ -99,14 +101,16 @@ def _only_block(limits: Limits) -> Block:
 
 
 def _sweep(
-    programs: Sequence[Program], axes: Axes, outputs: Sequence[Any], call: Call, limits: Limits
+    program: Program,
+    wide: Program | None,
+    axes: Axes,
+    outputs: Sequence[str | None],
+    call: Call,
+    limits: Limits,
 ) -> Stage:
-    program, *wide = programs
     shape, blocks = geometry.choose(program, axes, max(call.columns, 1), outputs, limits)
     operands = tuple(x.operand for x in axes.arrays.values())
-    sweep = Sweep(
-        program, next(iter(wide), None), operands, tuple(outputs), len(axes.lengths), shape
-    )
+    sweep = Sweep(program, wide, operands, tuple(outputs), len(axes.lengths), shape)
     return Stage(sweep_code(sweep), blocks, {BLOCKS: blocks, **axes.values})
 
 

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from symloss.runtime.cuda.elements import FLOAT32, INT64
+from symloss.runtime.cuda.elements import ELEMENTS, INT64
 from symloss.runtime.cuda.geometry import Geometry
 from symloss.runtime.cuda.operands import COLUMNS, COUNT, Operand, Sample
 from symloss.runtime.cuda.primitives import Lanes, Load, SharedMemory, Store, Ticket
@@ -213,7 +213,7 @@ class _Writer:
             size = source.let(f"{elements} * {element.size}")
             whole = source.let(f"{size} & -16")
             with source.loop("thread * 16", whole, threads * 16) as i:
-                wide = FLOAT32.bits, None, _SIXTEEN_BYTES
+                wide = ELEMENTS["int32"], None, _SIXTEEN_BYTES
                 data = source.call(Load(*wide, is_shared=True), f"{origin} + {i}", 4, 0)
                 source.do(Store(*wide), data, f"{target} + {i}", 4, 0)
             i = source.let(f"{whole} + thread * {element.size}")

@@ -36,7 +36,7 @@ def store_tally(source: Source, folds: Folds, tally: Sequence[str]) -> None:
 def merged_tallies(source: Source, teams: Teams, sums: int) -> list[str]:
     folds = tally_of([constant(0, Type.FLOAT64)] * sums, constant(False, Type.BOOL))
     tally = source.identity(folds)
-    with source.loop("thread + 0", source.parameter(BLOCKS), source.block.threads) as block:
+    with source.loop("thread", source.parameter(BLOCKS), source.block.threads) as block:
         places = _places(source, folds, block)
         source.merge(
             folds, tally, [source.call(Load(ELEMENTS[x.value], x), at) for x, at in places]

@@ -50,6 +50,12 @@ def test_a_bad_value_makes_the_results_nan_and_is_raised_later(target, name, arr
     cuda.synchronize()
 
 
+def test_the_simulator_would_notice_a_read_out_of_bounds(simulator):
+    too_long = dataclasses.replace(simulator.put(ONES[0]), shape=(4,))
+    with pytest.raises(AssertionError, match="out of bounds"):
+        kernels.mse(too_long, 0.0)
+
+
 def test_the_next_call_raises_the_first_mistake(target):
     arrays = target.put((ONES, ONES))
     target.get(kernels.hinge(*target.put((ONES, 3 * ONES))))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 
 from llvmlite import ir
 
-from symloss.runtime.cpu.code import DOUBLE, INT, VOID, WORD, Code, Record, Word
+from symloss.runtime.cpu.code import DOUBLE, INT, POINTER, VOID, WORD, Code, Record, Word
 from symloss.runtime.cpu.records import (
     CACHE_LINE,
     MAX_UNRESOLVED,
@@ -156,17 +157,17 @@ def _write_refine(module: ir.Module, prefix: str) -> Code:
 
     with each_operand(code, share.job) as (index, operand):
         view, spare = Record(View, chunk.views, index), Record(View, wide.views, index)
-        shared = view.sample_step == 0
-        spare.address = shared.choose(view.address, chunk.scratch + operand.spare)
-        spare.sample_step = shared.choose(0, operand.spare_sample_step)
-        spare.column_step = shared.choose(view.column_step, operand.spare_column_step)
+        in_place = (view.sample_step == 0) | (chunk.doubts == chunk.samples)
+        spare.address = in_place.choose(view.address, chunk.scratch + operand.spare)
+        spare.sample_step = in_place.choose(view.sample_step, operand.spare_sample_step)
+        spare.column_step = in_place.choose(view.column_step, operand.spare_column_step)
         spare.upcoming = 0
-        with code.when(~shared & (operand.is_output == 0)):
+        with code.when(~in_place & (operand.is_output == 0)):
             _copy_doubtful(code, chunk, operand, view, spare)
     total = code.call(job.wide, address, result=DOUBLE)
     with each_operand(code, share.job) as (index, operand):
         view, spare = Record(View, chunk.views, index), Record(View, wide.views, index)
-        with code.when((view.sample_step != 0) & (operand.is_output != 0)):
+        with code.when((view.address != spare.address) & (operand.is_output != 0)):
             _copy_doubtful(code, chunk, operand, view, spare, back=True)
 
     with code.loop(0, wide.doubts) as index:
@@ -183,12 +184,26 @@ def _copy_doubtful(
     code: Code, chunk: Record, operand: Record, view: Record, spare: Record, back: bool = False
 ) -> None:
     doubtful, doubts = chunk.doubtful, chunk.doubts
-    with code.either(operand.itemsize == 4) as branches:
-        for branch, element in zip(branches, (INT, WORD), strict=True):
-            with branch, code.loop(0, operand.columns) as column:
-                all_rows, all_step = view.address + column * view.column_step, view.sample_step
-                few_rows, few_step = spare.address + column * spare.column_step, spare.sample_step
-                with code.loop(0, doubts) as index:
-                    ends = all_rows + doubtful[index] * all_step, few_rows + index * few_step
-                    source, target = ends[::-1] if back else ends
-                    target.store(source.load(element))
+
+    def each_sample(column: Word | int, move: Callable[[Word, Word], None]) -> None:
+        all_rows, all_step = view.address + view.column_step * column, view.sample_step
+        few_rows, few_step = spare.address + spare.column_step * column, spare.sample_step
+        with code.loop(0, doubts) as index:
+            ends = all_rows + doubtful[index] * all_step, few_rows + index * few_step
+            move(*(ends[::-1] if back else ends))
+
+    def move_row(source: Word, target: Word) -> None:
+        code.call("memcpy", target.pointer, source.pointer, operand.columns * size, result=POINTER)
+
+    def move_element(element: ir.Type, source: Word, target: Word) -> None:
+        target.store(source.load(element))
+
+    size = operand.itemsize
+    along_rows = (view.column_step == size) & (spare.column_step == size) & (operand.columns > 1)
+    with code.either(along_rows) as (by_rows, by_columns):
+        with by_rows:
+            each_sample(0, move_row)
+        with by_columns, code.either(size == 4) as branches:
+            for branch, element in zip(branches, (INT, WORD), strict=True):
+                with branch, code.loop(0, operand.columns) as column:
+                    each_sample(column, functools.partial(move_element, element))

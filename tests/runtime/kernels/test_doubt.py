@@ -26,8 +26,8 @@ def exact_samples(monkeypatch):
     """The sizes of the batches that reach Arb."""
     sizes, evaluate = [], exact.evaluate
 
-    def counted(outputs, inputs):
-        results = evaluate(outputs, inputs)
+    def counted(*arguments, **options):
+        results = evaluate(*arguments, **options)
         sizes.append(len(results[0]))
         return results
 
@@ -82,7 +82,8 @@ def test_samples_that_do_not_count_are_never_doubtful(cancelling, exact_samples)
 
 @both_dtypes
 @pytest.mark.parametrize("columns", [4, 100])
-def test_doubtful_rows(make_kernel, rng, dtype, columns):
+@pytest.mark.parametrize("factors", [(1, 1e6, 1e35), (1e6, 1e35)], ids=["some", "all"])
+def test_doubtful_rows(make_kernel, rng, dtype, columns, factors):
     def rest(x, y, w):
         return uncancelled(row_sum(w * x) - pick(w * x, y), pick(w * x, y) / 4)
 
@@ -92,7 +93,7 @@ def test_doubtful_rows(make_kernel, rng, dtype, columns):
     kernel = make_kernel("rest", arrays, parameters, functions + [lambda *inputs: [0]] * 2)
     x, y = (1 + rng.random((50, columns))).astype(dtype), rng.integers(columns, size=50)
     hot, w = np.arange(columns) == y[:, None], rng.choice([1, 2], columns)
-    x[hot] *= rng.choice([1, 1e6, 1e35], 50)
+    x[hot] *= rng.choice(factors, 50)
     expected = np.where(hot, 0, w * x).sum(1)
     value, gradient = kernel.value_and_grad(x, y, w=w, reduction="none")
     tolerance = 16 * np.finfo(dtype).eps

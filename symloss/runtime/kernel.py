@@ -145,6 +145,11 @@ class Route:
             return cuda.call(self, arguments)
         converted = intake.convert(self.formula.signature, self.method, arguments)
         plan = self.plans.get(self.describe(*converted)) or self._plan(converted)
+        changed = {i: x for i, x in enumerate(converted[: len(arguments)]) if x is not arguments[i]}
+        if changed and all(type(arguments[i]) in (float, int) for i in changed):
+            # A layout holds Python numbers by value, so their arrays serve again.
+            direct = functools.partial(_substituted, plan, changed)
+            _remember(self.plans, self.describe(*arguments), direct)
         return plan(*converted)
 
     def _plan(self, converted: list[Any]) -> Callable[..., Any]:
@@ -166,6 +171,10 @@ class Route:
             plan = cpu.Plan(self.versions(call.type), call, len(converted))
             plan.compile_all()
         return plan
+
+
+def _substituted(plan: Callable[..., Any], changed: dict[int, Any], *arguments: Any) -> Any:
+    return plan(*map(changed.get, range(len(arguments)), arguments))
 
 
 def _remember(plans: dict[Hashable, Any], layout: Hashable, plan: Any) -> None:

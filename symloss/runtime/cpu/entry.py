@@ -1,4 +1,4 @@
-"""The two functions that Python calls: built-ins in machine code, as ctypes is slow to call."""
+"""The functions that Python calls: built-ins in machine code, as ctypes is slow to call."""
 
 from __future__ import annotations
 
@@ -21,6 +21,9 @@ _HEAD = object.__basicsize__
 _BYTES_DATA = bytes.__basicsize__ - 1
 _METH_FASTCALL = 0x80
 _MAX_LAYOUT_WORDS = 256
+_LARGEST_ITEMSIZE = 8
+# NumPy's flags.
+_CONTIGUOUS, _WRITEABLE = 0x3, 0x400
 
 
 class _Array(NamedTuple):
@@ -32,6 +35,7 @@ class _Array(NamedTuple):
     strides: int
     base: int
     dtype: int
+    flags: int
 
 
 class _Process(NamedTuple):
@@ -50,6 +54,8 @@ class EntryPoints(NamedTuple):
     describe: Callable[..., bytes]
     # run(job, numbers, *arrays): the sum of the terms, or a `Report` as bytes.
     run: Callable[..., Any]
+    # apart(count, *arguments): whether the last `count` arrays are plainly safe to write.
+    apart: Callable[..., bool]
 
 
 class _MethodDef(ctypes.Structure):
@@ -81,6 +87,7 @@ def entry_points() -> EntryPoints:
 
 def _write(module: ir.Module, prefix: str, avx512: bool) -> None:
     _write_describe(Code(module, prefix + "describe", 3, WORD))
+    _write_apart(Code(module, prefix + "apart", 3, WORD))
     work = write_work(module, prefix)
     worker = threads.write_worker(module, prefix, work)
     _write_run(Code(module, prefix + "run", 3, WORD), work, worker)
@@ -130,6 +137,30 @@ def _write_describe(code: Code) -> None:
                 with code.when(type != process.none_type):
                     append(value.value)
     code.leave(code.call("PyBytes_FromStringAndSize", layout, length.value * 8))
+
+
+def _write_apart(code: Code) -> None:
+    """They must be contiguous and writable, and lie clear of every array before them."""
+    own, arguments, count = code.arguments
+    array_type = Record(_Process, own + _BYTES_DATA).array_type
+    safe = code.variable(code.word(1) == 1)
+    with code.loop(count - code.call("PyLong_AsLongLong", arguments[0]), count) as index:
+        out = Record(_Array, arguments[index] + _HEAD)
+        safe.value &= ((out.flags & _CONTIGUOUS) != 0) & ((out.flags & _WRITEABLE) != 0)
+        low, high = _extent(code, out)
+        with code.loop(1, index) as other, code.when((arguments[other] + _HEAD)[-1] == array_type):
+            other_low, other_high = _extent(code, Record(_Array, arguments[other] + _HEAD))
+            safe.value &= (high <= other_low) | (other_high <= low)
+    code.leave(code.call("PyBool_FromLong", safe.value.choose(1, 0)))
+
+
+def _extent(code: Code, array: Record) -> tuple[Word, Word]:
+    low, high = code.variable(array.data), code.variable(array.data + _LARGEST_ITEMSIZE)
+    with code.loop(0, array.ndim & 0xFF) as axis:
+        span = (array.shape[axis] - 1) * array.strides[axis]
+        low.value += span.at_most(0)
+        high.value += (span > 0).choose(span, 0)
+    return low.value, high.value
 
 
 def _write_run(code: Code, work: Code, worker: Code) -> None:

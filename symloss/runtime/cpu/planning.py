@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import struct
 from collections.abc import Callable, Sequence
@@ -12,6 +11,7 @@ import numpy as np
 
 from symloss.runtime.cache import BUILDING
 from symloss.runtime.cpu import block
+from symloss.runtime.cpu.arrays import accustom_allocator, filled, packed_strides, sample_order
 from symloss.runtime.cpu.entry import entry_points
 from symloss.runtime.cpu.job import JobMaker, Placed, fixed, unit_weights
 from symloss.runtime.cpu.records import MAX_UNRESOLVED, Operand, Problem
@@ -23,8 +23,6 @@ from symloss.runtime.signature import LABEL, Array, Parameter
 from symloss.runtime.validation import WEIGHT, first_offender
 from symloss.runtime.versions import Versions
 
-# glibc's malloc serves nothing larger than this from its heap.
-_LARGEST_ON_HEAP = 31 << 20
 # The programs, each with its schedule, that have met a doubtful sample in this process.
 _DOUBTED: set[tuple[Program, bool]] = set()
 
@@ -39,7 +37,7 @@ class Plan:
         self.reduction, self.positions = call.reduction, call.positions
         self.returns_total = call.method.has_value and not call.keeps_values
         self.largest = float(np.finfo(call.dtype).max)
-        self.run = entry_points().run
+        self.run, self.apart = entry_points().run, entry_points().apart
         self.vector_parameters = [x for x in self.signature.parameters if x.name in call.arrays]
         # Vector parameters that were given as one number.
         self.filled: list[np.ndarray] = []
@@ -47,7 +45,7 @@ class Plan:
         self.last_checked: dict[str, tuple[bytes, np.ndarray]] = {}
 
         program = version.program
-        self.order = _order(call)
+        self.order = sample_order(call)
         differentiated = call.method.differentiated(call.signature)
         outputs = [Array("value", WEIGHT.domain)] * call.keeps_values + differentiated
         self.shapes = [call.shape(x) for x in outputs]
@@ -57,7 +55,7 @@ class Plan:
         placed: list[Placed | Operand] = [fixed()] * self.returns_total
         for index, (output, out) in enumerate(zip(outputs, call.out, strict=True)):
             if out is None or self.shared[index]:
-                strides = _strides(self.shapes[index], call.dtype.itemsize, self.layout)
+                strides = packed_strides(self.shapes[index], call.dtype.itemsize, self.layout)
             else:
                 strides = out.strides
             source = argument_count + index
@@ -107,7 +105,7 @@ class Plan:
         if isinstance(array, Parameter) and name in call.arrays:
             return fixed(source=call.positions[name], column_step=size)
         if isinstance(array, Parameter):
-            self.filled.append(_filled(call.columns, call.numbers[name], call.dtype))
+            self.filled.append(filled(call.columns, call.numbers[name], call.dtype))
             return fixed(self.filled[-1].ctypes.data, column_step=size)
         if name not in call.arrays:
             return unit_weights(call.dtype)
@@ -123,8 +121,8 @@ class Plan:
     def function(self) -> Callable[..., Any]:
         """What runs a call, given its converted arguments."""
         if len(self.shapes) > 1:
-            _accustom_allocator(sum(map(math.prod, self.shapes)) * self.dtype.itemsize)
-        unusual = self.out_count or any(self.shared) or () in self.shapes
+            accustom_allocator(sum(map(math.prod, self.shapes)) * self.dtype.itemsize)
+        unusual = any(self.shared) or () in self.shapes or 0 < self.out_count < len(self.shapes)
         run = self._general if unusual else self._short_cut()
         if self.vector_parameters or self.out_count:
             return lambda *arguments: run(*self._checked(arguments))
@@ -137,7 +135,7 @@ class Plan:
         lightest, heaviest, largest = self.count / ORDINARY, self.count * ORDINARY, self.largest
         empty, dtype, layout, scalar = np.empty, self.dtype, self.layout, self.dtype.type
         shapes, returns_total, wrt = self.shapes, self.returns_total, len(self.signature.wrt)
-        is_single = len(shapes) == 1
+        is_single, out_count = len(shapes) == 1, self.out_count
 
         def short_cut(*arguments: Any) -> Any:
             numbers, divisor = fixed_numbers, fixed_divisor
@@ -146,9 +144,12 @@ class Plan:
                 if not lightest < divisor < heaviest:
                     return general(*arguments)
                 numbers = pack(self.ignored, 1.0, 1.0, 1 / divisor, *self.fixed_numbers)
-            results = []
-            for shape in shapes:
-                results.append(empty(shape, dtype, layout))
+            if out_count:
+                results = list(arguments[-out_count:])
+            else:
+                results = []
+                for shape in shapes:
+                    results.append(empty(shape, dtype, layout))
             total = run(self.job, numbers, *arguments, *results)
             if type(total) is not float or not -largest < (mean := total / divisor) < largest:
                 return general(*arguments, first=(total, results))
@@ -189,7 +190,7 @@ class Plan:
 
     def _checked(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
         """What the layout does not settle: overlaps with `out`, and vector parameters' values."""
-        if self.out_count:
+        if self.out_count and not self.apart(self.out_count, *arguments):
             inputs = {name: arguments[i] for name, i in self.positions.items()}
             check_writable(arguments[-self.out_count :], inputs)
         checked = list(arguments)
@@ -270,29 +271,3 @@ class Plan:
             index = np.unravel_index(samples, self.samples, "F")
             samples = np.ravel_multi_index(index, self.samples)
         return total + settle(self.version.formula, call, scales, sorted(samples), results)
-
-
-@functools.lru_cache(16)
-def _filled(length: int, value: float, dtype: np.dtype) -> np.ndarray:
-    return np.full(length, value, dtype)
-
-
-def _accustom_allocator(size: int) -> None:
-    """Allocate and free, untouched, as much as all the results take.
-
-    glibc hands its heap back to the system once twice the largest block it has seen lies free. With
-    several results, every call would otherwise have to fault their pages in again.
-    """
-    np.empty(min(size, _LARGEST_ON_HEAP), np.uint8)
-
-
-def _order(call: Call) -> Any:
-    """Samples are counted in Fortran order if that makes all the arrays contiguous."""
-    arrays = [call.arrays[x.name] for x in call.method.arrays(call.signature)]
-    flags = [array.flags for array in arrays]
-    return "F" if all(x.f_contiguous for x in flags) and any(x.fnc for x in flags) else "C"
-
-
-def _strides(shape: tuple[int, ...], itemsize: int, order: str) -> tuple[int, ...]:
-    faster = (shape[:axis] if order == "F" else shape[axis + 1 :] for axis in range(len(shape)))
-    return tuple(itemsize * math.prod(lengths) for lengths in faster)

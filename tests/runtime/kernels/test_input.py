@@ -136,6 +136,21 @@ def test_out_mirrors_the_results(square, dot):
     assert (first.tolist(), second.tolist(), x.tolist()) == ([-1, -2], [1, 2], [1, 2])
 
 
+def test_out_may_touch_an_input_but_not_share_an_element_with_it(square):
+    memory = np.arange(6, dtype=np.float32)
+    backwards = memory[:2:-1]
+    square.grad(backwards, 0, reduction="sum", out=memory[:3])
+    assert memory.tolist() == [10, 8, 6, 3, 4, 5]
+    with pytest.raises(InputError, match="overlaps `prediction`"):
+        square.grad(backwards, 0, reduction="sum", out=memory[1:4])
+
+
+def test_python_numbers_count_by_value_at_every_call(square):
+    x = np.zeros(2)
+    for target, weight in [(1, 2), (3.0, 2), (1, 0.5)] * 2:
+        assert square(x, target, sample_weight=weight, reduction="sum") == 2 * weight * target**2
+
+
 def test_a_bad_out_is_refused_every_time(square):
     x, memory = np.ones(3), np.ones(4)
     square.grad(x, x, out=np.empty(3))

@@ -17,6 +17,7 @@ import numpy as np
 import peers
 import timing
 from cells import Cell, Data
+
 from symloss_kernels import bce_with_logits, cross_entropy, mse
 
 
@@ -81,7 +82,7 @@ def busy_core():
                 call = _call("bce_with_logits", (3 * 10**power,))[1]
                 turns = [[_mean_time(call, n) for n in (None, 1)] for _ in range(3)]
                 together, alone = np.sum(turns, axis=0)
-                slowdowns.append(together / alone)
+                slowdowns.append(float(together / alone))
         finally:
             hog.kill()
     what = "A core held by another process: all threads over one, worst from 3e4 to 3e7 elements"

@@ -21,7 +21,7 @@ def write(results):
         _chart(records)
     if figures := results.get("limits"):
         parts["limits"] = figure_table([Figure(**x) for x in figures])
-    parts |= {name: f"```text\n{text}```" for name, text in results.get("sections", {}).items()}
+    parts |= {name: f"```text\n{text}```" for name, text in results["sections"].items()}
     page = PAGE.read_text(encoding="utf-8")
     for name, text in parts.items():
         start, end = re.search(rf"<!-- {name} -->\n(.*?)<!-- end -->", page, re.DOTALL).span(1)

@@ -80,10 +80,7 @@ def section(name):
     return done.stdout
 
 
-def main():
-    options = parse()
-    results = {"machine": machine(options.seed)}
-    print(results["machine"])
+def measure(options, results):
     if "cells" in options.parts:
         records = grid.run(chosen_cells(options), options.seed, options.peers or list(PEERS))
         results["cells"] = list(shown(records, grid.describe))
@@ -91,9 +88,21 @@ def main():
     if "limits" in options.parts:
         figures = shown(limits.run(), lambda x: f"{x.what}: {x.measured}")
         results["limits"] = [figure._asdict() for figure in figures]
-    results["sections"] = {name: section(name) for name in SECTIONS if name in options.parts}
-    if options.json:
-        options.json.write_text(json.dumps(results, indent=1))
+    for name in SECTIONS:
+        if name in options.parts:
+            results["sections"][name] = section(name)
+
+
+def main():
+    options = parse()
+    results = {"machine": machine(options.seed), "sections": {}}
+    print(results["machine"])
+    try:
+        measure(options, results)
+    finally:
+        # An interrupted run keeps the parts that it finished.
+        if options.json:
+            options.json.write_text(json.dumps(results, indent=1))
     if any(record["disagreeing"] for record in results.get("cells", ())):
         sys.exit("a peer's results differ from symloss's, so the figures do not count")
     if options.page:

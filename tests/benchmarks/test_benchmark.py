@@ -8,7 +8,9 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+
 import symloss_kernels
+from symloss import catalog
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +30,7 @@ def agree(bench, peer, loss, method="value_and_grad", variant="parameters"):
 
 def test_the_design_covers_every_level(bench):
     cells = bench.cells.draw(seed=5, cores=8)
-    assert {x.loss for x in cells} == {*symloss_kernels.__all__, *bench.cells.USER_DEFINED}
+    assert {x.loss for x in cells} == {*catalog.__all__, *bench.cells.USER_DEFINED}
     assert {x.method for x in cells} == {"value_and_grad", *bench.cells.OTHER_METHODS}
     assert {x.variant for x in cells} == set(bench.cells.VARIANTS)
     assert {(x.dtype, x.threads) for x in cells} == {

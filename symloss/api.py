@@ -73,7 +73,7 @@ class Loss:
     def _repr_latex_(self) -> str:
         return f"$$\n{self.latex()}\n$$"
 
-    def __call__(self, *arrays: Any, **options: Any) -> Any:
+    def __call__(self, /, *arrays: Any, **options: Any) -> Any:
         return self.value(*arrays, **options)
 
     def __getattr__(self, name: str) -> Any:

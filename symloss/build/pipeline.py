@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-
-import sympy as sp
 
 from symloss.check.guards import place_guards, track
 from symloss.check.references import References
 from symloss.check.results import Checks
 from symloss.check.verify import verify
 from symloss.derive.derivation import Derivation, derive
+from symloss.emit.header import module_doc
 from symloss.emit.module import load, module_source
 from symloss.errors import AccuracyError
 from symloss.language.definition import Definition
@@ -22,7 +20,6 @@ from symloss.runtime.formula import Formula
 from symloss.runtime.graph import walk
 from symloss.runtime.kernel import Kernel
 from symloss.runtime.portable import outputs_of
-from symloss.runtime.signature import Array, Parameter
 
 Progress = Callable[[str], None]
 
@@ -70,7 +67,8 @@ def build(definition: Definition, progress: Progress = lambda stage: None) -> Bu
             formula = track(formula, output)
         checks = _check(formula, references, seed=5)
 
-    return Built(definition, module_source(formula, _doc(derivation, checks)), checks)
+    grades = {dtype: checks.grade_in(dtype) for dtype in ("float32", "float64")}
+    return Built(definition, module_source(formula, module_doc(derivation, grades)), checks)
 
 
 def _require_compilable(definition: Definition, formula: Formula) -> None:
@@ -91,18 +89,3 @@ def _inaccurate(checks: Checks) -> list[str]:
     """The outputs that more guards might mend."""
     results = (x for x in checks.results if x.against == "definition" and not x.whole_range)
     return sorted({result.output for result in results})
-
-
-def _doc(derivation: Derivation, checks: Checks) -> str:
-    definition = derivation.definition
-    formula = textwrap.fill(
-        f"loss = {sp.sstr(derivation.loss)}", 96, initial_indent="    ", subsequent_indent=" " * 11
-    )
-    arguments: list[Array | Parameter] = [
-        *definition.signature.arrays,
-        *definition.signature.parameters,
-    ]
-    domains = [f"    {x.name}: {'a row of ' * x.vector}{x.domain.rule}" for x in arguments]
-    grades = ", ".join(f"{checks.grade_in(dtype)} in {dtype}" for dtype in ("float32", "float64"))
-    parts = [definition.doc or f"The loss {definition.name}.", formula, "\n".join(domains)]
-    return "\n\n".join([*parts, f"Accuracy: {grades}."])

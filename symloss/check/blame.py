@@ -14,6 +14,7 @@ from symloss.runtime.formats import FORMATS
 from symloss.runtime.formula import Formula
 from symloss.runtime.graph import Node, Type, walk
 from symloss.runtime.precision import lower
+from symloss.runtime.signature import COUNT
 
 _NOUNS = {"hessian_diagonal": "Hessian's diagonal", "hessian_product": "Hessian-vector product"}
 _SOURCES = {
@@ -57,9 +58,16 @@ def explain_undefined(formula: Formula, ordinary: Points) -> str | None:
     """
     (values,) = certified([formula.value], ordinary)
     undefined = np.flatnonzero(np.isnan(values[:, 0]))
+    # Cases may list just the values of a count that occur.
+    has_counts = any(array.domain == COUNT for array in formula.signature.arrays)
     for sample in undefined[:8]:
         culprit = exact.first_undefined([formula.value], ordinary[[sample]].inputs)
         everywhere = len(undefined) == len(ordinary) >= 20
+        if culprit is not None and culprit.op == "constant" and not has_counts:
+            return (
+                f"at {ordinary.describe(sample)} the definition has no value. "
+                "If it has a Piecewise, end that with a case whose condition is True."
+            )
         if culprit is not None and (everywhere or len(_inputs(culprit)) == 1):
             return (
                 f"at {ordinary.describe(sample)} the definition has no value, because "

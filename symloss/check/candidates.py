@@ -25,6 +25,19 @@ class Guard(NamedTuple):
     wrap: Callable[[Node], Node]
 
 
+def standing_guards(outputs: Sequence[Node]) -> list[Guard]:
+    """What a formula gets as soon as it needs any guard, since samples could miss their cases.
+
+    Nearly every overflow ends in an output that is not finite. A sum of squares is the exception:
+    it leaves the range at half the exponent, and its root hides that.
+    """
+    guards = [Guard(None, ops.finite)]
+    for root in walk(outputs):
+        if root.op == "sqrt" and root.args[0].op == "row_sum":
+            guards += [Guard(root.args[0], ops.finite), Guard(root.args[0], ops.not_zero)]
+    return guards
+
+
 def candidates(signature: Signature, outputs: Sequence[Node]) -> Iterator[Guard]:
     nodes = walk(outputs)
     exact = {input_node(array) for array in signature.arrays if array.domain.whole}

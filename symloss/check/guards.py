@@ -15,15 +15,16 @@ from typing import NamedTuple
 import numpy as np
 
 from symloss.check.bound import is_target, sensitive_inputs
-from symloss.check.candidates import Guard, candidates
+from symloss.check.candidates import Guard, candidates, standing_guards
 from symloss.check.failures import Failures, find_failures, suspects
-from symloss.check.points import DTYPES, Points, sample_points, screening_points, typical_points
+from symloss.check.points import Points, sample_points, screening_points, typical_points
 from symloss.runtime import interpret
 from symloss.runtime import operations as ops
 from symloss.runtime.formula import OUTPUTS, Formula, input_node
 from symloss.runtime.graph import Node, Type, Varies, rebuild, transform, walk
 from symloss.runtime.precision import lower_each
 
+_FLOAT64_DRAWS = 3
 _MAX_GUARDS = 12
 # A test that fires on more everyday samples than this is not cheap.
 _MAX_FALSE_ALARMS = 0.02
@@ -43,10 +44,11 @@ class _Menu(NamedTuple):
 
 
 def place_guards(formula: Formula, seeds: Sequence[int]) -> Formula:
+    # Certified arithmetic goes to float64. Float32 is screened far more widely, against float64.
     samples = [
         points
-        for type, seed in itertools.product(DTYPES, seeds)
-        for points in sample_points(formula, type, seed, long_rows=False)
+        for seed, draw in itertools.product(seeds, range(_FLOAT64_DRAWS))
+        for points in sample_points(formula, Type.FLOAT64, seed + 100 * draw, long_rows=False)
     ]
     failures = [find_failures(formula, OUTPUTS, points) for points in samples]
     pools = [points for seed in seeds for points in screening_points(formula, seed)]
@@ -107,11 +109,11 @@ def _cover(nodes: Sequence[Node], failures: list[Failures], menu: _Menu) -> list
     def missed_by(guards: Sequence[Guard]) -> np.ndarray:
         return np.asarray(~_doubts(_apply(nodes, guards), failing).any(axis=0))
 
-    # Nearly every overflow ends in an output that is not finite, wherever it starts.
-    chosen = [Guard(None, ops.finite)]
+    chosen = standing = standing_guards(nodes)
     catches, missed = _doubts(menu.tests, failing), missed_by(chosen)
     while (
-        len(chosen) <= _MAX_GUARDS and (gain := (catches & missed).sum(axis=1) / menu.costs).any()
+        len(chosen) < len(standing) + _MAX_GUARDS
+        and (gain := (catches & missed).sum(axis=1) / menu.costs).any()
     ):
         best = int(gain.argmax())
         catches[best] = False
@@ -121,7 +123,7 @@ def _cover(nodes: Sequence[Node], failures: list[Failures], menu: _Menu) -> list
             chosen, missed = [*chosen, menu.guards[best]], remaining
     if (missed & np.concatenate([found.required for found in failures])).any():
         return None
-    for guard in chosen[1:-1]:
+    for guard in chosen[len(standing) : -1]:
         without = [other for other in chosen if other is not guard]
         chosen = without if missed_by(without).sum() == missed.sum() else chosen
     return _apply(nodes, chosen)

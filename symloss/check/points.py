@@ -24,8 +24,8 @@ _ELEMENTWISE = ((1, 1800),)
 _ROWS = ((1, 60), (2, 300), (3, 180), (5, 60), (12, 24))
 # These reach the kernels' other schedule, and show little new about a formula.
 _LONG_ROWS = ((150, 6),)
-_SCREENED_ELEMENTWISE = ((1, 40_000),)
-_SCREENED_ROWS = ((2, 12_000), (4, 3_000))
+_SCREENED_ELEMENTWISE = ((1, 100_000),)
+_SCREENED_ROWS = ((2, 24_000), (4, 12_000))
 _ORDINARY_SHARE = 6
 
 

@@ -82,6 +82,7 @@ log1pmx = _runtime("log1pmx", lambda u: log(1 + u) - u, _NEGATIVE)
 log1pmx_slope = _runtime("log1pmx_slope", lambda u: -u / (1 + u))
 log1mexp = _runtime("log1mexp", lambda u: log(1 - exp(-u)), _NEGATIVE)
 power = _runtime("power", lambda x, y: x**y, _POSITIVE)
+signed_power = _runtime("signed_power", lambda x, y: x**y)
 
 sigmoid = _runtime("sigmoid", lambda u: 1 / (1 + exp(-u)), _UNIT, latex=r"\sigma")
 softplus = _runtime("softplus", lambda u: log(1 + exp(u)), _POSITIVE)

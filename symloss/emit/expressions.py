@@ -7,11 +7,13 @@ from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from symloss.runtime.graph import Node, Type, walk
-from symloss.runtime.operations import GUARDS
+from symloss.emit.names import suggest_name
+from symloss.runtime.graph import Node, walk
 
 # Parts of a longer expression get names of their own.
 _MAX_WIDTH = 58
+# A longer name is not repeated in the names of what is computed from it.
+_MAX_QUOTED_NAME = 18
 
 _COMPARISON, _OR, _AND, _SUM, _PRODUCT, _UNARY, _POWER, _ATOM = range(8)
 _INFIX = {
@@ -25,20 +27,6 @@ _INFIX = {
     "divide": ("/", _PRODUCT),
 }
 _PREFIX = {"negative": "-", "not": "~"}
-_NOUNS = {
-    "add": "total",
-    "subtract": "difference",
-    "multiply": "product",
-    "times": "term",
-    "divide": "quotient",
-    "where": "case",
-    "abs": "magnitude",
-    "sqrt": "root",
-    "below_max": "shifted",
-    "row_sum": "total",
-    "row_rest": "rest",
-    "at_label": "is_label",
-}
 
 
 class _Text(NamedTuple):
@@ -81,7 +69,7 @@ class Printer:
         return max(unnamed, key=lambda x: len(self._texts[x].code), default=None)
 
     def _name(self, node: Node) -> None:
-        stem = self._stem(node)
+        stem = suggest_name(node, self._name_of)
         name = next(
             name
             for number in range(1, len(self._taken) + 2)
@@ -91,21 +79,9 @@ class Printer:
         self.statements.append(f"{name} = {self._texts[node].code}")
         self._texts[node] = _Text(name)
 
-    def _stem(self, node: Node) -> str:
-        first = node.args[0]
-        if node.op in (*GUARDS, "negative") and first.args:
-            return self._stem(first)
-        subject = self._texts[first.args[0] if first.op == "negative" else first].code
-        subject = subject if subject.isidentifier() and len(subject) <= 16 else ""
-        if node.op == "call":
-            return f"{node.data}_{'neg_' * (first.op == 'negative')}{subject or 'term'}"
-        if node.op in ("pick", "others") and subject:
-            return f"{subject}_at_label" if node.op == "pick" else f"other_{subject}"
-        if node.op == "subtract" and all(arg.op == "input" for arg in node.args):
-            return "residual"
-        if node.op == "multiply" and first is node.args[1]:
-            return f"{subject}_squared" if subject else "square"
-        return _NOUNS.get(node.op, "condition" if node.type is Type.BOOL else f"{node.op}_term")
+    def _name_of(self, node: Node) -> str:
+        code = self._texts[node].code
+        return code if code.isidentifier() and len(code) <= _MAX_QUOTED_NAME else ""
 
     def _print(self, node: Node) -> _Text:
         args = [self._texts[arg] for arg in node.args]

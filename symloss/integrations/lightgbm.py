@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -49,6 +49,16 @@ class _LightGBM(Host):
         *("multiclass", "softmax", "multiclassova", "multiclass_ova", "ova", "ovr"),
         *("poisson", "gamma", "gamma_deviance", "tweedie"),
     )
+    objective_settings: ClassVar[Mapping[str, Any]] = {
+        "scale_pos_weight": 1,
+        "is_unbalance": False,
+        "sigmoid": 1,
+        "reg_sqrt": False,
+        "alpha": None,
+        "fair_c": None,
+        "poisson_max_delta_step": None,
+        "tweedie_variance_power": None,
+    }
 
     def is_data(self, thing: Any) -> bool:
         return isinstance(thing, lgb.Dataset)
@@ -104,7 +114,12 @@ def train(
     valid_sets = [valid_sets] if _HOST.is_data(valid_sets) else list(valid_sets or ())
     continues = arguments.get("init_model") is not None
     _HOST.refuse({"`objective` in `params`": settings["objective"]}, "set the loss")
-    _HOST.refuse({"`linear_tree`": settings.is_on("linear_tree")}, "keep the starting score")
+    _HOST.require_no_objective_settings(settings.__getitem__)
+    lose_start = {
+        "`linear_tree`": settings.is_on("linear_tree"),
+        "a random forest": settings.is_forest,
+    }
+    _HOST.refuse(lose_start, "keep the starting score")
     with _constructed(train_set, valid_sets, params, continues=continues) as offsets:
         threads = int(settings["num_threads"] or 0)
         count = settings["num_class"] and int(settings["num_class"])
@@ -184,6 +199,10 @@ class _Settings:
     @property
     def is_dart(self) -> bool:
         return "dart" in self._words("boosting")
+
+    @property
+    def is_forest(self) -> bool:
+        return bool({"rf", "random_forest"} & {*self._words("boosting")})
 
     @property
     def is_monotone(self) -> bool:

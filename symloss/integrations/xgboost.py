@@ -7,7 +7,7 @@ import contextlib
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -46,6 +46,14 @@ class _XGBoost(Host):
         *("logloss", "mlogloss", "error", "poisson-nloglik", "gamma-nloglik", "gamma-deviance"),
         "tweedie-nloglik",
     )
+    objective_settings: ClassVar[Mapping[str, Any]] = {
+        "scale_pos_weight": 1,
+        "quantile_alpha": None,
+        "huber_slope": None,
+        "tweedie_variance_power": None,
+        "aft_loss_distribution": None,
+        "aft_loss_distribution_scale": None,
+    }
 
     def is_data(self, thing: Any) -> bool:
         return isinstance(thing, xgb.DMatrix)
@@ -102,6 +110,7 @@ def train(
     settings, evals, callbacks = _settings(params), list(evals or ()), list(callbacks or ())
     conflicts = {"`objective` in `params`": "objective" in settings, "`obj`": "obj" in arguments}
     _HOST.refuse(conflicts, "set the loss")
+    _HOST.require_no_objective_settings(settings.get)
     count = max(int(settings.pop(name, 0)) for name in ("num_class", "num_target"))
     threads = int(settings.get("nthread") or settings.get("n_jobs") or 0)
     run = Training(_HOST, loss, dtrain, dict(evals), count, threads if threads > 0 else None)

@@ -17,6 +17,7 @@ from symloss.derive.kinks import Signum
 from symloss.derive.terms import base_and_power, factors, partition
 from symloss.language.rows import is_vector
 from symloss.runtime.functions import power as real_power
+from symloss.runtime.functions import signed_power
 from symloss.runtime.graph import Node, constant
 from symloss.runtime.operations import equal, sqrt, times, where
 
@@ -24,7 +25,7 @@ from symloss.runtime.operations import equal, sqrt, times, where
 _MAX_REPEATS = 8
 # These reach 0 faster than anything else grows.
 _SMOOTH = (sp.exp, p.sigmoid, p.sech, p.mills, p.invexpm1)
-_VANISHING = (*_SMOOTH, p.power, Signum)
+_VANISHING = (*_SMOOTH, p.power, p.signed_power, Signum)
 
 Lower = Callable[[sp.Expr], Node]
 
@@ -161,8 +162,7 @@ def _pieces(factor: sp.Expr, lower: Lower, facts: Facts) -> list[_Factor]:
     if not power.is_Rational or power.q > 2 or abs(power) > _MAX_REPEATS:
         if not power.is_Integer:
             return [_Factor(real_power(node, lower(power)), 1)]
-        size = real_power(abs(node), lower(power))
-        return [_Factor(where(node < 0, -size, size) if power.is_odd else size, 1)]
+        return [_Factor(signed_power(node, lower(power)), 1)]
     large, whole = facts.bounds(base)[0] >= 1, int(power)
     if base.is_number:
         return [_Factor(sqrt(node) ** power.p if power.q == 2 else node**whole, 1)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 import numbers
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -27,7 +28,9 @@ def read_signature(
     function: Callable[..., Any], wrt: str | Sequence[str] | None, reduction: str, likelihood: bool
 ) -> Signature:
     try:
-        declared = inspect.signature(function, eval_str=True).parameters.values()
+        declared = inspect.signature(
+            function, eval_str=True, locals=_scope(function)
+        ).parameters.values()
     except (NameError, AttributeError) as error:
         raise DefinitionError(f"an annotation cannot be read: {error}") from None
     if len(declared) > MAX_ARGUMENTS:
@@ -46,6 +49,14 @@ def read_signature(
     _require_differentiable(signature)
     _require_rows_where_needed(signature)
     return signature
+
+
+def _scope(function: Callable[..., Any]) -> dict[str, Any]:
+    """The local names where the function is being defined, which postponed annotations may use."""
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if any(constant is function.__code__ for constant in frame.f_code.co_consts):
+            return dict(frame.f_locals)
+    return {}
 
 
 def _read_argument(argument: inspect.Parameter) -> Array | Parameter:

@@ -35,7 +35,11 @@ _USE_EQ = (
     "Python's `==` and `!=` compare how two formulas are spelt, not their values. "
     "Write sp.Eq(a, b) or sp.Ne(a, b), inside sp.Piecewise"
 )
-_USE_ROWS = "a Vector has no length or index while it is traced. Write sl.sum, sl.pick or sl.size"
+_USE_ROWS = "a Vector is a symbol here, not an array. Write sl.sum, sl.pick or sl.size"
+_NO_ROW_MAX = (
+    "sp.Max and sp.Min compare their arguments element by element, and cannot reduce a vector. "
+    "A softmax needs no shift by its maximum: write it plainly"
+)
 _ADVICE = {
     "truth value": _USE_PIECEWISE,
     "Cannot convert": _USE_SYMPY,
@@ -173,7 +177,7 @@ def _explain(error: Exception) -> str:
 
 @contextlib.contextmanager
 def _watching() -> Iterator[None]:
-    """Stop a runaway definition, and `y == 1` or `if y`, which SymPy answers without a word."""
+    """Stop a runaway definition, and mistakes such as `y == 1` that raise nothing themselves."""
     calls = 0
 
     def on_event(frame: FrameType, event: str, _: object) -> None:
@@ -182,15 +186,8 @@ def _watching() -> Iterator[None]:
         # What a generator raises while it is being closed is swallowed.
         if calls > 2 * MAX_CALLS and not frame.f_code.co_flags & inspect.CO_GENERATOR:
             raise _Runaway
-        name = frame.f_code.co_name
-        if event == "call" and name in ("__eq__", "__ne__", "__bool__"):
-            subject, caller = frame.f_locals.get("self"), frame.f_back
-            if isinstance(subject, sp.Expr) and caller and _is_users(caller):
-                if name == "__bool__" and isinstance(subject, Scalar):
-                    raise DefinitionError(_USE_PIECEWISE)
-                instruction = dis.opname[caller.f_code.co_code[caller.f_lasti]]
-                if instruction in ("COMPARE_OP", "CONTAINS_OP") and subject.free_symbols:
-                    raise DefinitionError(_USE_EQ)
+        if event == "call" and frame.f_back and (advice := _silent_mistake(frame, frame.f_back)):
+            raise DefinitionError(advice)
 
     if sys.getprofile() is not None:  # A profiler is running and could not be put back.
         yield
@@ -200,6 +197,32 @@ def _watching() -> Iterator[None]:
         yield
     finally:
         sys.setprofile(None)
+
+
+def _silent_mistake(callee: FrameType, caller: FrameType) -> str | None:
+    """The advice for a call that would return a wrong formula without a word."""
+    name = callee.f_code.co_name
+    is_numpy = str(callee.f_globals.get("__name__")).startswith("numpy")
+    if not (is_numpy or name in ("__eq__", "__ne__", "__bool__", "__new__")) or not _is_users(
+        caller
+    ):
+        return None
+    arguments = callee.f_locals
+    if is_numpy:
+        # To NumPy a vector is a single object, so its mean is itself and its size is 1.
+        return _USE_ROWS if any(map(_is_row, arguments.values())) else None
+    if name == "__new__":
+        rows = arguments["args"] if arguments.get("cls") in (sp.Max, sp.Min) else ()
+        return _NO_ROW_MAX if len(rows) == 1 and _is_row(rows[0]) else None
+    subject = arguments.get("self")
+    if name == "__bool__":
+        return _USE_PIECEWISE if isinstance(subject, Scalar) else None
+    compares = dis.opname[caller.f_code.co_code[caller.f_lasti]] in ("COMPARE_OP", "CONTAINS_OP")
+    return _USE_EQ if compares and isinstance(subject, sp.Expr) and subject.free_symbols else None
+
+
+def _is_row(value: object) -> bool:
+    return isinstance(value, sp.Expr) and is_vector(value)
 
 
 def _is_users(frame: FrameType) -> bool:

@@ -44,7 +44,8 @@ def is_on_gpu(data: Any) -> bool:
 
 def refuse_masked(name: str, data: Any) -> None:
     # Importing numpy.ma is slow, and nobody can hold a masked array before it is imported.
-    if "numpy.ma" in sys.modules and isinstance(data, np.ma.MaskedArray):
+    rows = data if isinstance(data, list | tuple) and data and not np.isscalar(data[0]) else [data]
+    if "numpy.ma" in sys.modules and any(isinstance(row, np.ma.MaskedArray) for row in rows):
         raise InputTypeError(
             f"`{name}` is a masked array, whose mask would be lost: "
             "fill it, and give the masked samples a `sample_weight` of 0"

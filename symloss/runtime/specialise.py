@@ -31,7 +31,7 @@ def specialise(formula: Formula, constants: Mapping[str, float]) -> Formula:
 
 def _as_small_power(function: str, args: list[Node]) -> Node | None:
     """A general power as a few products, where its exponent has become a small whole number."""
-    if function == "power" and args[1].data in _SMALL_POWERS:
+    if function in ("power", "signed_power") and args[1].data in _SMALL_POWERS:
         return args[0] ** int(args[1].data)
     if function == "exp":
         factor, logarithm = _split_factor(args[0])

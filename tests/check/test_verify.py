@@ -122,3 +122,21 @@ def test_a_removable_singularity_gives_its_limit():
     value, gradient = entropy.value_and_grad([0, 1], reduction="none")
     assert (value.tolist(), gradient.tolist()) == ([0, 0], [np.inf, -np.inf])
     assert (ratio([3], [3]), *ratio.grad_hess([3], [3])) == (1, [1 / 2], [1 / 3])
+
+
+def test_a_missing_case_stops_the_build():
+    @sl.loss
+    def one_sided(x: sl.Real, y: sl.Real):
+        return sp.Piecewise(((x - y) ** 2, x > y))
+
+    with pytest.raises(sl.AccuracyError, match="condition is True"):
+        one_sided([1], [0])
+
+
+def test_a_negative_base_takes_a_whole_exponent_at_run_time():
+    @sl.loss
+    def moment(x: sl.Real, y: sl.Real, *, self: sl.NonNegative = 2):
+        return (x - y) ** self
+
+    assert moment([-2], [0], self=3) == -8
+    assert moment.grad_hess([-2], [0], self=3) == ([12], [-12])

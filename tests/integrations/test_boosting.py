@@ -344,6 +344,8 @@ def test_an_objective_refuses_what_it_cannot_do(host, name, y, message):
         ("l1", REAL, {"metric": ["l2"]}, {"eval_metric": ["rmse"]}, "refit.*built-in metric"),
         ("l1", REAL, {"mc": [-1, 0, 0, 0]}, {"monotone_constraints": (-1,)}, "refit.*monotone"),
         ("cross_entropy", CLASSES, {"num_class": 2}, {"num_class": 2}, "K = 2"),
+        ("focal", BINARY, {"unbalance": True}, {"scale_pos_weight": 10}, "ignored.*pos_weight"),
+        ("pinball", REAL, {"alpha": 0.9}, {"quantile_alpha": [0.1, 0.9]}, "ignored"),
         ("nll", CLASSES, {}, {}, "without end"),
         ("hinge_embedding", 2 * BINARY - 1, {}, {}, "without end"),
     ],

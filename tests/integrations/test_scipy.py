@@ -294,3 +294,11 @@ def spoiled(array, index, value):
 def test_bad_input_is_named(name, design, y, options, message):
     with pytest.raises((InputError, InputTypeError), match=message):
         fit_linear(getattr(kernels, name), design, y, **options)
+
+
+def test_a_table_with_other_columns_is_not_read_by_position():
+    table = pd.DataFrame(X, columns=["a", "b", "c"])
+    fit = fit_linear(kernels.mse, table, REAL)
+    np.testing.assert_allclose(fit.predict(table), fit.predict(X))
+    with pytest.raises(InputError, match=r"columns \['c', 'b', 'a'\]"):
+        fit.predict(table[["c", "b", "a"]])

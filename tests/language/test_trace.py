@@ -32,6 +32,16 @@ def test_the_signature_comes_from_the_annotations():
     assert (f.signature.wrt, f.signature.reduction) == (("b", "a"), "sum")
 
 
+def test_a_postponed_annotation_may_use_local_names():
+    share = Annotated[sl.Real, sl.Interval(0, 3)]
+
+    @sl.loss
+    def f(x: "share"):
+        return x**2
+
+    assert f.signature.arrays[0].domain == sl.Interval(0, 3)
+
+
 def test_a_float_literal_means_the_decimal_that_was_typed():
     assert define(lambda x, y: 0.1 * x).definition.expression.args[0] == sp.Rational(1, 10)
 
@@ -65,6 +75,14 @@ def test_a_mistake_says_what_to_write(formula, advice):
     with pytest.raises(sl.DefinitionError, match=r"test_trace\.py") as caught:
         define(formula)
     assert advice in str(caught.value)
+
+
+@pytest.mark.parametrize("reduce", [np.sum, np.mean, np.size, np.linalg.norm, sp.Max, sum])
+def test_a_vector_is_not_taken_for_one_number(reduce):
+    def loss(x: sl.Vector[sl.Real]):
+        return sl.sum(x**2) / reduce(x)
+
+    assert "sl.sum" in refusal(loss) or "cannot reduce a vector" in refusal(loss)
 
 
 def test_an_unsupported_function_is_named_with_its_line():

@@ -141,10 +141,18 @@ def test_a_cancelling_body_is_caught():
 
 
 @pytest.mark.parametrize("type", TYPES)
-@pytest.mark.parametrize("name", sorted(set(NAMES) - {"power"}))
+@pytest.mark.parametrize("name", sorted(set(NAMES) - {"power", "signed_power"}))
 def test_infinities_give_limits_and_nan_stays(name, type):
     result = run(FUNCTIONS[name], type, np.array([-INF, INF, NAN]))[0]
     np.testing.assert_array_equal(result, [*LIMITS[name], NAN])
+
+
+@pytest.mark.parametrize("type", TYPES)
+def test_a_negative_base_needs_a_whole_exponent(type):
+    x, y = np.meshgrid([-INF, -2, -0.5, 0, 2], [-3, -2, 0, 1, 2, 3])
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(run(functions.signed_power, type, x, y)[0], x**y)
+    assert np.isnan(run(functions.signed_power, type, np.array([-2.0]), np.array([0.5]))[0])
 
 
 @pytest.mark.parametrize("type", TYPES)

@@ -72,10 +72,12 @@ def log_of_power(node: sp.log, facts: Facts) -> sp.Expr | None:
     inner = node.args[0]
     if isinstance(inner, sp.exp):
         return inner.args[0]
+    if isinstance(inner, p.signed_power):
+        return inner.args[1] * sp.log(sp.Abs(inner.args[0]))
     if not isinstance(inner, sp.Pow | p.power):
         return None
     base, power = inner.args
-    if facts.sign(base) == 1 or not power.is_integer or power.is_odd:
+    if facts.sign(base) == 1 or power.is_odd or not (power.is_integer or power.is_Symbol):
         return power * sp.log(base)
     return power * sp.log(sp.Abs(base))
 

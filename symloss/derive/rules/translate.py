@@ -81,7 +81,12 @@ def extreme(call: sp.Max | sp.Min, facts: Facts) -> sp.Expr:
 def real_power(node: sp.Pow, facts: Facts) -> sp.Expr | None:
     """A power whose exponent is known only at run time, or a Euclidean length."""
     if not node.exp.is_Rational:
-        return p.power(node.base, node.exp)
+        # An exponent such as a parameter k may well be whole, and then the base may be negative.
+        may_be_whole = (
+            not facts.varies(node.exp) and node.exp.is_polynomial() and not node.exp.is_number
+        )
+        is_signed = may_be_whole and facts.sign(node.base) != 1
+        return (p.signed_power if is_signed else p.power)(node.base, node.exp)
     if node.exp == sp.S.Half and _is_sum_of_squares(node.base, facts):
         return Length(node.base)
     return None

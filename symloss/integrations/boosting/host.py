@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -24,6 +24,8 @@ class Host(abc.ABC):
     start_argument: ClassVar[str]
     # Its metrics that take a score for a probability or a mean.
     linked_metrics: ClassVar[tuple[str, ...]]
+    # The settings that only its own objectives read, each with the value at which it does nothing.
+    objective_settings: ClassVar[Mapping[str, Any]]
 
     @abc.abstractmethod
     def is_data(self, thing: Any) -> bool: ...
@@ -96,6 +98,14 @@ class Host(abc.ABC):
                 raise InputError(
                     f"the built-in metric {metric!r} would misread raw scores as probabilities or "
                     f"means. The loss is always reported; for another, pass a {self.module}.Metric"
+                )
+
+    def require_no_objective_settings(self, setting: Callable[[str], Any]) -> None:
+        for name, neutral in self.objective_settings.items():
+            if setting(name) is not None and not np.array_equal(setting(name), neutral):
+                raise InputError(
+                    f"`{name}` belongs to a built-in objective and would be ignored. Give the loss's "
+                    "own parameters, such as `pos_weight`, as keywords, or give the data weights"
                 )
 
     def refuse(self, conflicts: Mapping[str, Any], purpose: str) -> None:

@@ -39,9 +39,12 @@ class LinearFit:
     coef_stderr: np.ndarray | None
     intercept_stderr: Any
     _weights: np.ndarray = field(repr=False)
+    _columns: list[Any] = field(repr=False)
 
     def predict(self, X: Any) -> np.ndarray:
         """Raw scores without any offset: shape (n,), or (n, K) where the loss takes several."""
+        if self._columns and _column_names(X) not in ([], self._columns):
+            raise InputError(f"`X` has the columns {_column_names(X)}, but the fit {self._columns}")
         matrix, coef = as_matrix(X), self._weights[:, :-1]
         if matrix.shape[1] != coef.shape[1]:
             raise InputError(f"`X` has {matrix.shape[1]} columns, but the fit has {coef.shape[1]}")
@@ -104,7 +107,11 @@ def fit_linear(
     if has_errors and point.hessian is not None:
         variance = sum(objective.uncentred(x) ** 2 for x in Spectrum(point.hessian).whitening.T)
         errors = objective.split(np.sqrt(variance))
-    return LinearFit(*objective.split(weights), float(loss), *errors, weights)
+    return LinearFit(*objective.split(weights), float(loss), *errors, weights, _column_names(X))
+
+
+def _column_names(X: Any) -> list[Any]:
+    return list(getattr(X, "columns", ()))
 
 
 def _minimum(objective: LinearObjective, tol: float, *, hessian: bool) -> Point:

@@ -34,6 +34,7 @@ from symloss.runtime.functions.logarithmic import (
     log1pmx,
     log1pmx_slope,
     power,
+    signed_power,
 )
 from symloss.runtime.functions.logistic import (
     log_softplus,
@@ -82,6 +83,7 @@ __all__ = [
     "power",
     "sech",
     "sigmoid",
+    "signed_power",
     "sin",
     "sinh",
     "softplus",

@@ -169,3 +169,23 @@ def power(x: Node, y: Node) -> Node:
     result = Exponential.of_parts(whole, fma(fraction, LN2, y * base.of_mantissa)).value
     result = where(abs(estimate) < saturation(x.type), result, maximum(0, estimate * math.inf))
     return where(equal(y, 0), 1, result)
+
+
+def _exact_signed_power(x: Any, y: Any) -> Any:
+    if not (x.mid() < 0 and y.is_integer()):
+        return _exact_power(x, y)
+    size = _exact_power(-x, y)
+    return size if (y / 2).is_integer() else -size
+
+
+@function(
+    slopes=lambda x, y: [y * signed_power(x, y - 1), log(x) * signed_power(x, y)],
+    exact=_exact_signed_power,
+    error=1.5,
+    conditioned=True,
+)
+def signed_power(x: Node, y: Node) -> Node:
+    """x^y, also for a negative x where y is a whole number."""
+    size, half = power(abs(x), y), y / 2
+    signed = where(equal(rint(half), half), size, where(equal(rint(y), y), -size, math.nan))
+    return where(x < 0, signed, size)

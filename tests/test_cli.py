@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 import pytest
-import symloss_kernels
 
+import symloss_kernels
 from symloss import catalog
 from symloss.cli import main
 

@@ -83,8 +83,8 @@ def _inputs(node: Node) -> list[str]:
 def _narrow(culprit: Node) -> str:
     names = " or ".join(f"`{name}`" for name in _inputs(culprit)) or "an argument"
     return (
-        f"If such inputs do not occur, narrow the domain of {names}: sl.Positive, sl.Probability or "
-        "Annotated[sl.Real, sl.Interval(low, high)]."
+        f"If such inputs do not occur, narrow the domain of {names}: sl.Positive, "
+        "sl.Probability or Annotated[sl.Real, sl.Interval(low, high)]."
     )
 
 

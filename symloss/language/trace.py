@@ -212,7 +212,7 @@ def _silent_mistake(callee: FrameType, caller: FrameType) -> str | None:
         # To NumPy a vector is a single object, so its mean is itself and its size is 1.
         return _USE_ROWS if any(map(_is_row, arguments.values())) else None
     if name == "__new__":
-        rows = arguments["args"] if arguments.get("cls") in (sp.Max, sp.Min) else ()
+        rows = arguments["args"] if arguments.get("cls") in (sp.Max, sp.Min) else []
         return _NO_ROW_MAX if len(rows) == 1 and _is_row(rows[0]) else None
     subject = arguments.get("self")
     if name == "__bool__":

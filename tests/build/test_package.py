@@ -4,8 +4,8 @@ import subprocess
 import sys
 
 import pytest
-import symloss_kernels
 
+import symloss_kernels
 from symloss.emit.package import index_files, stub_source
 from symloss.runtime.methods import METHODS
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import sympy as sp
 from distributed import Client, LocalCluster
-from symloss_kernels import bce_with_logits, cross_entropy, gaussian, mse
 
 import symloss as sl
 from symloss.integrations import dask as lazy
+from symloss_kernels import bce_with_logits, cross_entropy, gaussian, mse
 
 N, K = 50, 4
 UNEVEN = (1, 30, 0, 7, 12)

@@ -9,7 +9,6 @@ import tracemalloc
 
 import numpy as np
 import pytest
-import symloss_kernels as kernels
 import torch
 import torch.nn.functional as F
 from torch.autograd import forward_ad
@@ -18,6 +17,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import symloss as sl
+import symloss_kernels as kernels
 from symloss.integrations.torch import as_function, as_module, operator
 
 bce = as_function(kernels.bce_with_logits)

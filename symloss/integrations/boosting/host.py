@@ -104,8 +104,8 @@ class Host(abc.ABC):
         for name, neutral in self.objective_settings.items():
             if setting(name) is not None and not np.array_equal(setting(name), neutral):
                 raise InputError(
-                    f"`{name}` belongs to a built-in objective and would be ignored. Give the loss's "
-                    "own parameters, such as `pos_weight`, as keywords, or give the data weights"
+                    f"`{name}` belongs to a built-in objective and would be ignored. Give the "
+                    "loss's own parameters, such as `pos_weight`, as keywords, or weight the data"
                 )
 
     def refuse(self, conflicts: Mapping[str, Any], purpose: str) -> None:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import symloss_kernels
 from formulas import FORMULAS, HAS_DIAGONAL
 
+import symloss_kernels
 from symloss.runtime import signature as domains
 
 USER_DEFINED = ("cloglog", "softplus_poisson", "welsch", "brier")
@@ -19,6 +19,15 @@ OTHER_METHODS = ("value", "grad", "grad_hess", "hvp")
 POWERS = range(2, 8)
 COLUMNS = ((2, 2), (3, 4), (5, 16), (17, 64), (65, 512), (513, 8192), (8193, 131072))
 VARIANTS = ("plain", "weights", "integer", "bool", "fortran", "saturated", "parameters")
+# Cells that every run has: the usual shapes, and the extremes of size and of K.
+LANDMARKS = (
+    ("bce_with_logits", "float32", (10**6,)),
+    ("bce_with_logits", "float64", (10**6,)),
+    ("bce_with_logits", "float32", (10**8,)),
+    ("cross_entropy", "float32", (4096, 1000)),
+    ("cross_entropy", "float32", (100_000, 10)),
+    ("cross_entropy", "float32", (64, 131_072)),
+)
 # Defaults get machine code of their own, so the variant "parameters" takes these instead.
 PARAMETERS = {
     "beta": 0.5,
@@ -53,19 +62,6 @@ def kernel_of(loss):
     return getattr(symloss_kernels, loss)
 
 
-def landmarks(cores):
-    """Cells that every run has: the usual shapes, and the extremes of size and of K."""
-    cells = [
-        ("bce_with_logits", "float32", (10**6,)),
-        ("bce_with_logits", "float64", (10**6,)),
-        ("cross_entropy", "float32", (4096, 1000)),
-        ("cross_entropy", "float32", (100_000, 10)),
-        ("cross_entropy", "float32", (64, 131_072)),
-        ("bce_with_logits", "float32", (10**8,)),
-    ]
-    return [Cell(loss, "value_and_grad", *rest, "plain", cores) for loss, *rest in cells]
-
-
 def draw(seed, cores, passes=1):
     """In each pass, a loss has two cells of `value_and_grad` and one of another method.
 
@@ -75,7 +71,7 @@ def draw(seed, cores, passes=1):
     methods, dtypes = _Deck(rng, OTHER_METHODS), _Deck(rng, ("float32", "float64"))
     powers, columns = _Deck(rng, POWERS), _Deck(rng, COLUMNS)
     variants, threads = _Deck(rng, ("plain", *VARIANTS)), _Deck(rng, (1, cores) * 2)
-    cells = landmarks(cores)
+    cells = [Cell(loss, "value_and_grad", *rest, "plain", cores) for loss, *rest in LANDMARKS]
     for _, loss in itertools.product(range(passes), FORMULAS):
         signature = kernel_of(loss).signature
         no_diagonal = signature.has_rows and loss not in HAS_DIAGONAL

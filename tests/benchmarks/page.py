@@ -1,14 +1,16 @@
 """The figures of docs/performance.md, and its chart. The text around them is left as it is."""
 
+import math
 import re
 from pathlib import Path
 
 import grid
-from cells import COLUMNS, OTHER_METHODS, POWERS, USER_DEFINED, VARIANTS
+from cells import COLUMNS, LANDMARKS, OTHER_METHODS, POWERS, USER_DEFINED, VARIANTS
 from limits import Figure
+from peers import PEERS
 
 PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
-CHART = PAGE.with_suffix(".svg")
+CHART = PAGE.parent / "images" / "performance.svg"
 
 
 def write(results):
@@ -17,7 +19,7 @@ def write(results):
     if records := results.get("cells"):
         parts |= {"targets": targets(records), "factors": _factors(records)}
         parts["losing"] = _cells([x for x in records if grid.loses(x)]) or "None."
-        parts["cells"] = _cells(records)
+        parts |= {"landmarks": _landmarks(records), "cells": _cells(records)}
         _chart(records)
     if figures := results.get("limits"):
         parts["limits"] = figure_table([Figure(**x) for x in figures])
@@ -50,12 +52,31 @@ def targets(records):
         figures.append(Figure(what, f"{mean:.2f}×", f"{2 * goal}×", mean >= 2 * goal))
         what = "slower than a peer" if goal == 1 else "below 2× and not within 1.25× of the floor"
         figures.append(Figure(f"… cells {what}", f"{losing} of {len(own)}", "none", not losing))
+        if exempt := sum(x["ratio"] < goal for x in own) - losing:
+            figures.append(Figure("… cells below 2×, but at the floor", str(exempt)))
     return figure_table(figures)
 
 
 def _elements(record):
-    first, *rest = record["shape"]
-    return first * (rest[0] if rest else 1)
+    return math.prod(record["shape"])
+
+
+def _shape(record):
+    return " × ".join(f"{length:,}" for length in record["shape"])
+
+
+def _landmarks(records):
+    """They come first in every run."""
+    names = ("symloss", *PEERS, "floor")
+    rows = [
+        (
+            *(x["loss"], x["dtype"], _shape(x)),
+            *(f"{x['seconds'][name] * 1e6:,.0f}" for name in names),
+            f"{x['ratio']:.1f}×",
+        )
+        for x in records[: len(LANDMARKS)]
+    ]
+    return _table(("loss", "dtype", "shape", *names, "ratio"), rows)
 
 
 def _factors(records):
@@ -98,7 +119,7 @@ def _cells(records):
     header = "loss", "method", "dtype", "shape", "input", "threads", "µs", "ratio", "peer", "floor"
     rows = [
         (
-            *(x["loss"], x["method"], x["dtype"], " × ".join(f"{n:,}" for n in x["shape"])),
+            *(x["loss"], x["method"], x["dtype"], _shape(x)),
             *(x["variant"], str(x["threads"]), f"{x['seconds']['symloss'] * 1e6:,.1f}"),
             *(f"{x['ratio']:.2f}", x["fastest"], f"{x['floor']:.2f}"),
         )
@@ -108,7 +129,7 @@ def _cells(records):
 
 
 def _chart(records):
-    from matplotlib import figure, rc_context
+    from matplotlib import figure, rc_context, ticker
 
     chart = figure.Figure(figsize=(8, 4.2), layout="constrained")
     axes = chart.subplots()
@@ -130,8 +151,8 @@ def _chart(records):
             )
     axes.axhline(1, color="black", linewidth=1)
     axes.set(xscale="log", yscale="log", xlabel="elements", ylabel="speed over the fastest peer")
-    ticks = [0.5, 1, 2, 4, 8, 16, 32]
-    axes.set_yticks(ticks, [f"{tick}×" for tick in ticks])
+    ticks = [2.0**power for power in range(-4, 7)]
+    axes.yaxis.set(major_locator=ticker.FixedLocator(ticks), major_formatter="{x:g}×")
     axes.minorticks_off()
     axes.grid(axis="y", color="0.9")
     axes.spines[["top", "right"]].set_visible(False)

@@ -235,6 +235,8 @@ def jax_jit(data):
         softplus=nn.softplus,
         xlogy=special.xlogy,
     )
+    # Handing the call to another thread only adds time when its result is awaited.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
     jax.config.update("jax_enable_x64", data.cell.dtype == "float64")
     run = _transformed(
         data.cell.method,

@@ -4,6 +4,7 @@ import dataclasses
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,9 @@ import pytest
 import symloss_kernels as kernels
 from symloss.errors import InputError, InputTypeError
 from symloss.runtime import cuda
+from symloss.runtime.graph import Type
+from symloss.runtime.methods import METHODS
+from symloss.runtime.program import method_program
 
 pytestmark = pytest.mark.cuda
 LOGITS = np.arange(12, dtype=np.float32).reshape(3, 4)
@@ -67,6 +71,19 @@ def test_the_next_call_raises_the_first_mistake(target):
 def test_a_kernel_that_waits_raises_at_once(target):
     with pytest.raises(InputError, match=r"label\[1\] is 3"):
         kernels.cosine_embedding(*target.put((LOGITS, LOGITS, np.array([1, 3, 1]))))
+
+
+def test_the_kernels_that_the_docs_list_never_wait():
+    page = (Path(__file__).parents[3] / "docs/cuda.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| (any method|`value`.*?) \| (.*) \|$", page, re.MULTILINE)
+    assert len(rows) == 2
+    for methods, names in rows:
+        for method in re.findall(r"`(\w+)`", methods) or METHODS:
+            for name in re.findall(r"`(\w+)`", names):
+                program = method_program(
+                    getattr(kernels, name).formula, METHODS[method], Type.FLOAT32
+                )
+                assert not program.has_doubt, f"{name}.{method} waits"
 
 
 def test_parameters_may_be_on_either_side(target):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from symloss.check.bound import is_target
 from symloss.runtime import operations as ops
 from symloss.runtime.formula import input_node
-from symloss.runtime.graph import Node, Type, transform, walk
+from symloss.runtime.graph import Node, Type, Varies, transform, walk
 from symloss.runtime.signature import Signature
 
 _RANGE_TESTS = (ops.finite, ops.not_huge, ops.not_tiny, ops.not_zero)
@@ -49,6 +49,9 @@ def candidates(signature: Signature, outputs: Sequence[Node]) -> Iterator[Guard]
         if node.type is not Type.REAL or node.op == "negative":
             continue
         yield from (Guard(node, test) for test in _RANGE_TESTS)
+        if node.data == "log" and Varies.BY_COLUMN not in node.varies:
+            # A large logarithm has more rounding error than its argument accounts for.
+            yield from (Guard(node, functools.partial(_at_most, size)) for size in (12, 24))
         for ratio in _RATIOS:
             if node.op in ("add", "subtract"):
                 term = node.args[0] * Fraction(1, ratio)
@@ -60,13 +63,18 @@ def candidates(signature: Signature, outputs: Sequence[Node]) -> Iterator[Guard]
         yield Guard(None, functools.partial(ops.unless, condition=condition))
 
 
+def _at_most(size: int, node: Node) -> Node:
+    return ops.unless(node, abs(node) > size)
+
+
 def _suspect_inputs(signature: Signature, used: set[Node]) -> Iterator[Node]:
     """Inputs for which the bound allows less than usual."""
     arrays = [array for array in signature.arrays if input_node(array) in used]
     for array in arrays:
         if is_target(array, signature) and not array.vector:
             yield ops.equal(input_node(array), 1)
-    squares = [ops.row_sum(input_node(array) ** 2) for array in arrays if array.vector]
+    squares = {array: ops.row_sum(input_node(array) ** 2) for array in arrays if array.vector}
+    alike = [(a, b) for a, b in itertools.permutations(squares, 2) if a.domain == b.domain]
     for ratio in _RATIOS:
-        yield from (ratio * total < 2 * ops.row_length() for total in squares)
-        yield from (2 * ratio * a < b for a, b in itertools.permutations(squares, 2))
+        yield from (ratio * abs(ops.row_max(input_node(array))) < 4 for array in squares)
+        yield from (2 * ratio * squares[a] < squares[b] for a, b in alike)

@@ -27,7 +27,8 @@ from symloss.runtime.precision import lower_each
 _FLOAT64_DRAWS = 3
 _MAX_GUARDS = 12
 # A test that fires on more everyday samples than this is not cheap.
-_MAX_FALSE_ALARMS = 0.02
+_MAX_FALSE_ALARMS = 0.08
+_EVERYDAY_LENGTHS = (48, 600)
 # Where a running bound doubts more of them than this, keeping it is a waste.
 _ALWAYS_WIDE_FROM = 0.75
 # Rounds of looking for samples that slip past the guards, and how many to certify in each.
@@ -41,6 +42,7 @@ class _Menu(NamedTuple):
     guards: list[Guard]
     tests: list[Node]
     costs: np.ndarray
+    is_quiet: np.ndarray
 
 
 def place_guards(formula: Formula, seeds: Sequence[int]) -> Formula:
@@ -81,7 +83,7 @@ def _guard_output(
                 escaped.append(find_failures(formula, [name], points[chosen])[name])
                 unexplained[index] = points[np.setdiff1d(np.arange(len(points)), chosen)]
         if not any(found.required.any() for found in escaped):
-            return nodes
+            return nodes if _everyday_rate(formula, nodes).max() <= 2 * _MAX_FALSE_ALARMS else None
         failures += escaped
     return None
 
@@ -110,7 +112,10 @@ def _cover(nodes: Sequence[Node], failures: list[Failures], menu: _Menu) -> list
         return np.asarray(~_doubts(_apply(nodes, guards), failing).any(axis=0))
 
     chosen = standing = standing_guards(nodes)
-    catches, missed = _doubts(menu.tests, failing), missed_by(chosen)
+    required = np.concatenate([found.required for found in failures])
+    # A guard that slows everyday samples down is not worth an infinity's sign.
+    catches = _doubts(menu.tests, failing) & (required | menu.is_quiet[:, None])
+    missed = missed_by(chosen)
     while (
         len(chosen) < len(standing) + _MAX_GUARDS
         and (gain := (catches & missed).sum(axis=1) / menu.costs).any()
@@ -121,7 +126,7 @@ def _cover(nodes: Sequence[Node], failures: list[Failures], menu: _Menu) -> list
         remaining = missed_by([*chosen, menu.guards[best]])
         if remaining.sum() < missed.sum():
             chosen, missed = [*chosen, menu.guards[best]], remaining
-    if (missed & np.concatenate([found.required for found in failures])).any():
+    if (missed & required).any():
         return None
     for guard in chosen[len(standing) : -1]:
         without = [other for other in chosen if other is not guard]
@@ -132,19 +137,23 @@ def _cover(nodes: Sequence[Node], failures: list[Failures], menu: _Menu) -> list
 def _menu(formula: Formula, nodes: Sequence[Node], pools: list[Points]) -> _Menu:
     guards = list(candidates(formula.signature, nodes))
     tests = [guard.wrap(nodes[0] if guard.node is None else guard.node) for guard in guards]
-    cheap = np.flatnonzero(_everyday_rate(formula, tests) <= _MAX_FALSE_ALARMS)
+    rates = _everyday_rate(formula, tests)
+    cheap = np.flatnonzero(rates <= _MAX_FALSE_ALARMS)
     guards, tests = [guards[i] for i in cheap], [tests[i] for i in cheap]
     # Among guards that catch as much, prefer one that is seldom run and seldom fires.
     extreme = _doubts(tests, [pool[pool.graded][:: 1 + len(pool) // 200] for pool in pools])
     short_rows = _doubts(tests, [pool[pool.ordinary][:200] for pool in pools])
     by_column = np.array([Varies.BY_COLUMN in test.varies for test in tests])
     costs = (1 + by_column) * (0.25 + extreme.mean(axis=1) + 8 * short_rows.mean(axis=1))
-    return _Menu(guards, tests, costs)
+    costs *= 1 + 200 * rates[cheap]
+    return _Menu(guards, tests, costs, rates[cheap] == 0)
 
 
 def _everyday_rate(formula: Formula, nodes: Sequence[Node]) -> np.ndarray:
     """For each node, the share of everyday samples that its guards doubt."""
-    return _doubts(nodes, [typical_points(formula.signature, Type.FLOAT32)]).mean(axis=1)
+    lengths = _EVERYDAY_LENGTHS if formula.signature.has_rows else (1,)
+    batches = (typical_points(formula.signature, Type.FLOAT32, length) for length in lengths)
+    return np.max([_doubts(nodes, [points]).mean(axis=1) for points in batches], axis=0)
 
 
 def _apply(outputs: Sequence[Node], guards: Sequence[Guard]) -> list[Node]:

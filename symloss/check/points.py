@@ -90,9 +90,10 @@ def _sample(
     return batches
 
 
-def typical_points(signature: Signature, type: Type) -> Points:
+def typical_points(signature: Signature, type: Type, columns: int = 48) -> Points:
     """Everyday inputs at the default parameters: what must stay on the fast path."""
-    draws, count, columns = Draws(DTYPES[type], 0), 400, 48 if signature.has_rows else 1
+    draws, columns = Draws(DTYPES[type], 0), columns if signature.has_rows else 1
+    count = min(400, 12_000 // columns)
     inputs = {}
     for argument in (*signature.inputs, *directions(signature)):
         values = draws.ordinary(
@@ -102,6 +103,8 @@ def typical_points(signature: Signature, type: Type) -> Points:
             values[:] = argument.default
         elif argument.name not in signature.wrt and argument.domain in (PROBABILITY, NON_NEGATIVE):
             values[::2] = np.round(values[::2])
+        if isinstance(argument, Array) and argument.vector and argument.domain == PROBABILITY:
+            values[1::2] = draws.rounded(values[1::2] / values[1::2].cumsum(axis=1)[:, -1:])
         inputs[argument.name] = values
     return Points(type, inputs, np.zeros(count, int), np.ones(count, bool))
 

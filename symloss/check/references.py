@@ -55,7 +55,9 @@ class References:
         unknown = np.isnan(np.hstack([x for parts in expected.values() for x in parts])).any(axis=1)
         if unknown.any():
             rewritten = self._evaluate(
-                {name: self.stable.outputs(name) for name in OUTPUTS}, points[unknown]
+                {name: self.stable.outputs(name) for name in OUTPUTS},
+                points[unknown],
+                self.signature.wrt,
             )
             for name, parts in expected.items():
                 for part, other in zip(parts, rewritten[name], strict=True):
@@ -101,11 +103,11 @@ class References:
             central(lambda along: central(lambda steps: value(steps, along))),
         ]
 
-    def _evaluate(self, outputs: Mapping[str, Sequence[Node]], points: Points) -> Expected:
+    def _evaluate(
+        self, outputs: Mapping[str, Sequence[Node]], points: Points, limits_in: Sequence[str] = ()
+    ) -> Expected:
         values = iter(
-            certified(
-                [node for nodes in outputs.values() for node in nodes], points, self.signature.wrt
-            )
+            certified([node for nodes in outputs.values() for node in nodes], points, limits_in)
         )
         # A node may vary less than its place.
         blanks = [np.zeros_like(points.inputs[name]) for name in self.signature.wrt]

@@ -11,8 +11,9 @@ from symloss.derive import rules
 from symloss.derive.calculus import derivative, tangent
 from symloss.derive.engine import Rewrite, Rewriter, Rule
 from symloss.derive.facts import Facts
-from symloss.derive.likelihood import NegativeLog, Step, negative_log
+from symloss.derive.likelihood import NegativeLog, Step, negative_log, where_possible
 from symloss.derive.rules.cases import split_on_column, split_on_labels
+from symloss.derive.ties import from_one_side, without_zero_signs
 from symloss.errors import DefinitionError
 from symloss.language.definition import Definition, symbol_of
 from symloss.language.limits import require_derivable
@@ -76,9 +77,10 @@ def _derive(definition: Definition, facts: Facts) -> Derivation:
     def tidy(output: str, expression: sp.Expr) -> sp.Expr:
         return run(output, expression, split_on_column, rules.TIDY)
 
-    lifted = run("value", textbook.loss, split_on_labels, rules.LIFT)
+    loss = where_possible(textbook, facts)
+    lifted = run("value", loss, split_on_labels, rules.LIFT)
     value = tidy("value", lifted)
-    raw = _differentiate(definition, lifted, tidy)
+    raw = _differentiate(facts, definition, lifted, tidy)
     finished = {
         name: tuple(run(name, part, rules.FINISH) for part in parts) for name, parts in raw.items()
     }
@@ -101,7 +103,9 @@ def as_written(derivation: Derivation) -> Outputs:
     value = translated(loss, facts)
 
     try:
-        derivatives = _differentiate(definition, value, lambda output, expression: expression)
+        derivatives = _differentiate(
+            facts, definition, value, lambda output, expression: expression
+        )
     except DefinitionError as error:
         raise definition.error(str(error)) from None
     return Outputs(value=value, mean_weight=derivation.stable.mean_weight, **derivatives)
@@ -122,18 +126,22 @@ def direction_symbols(definition: Definition) -> tuple[sp.Symbol, ...]:
 
 
 def _differentiate(
-    definition: Definition, value: sp.Expr, tidy: Callable[[str, sp.Expr], sp.Expr]
+    facts: Facts, definition: Definition, value: sp.Expr, tidy: Callable[[str, sp.Expr], sp.Expr]
 ) -> dict[str, tuple[sp.Expr, ...]]:
     wrt = definition.wrt
     vector = dict(zip(wrt, direction_symbols(definition), strict=True))
     require_derivable(value, wrt)
+    value = from_one_side(value, facts)
     gradient = tuple(tidy("gradient", derivative(value, x)) for x in wrt)
     require_derivable(sp.Add(*gradient, evaluate=False), wrt)
     diagonal = tuple(
-        tidy("hessian_diagonal", derivative(g, x)) for g, x in zip(gradient, wrt, strict=True)
+        tidy("hessian_diagonal", without_zero_signs(derivative(g, x)))
+        for g, x in zip(gradient, wrt, strict=True)
     )
     if definition.signature.has_rows:
-        product = tuple(tidy("hessian_product", tangent(g, vector)) for g in gradient)
+        product = tuple(
+            tidy("hessian_product", without_zero_signs(tangent(g, vector))) for g in gradient
+        )
     else:
         # Entry by entry, so that each is tidied on its own and mirrored entries are shared.
         entries = {(i, i): entry for i, entry in enumerate(diagonal)}

@@ -93,6 +93,8 @@ class Facts:
                 return float(low >= 0), 1 if high <= 0 else math.inf
             case sp.log():
                 return 0 if low >= 1 else -math.inf, 0 if high <= 1 else math.inf
+            case Maximum(args=(a, b, _)) if a == -b:
+                return 0, math.inf
             case Maximum() | sp.Max():
                 return max(lows[:2]), max(highs[:2]) if isinstance(
                     expression, Maximum

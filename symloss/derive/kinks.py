@@ -80,8 +80,8 @@ class Extreme(RealFunction):
         a, b, share = self.args
         da, db = a.diff(x), b.diff(x)
         low, high = (b, a)[:: self.direction]
-        if share == 1:
-            return Where(low <= high, da, db)
+        if share in (0, 1):
+            return Where(low <= high if share else low < high, da, db)
         return Where(low < high, da, Where(high < low, db, share * da + (1 - share) * db))
 
 

@@ -9,10 +9,12 @@ import sympy as sp
 from symloss.derive.engine import Rewriter, rule
 from symloss.derive.facts import Facts
 from symloss.derive.instances import SampleProduct, SampleSum, require_equal
+from symloss.derive.kinks import Where
+from symloss.derive.primitives import loggamma
 from symloss.derive.rules.logarithms import log_of_power, split_product
 from symloss.derive.rules.rows import pick_inwards
 from symloss.derive.rules.translate import LOG_GAMMAS
-from symloss.derive.terms import partition, terms
+from symloss.derive.terms import each_factor, partition, terms
 from symloss.language.definition import Definition
 from symloss.language.rows import Pick, RowProduct, RowSum
 
@@ -90,6 +92,15 @@ def negative_log(definition: Definition, facts: Facts) -> NegativeLog:
     return NegativeLog(tuple(steps), loss, dropped)
 
 
+def where_possible(negative_log: NegativeLog, facts: Facts) -> sp.Expr:
+    """The loss, and infinity where a dropped factorial rules the observation out: 5 heads in 3."""
+    calls = (x for term in terms(negative_log.dropped) for x, _ in each_factor(term, loggamma))
+    conditions = [call.args[0] > 0 for call in calls if facts.sign(call.args[0]) != 1]
+    if not conditions:
+        return negative_log.loss
+    return Where(sp.And(*conditions), negative_log.loss, sp.oo)
+
+
 def _only_products(expression: sp.Expr, facts: Facts) -> sp.Expr:
     return Rewriter((_log_of_product,), facts)(expression)
 
@@ -98,7 +109,7 @@ def _split_constants(expression: sp.Expr, facts: Facts) -> tuple[sp.Expr, sp.Exp
     """The terms that depend on the prediction, and those that do not. Nothing is multiplied out."""
     if not facts.varies(expression):
         # An impossible observation stays impossible.
-        return (sp.S.Zero, expression) if expression is not sp.oo else (expression, sp.S.Zero)
+        return (expression, sp.S.Zero) if expression.is_infinite else (sp.S.Zero, expression)
     if isinstance(expression, sp.Add):
         kept, dropped = zip(*(_split_constants(x, facts) for x in terms(expression)), strict=True)
         return sp.Add(*kept), sp.Add(*dropped)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import math
 import operator
@@ -142,11 +143,17 @@ class Lowering:
                 sp.default_sort_key(plain),
             )
 
-        scales = {abs(term.as_coeff_Mul()[0]) for term in parts}
-        if len(scales) == 1 and (scale := scales.pop()) != 1 and scale.is_finite:
-            # SymPy spreads a number over a sum: 2 * x - 2 * y would overflow early.
-            return self(scale) * self._sum([term / scale for term in parts])
-        total, *rest = map(self, sorted(parts, key=order))
+        # SymPy spreads a number over a sum, where c * x - c * y would round and overflow early.
+        by_scale: dict[sp.Expr, list[sp.Expr]] = collections.defaultdict(list)
+        for term in sorted(parts, key=order):
+            scale = abs(term.as_coeff_Mul()[0])
+            by_scale[scale if scale.is_finite and not term.is_number else sp.S.One].append(term)
+        nodes = {term: self(term) for term in parts}
+        for scale, group in by_scale.items():
+            if scale != 1 and len(group) > 1:
+                nodes = {term: node for term, node in nodes.items() if term not in group}
+                nodes[group[-1]] = self(scale) * self._sum([term / scale for term in group])
+        total, *rest = (nodes[term] for term in sorted(nodes, key=order))
         for node in rest:
             total = _add(total, node)
         return total

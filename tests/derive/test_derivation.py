@@ -1,13 +1,19 @@
+import math
+
 import pytest
 import sympy as sp
 from sympy import stats
 
 import symloss as sl
 from symloss import catalog
+from symloss.check.references import References
 from symloss.derive.derivation import derive
 from symloss.derive.instances import FalseStep, SampleProduct, SampleSum, require_equal
 from symloss.derive.primitives import loggamma, sigmoid, softplus
 from symloss.language.rows import RowSum
+from symloss.runtime import exact, interpret
+from symloss.runtime.graph import Type
+from symloss.runtime.precision import lower
 
 
 def test_bce_comes_out_of_the_bernoulli_likelihood():
@@ -94,9 +100,6 @@ DENSITIES = {
 
 @pytest.mark.parametrize("family", DENSITIES)
 def test_a_sympy_stats_density_is_derived(family):
-    from symloss.check.references import References
-    from symloss.runtime import exact
-
     domain, arguments = DENSITIES[family]
 
     @sl.likelihood(keep_constants=True)
@@ -116,3 +119,57 @@ def test_a_sympy_stats_density_is_derived(family):
     found = exact.evaluate(outputs, {str(name): float(value) for name, value in point.items()})
     for order, value in enumerate(found):
         assert value.item() == pytest.approx(float(loss.diff(z, order).subs(point)), rel=1e-12)
+
+
+def outputs_at(loss, **inputs):
+    """The value, gradient and Hessian of the stable form, after comparing with the written one."""
+    references = References(derive(loss.definition))
+    stable, written = (
+        [x.item() for x in exact.evaluate([f.value, *f.gradient, *f.hessian_diagonal], inputs)]
+        for f in (references.stable, references.written)
+    )
+    assert math.isinf(stable[0]) or stable == pytest.approx(written, rel=1e-14)
+    return stable
+
+
+@pytest.mark.parametrize(
+    ("formula", "gradient", "hessian"),
+    [
+        (lambda x: sp.Max(x, 0) - x + sp.log(1 + sp.exp(-abs(x))), -1 / 2, 1 / 4),
+        (lambda x: sp.Max(-x, 0) + sp.log(1 + sp.exp(-abs(2 * x))) / 2, -1 / 2, 1 / 2),
+        (lambda x: sp.Piecewise((abs(x), x > 0), (-abs(x), True)), 1, 0),
+        (lambda x: (sp.sign(x) * sp.atan(abs(x)) - 1) ** 2, -2, 2),
+        (lambda x: sp.Max(x, 0) ** 2 + sp.Max(-x, 0) ** 2, 0, 2),
+        (lambda x: sp.Min(abs(x), 1) ** 2 / 2 + abs(x) - sp.Min(abs(x), 1), 0, 1),
+        (lambda x: sp.Max(x, 0) + sp.Min(x, 0) / 10, 1, 0),
+    ],
+)
+def test_kinks_that_meet_take_one_side(formula, gradient, hessian):
+    @sl.loss
+    def loss(x: sl.Real):
+        return formula(x)
+
+    assert outputs_at(loss, x=0.0)[1:] == [gradient, hessian]
+
+
+def test_an_impossible_observation_is_not_dropped_as_a_constant():
+    @sl.likelihood
+    def waiting(z: sl.Real, y: sl.Real):
+        return sp.Piecewise((sp.exp(z - y * sp.exp(z)), y >= 0), (0, True))
+
+    @sl.likelihood
+    def heads(p: sl.Probability, k: sl.Count, n: sl.Count):
+        return sp.binomial(n, k) * p**k * (1 - p) ** (n - k)
+
+    assert [outputs_at(waiting, z=0, y=y)[0] for y in (2, -2)] == [2, math.inf]
+    assert [outputs_at(heads, p=0.5, k=k, n=1)[0] for k in (1, 2)] == [math.log(2), math.inf]
+
+
+def test_a_large_constant_is_not_spread_over_a_difference():
+    @sl.loss
+    def stiff(x: sl.Real, y: sl.Real):
+        return 10**12 * (x - y) + sp.exp(y)
+
+    value = References(derive(stiff.definition)).stable.value
+    (found,) = interpret.evaluate(lower([value], Type.FLOAT32).outputs, {"x": 1, "y": 1})
+    assert found == pytest.approx(math.e)

@@ -36,12 +36,13 @@ def factor_out_of_sum(node: RowSum | Others, facts: Facts) -> sp.Expr | None:
 @rule(RowSum, Others)
 def probabilities_sum_to_one(node: RowSum | Others, facts: Facts) -> sp.Expr | None:
     """The probabilities of a softmax add up to 1."""
-    for factor, weight in each_factor(node.args[0], sp.exp):
-        if isinstance(factor.args[0], LogSoftmax):
-            constant = sp.Add(*(term for term in terms(weight) if not is_vector(term)))
-            if constant != 0:
+    row = node.args[0]
+    for term in terms(row):
+        for factor, weight in each_factor(term, sp.exp):
+            constant = sp.Add(*(x for x in terms(weight) if not is_vector(x)))
+            if isinstance(factor.args[0], LogSoftmax) and constant != 0:
                 mass = 1 if isinstance(node, RowSum) else -expm1(factor.args[0])
-                return constant * mass + node.func(factor * (weight - constant))
+                return constant * mass + node.func(row - term + factor * (weight - constant))
     return None
 
 

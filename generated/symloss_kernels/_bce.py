@@ -25,27 +25,29 @@ def value(probability, target):
 
 
 def gradient(probability, target):
-    difference = 1 - target
-    quotient = difference / (1 - probability)
+    one_minus_target = 1 - target
+    quotient = one_minus_target / (1 - probability)
     case = where(equal(target, 0), 0, target / probability)
-    return [where(equal(difference, 0), 0, quotient) - case]
+    return [where(equal(one_minus_target, 0), 0, quotient) - case]
 
 
 def hessian_diagonal(probability, target):
     quotient = target / probability / probability
-    difference = 1 - target
-    difference_2 = 1 - probability
-    quotient_2 = difference / difference_2 / difference_2
-    case = where(equal(difference, 0), 0, quotient_2)
+    one_minus_target = 1 - target
+    one_minus_probability = 1 - probability
+    quotient_2 = one_minus_target / one_minus_probability
+    quotient_3 = quotient_2 / one_minus_probability
+    case = where(equal(one_minus_target, 0), 0, quotient_3)
     return [where(equal(target, 0), 0, quotient) + case]
 
 
 def hessian_product(probability, target, v):
     quotient = target / probability / probability
-    difference = 1 - target
-    difference_2 = 1 - probability
-    quotient_2 = difference / difference_2 / difference_2
-    case = where(equal(difference, 0), 0, quotient_2)
+    one_minus_target = 1 - target
+    one_minus_probability = 1 - probability
+    quotient_2 = one_minus_target / one_minus_probability
+    quotient_3 = quotient_2 / one_minus_probability
+    case = where(equal(one_minus_target, 0), 0, quotient_3)
     term = times(v, where(equal(target, 0), 0, quotient) + case)
     return [finite(term)]
 

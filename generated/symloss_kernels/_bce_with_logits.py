@@ -3,7 +3,8 @@
 
 Each positive counts as pos_weight samples.
 
-    loss = pos_weight*target*log(1 + exp(-logit)) + (target - 1)*log(1 - 1/(1 + exp(-logit)))
+    loss = pos_weight*target*log(1 + exp(-logit)) + (target - 1)*log(1 - 1/(1 +
+           exp(-logit)))
 
     logit: real numbers
     target: probabilities, from 0 to 1

@@ -12,7 +12,8 @@ class _bce_with_logits(Kernel):
 
     Each positive counts as pos_weight samples.
 
-        loss = pos_weight*target*log(1 + exp(-logit)) + (target - 1)*log(1 - 1/(1 + exp(-logit)))
+        loss = pos_weight*target*log(1 + exp(-logit)) + (target - 1)*log(1 - 1/(1 +
+               exp(-logit)))
 
         logit: real numbers
         target: probabilities, from 0 to 1
@@ -36,7 +37,8 @@ class _bce_with_logits(Kernel):
 
         Each positive counts as pos_weight samples.
 
-            loss = pos_weight*target*log(1 + exp(-logit)) + (target - 1)*log(1 - 1/(1 + exp(-logit)))
+            loss = pos_weight*target*log(1 + exp(-logit)) + (target - 1)*log(1 - 1/(1 +
+                   exp(-logit)))
 
             logit: real numbers
             target: probabilities, from 0 to 1

@@ -3,10 +3,10 @@
 
 A zero vector has cosine 0 and gradient 0.
 
-    loss = Piecewise((1 - Piecewise((RowSum(a*b)/(sqrt(RowSum(a**2))*sqrt(RowSum(b**2))),
-           (sqrt(RowSum(a**2)) > 0) & (sqrt(RowSum(b**2)) > 0)), (0, True)), Eq(label, 1)),
-           (Max(0, -margin + Piecewise((RowSum(a*b)/(sqrt(RowSum(a**2))*sqrt(RowSum(b**2))),
-           (sqrt(RowSum(a**2)) > 0) & (sqrt(RowSum(b**2)) > 0)), (0, True))), True))
+    loss = Piecewise((1 - Piecewise((sum(a*b)/(sqrt(sum(a**2))*sqrt(sum(b**2))),
+           (sqrt(sum(a**2)) > 0) & (sqrt(sum(b**2)) > 0)), (0, True)), Eq(label, 1)),
+           (Max(0, -margin + Piecewise((sum(a*b)/(sqrt(sum(a**2))*sqrt(sum(b**2))),
+           (sqrt(sum(a**2)) > 0) & (sqrt(sum(b**2)) > 0)), (0, True))), True))
 
     a: a row of real numbers
     b: a row of real numbers
@@ -23,13 +23,13 @@ from symloss.runtime.operations import (
     equal,
     finite,
     maximum,
-    not_huge,
     not_tiny,
     not_zero,
     ratio,
     row_sum,
     sqrt,
     times,
+    tracked,
     uncancelled,
     unless,
     where,
@@ -41,145 +41,145 @@ require_format(1)
 
 
 def value(a, b, label, margin):
-    root = sqrt(not_huge(row_sum(a**2)))
-    root_2 = sqrt(row_sum(b**2))
-    condition = (root > 0) & (root_2 > 0)
-    quotient = not_tiny(row_sum(a * b)) / root / root_2
-    total = 1 + not_zero(where(condition, -quotient, 0))
-    difference = not_zero(where(condition, quotient, 0)) - margin
-    total_2 = uncancelled(total, ratio(1, 64))
-    case = where(equal(label, 1), total_2, maximum(0, difference))
-    return finite(case)
+    norm = sqrt(not_zero(finite(row_sum(a**2))))
+    norm_2 = sqrt(not_zero(finite(row_sum(b**2))))
+    condition = (norm > 0) & (norm_2 > 0)
+    quotient = row_sum(a * b) / norm / norm_2
+    total = 1 + where(condition, -quotient, 0)
+    maximum_term = maximum(0, where(condition, quotient, 0) - margin)
+    total_2 = uncancelled(total, ratio(1, 16))
+    return finite(where(equal(label, 1), total_2, maximum_term))
 
 
 def gradient(a, b, label, margin):
-    condition = equal(label, 1)
+    not_tiny_term = not_tiny(b)
+    label_is_1 = equal(label, 1)
     a_squared = a**2
-    total = balanced(row_sum(a_squared), a_squared, ratio(63, 64))
-    root = sqrt(total)
+    a_dot_a = row_sum(a_squared)
+    a_dot_a_2 = not_zero(finite(a_dot_a))
+    a_dot_a_3 = balanced(a_dot_a_2, a_squared, ratio(15, 16))
+    norm = sqrt(a_dot_a_3)
     b_squared = b**2
-    total_2 = balanced(row_sum(b_squared), b_squared, ratio(15, 16))
-    root_2 = sqrt(total_2)
-    condition_2 = (root > 0) & (root_2 > 0)
-    quotient = 1 / root / root_2
-    quotient_2 = row_sum(a * b) / root
-    quotient_3 = finite(quotient_2 / root_2)
-    condition_3 = not_zero(where(condition_2, quotient_3, 0)) - margin >= 0
-    case = where(condition_3, where(condition_2, quotient, 0), 0)
-    case_2 = not_zero(where(condition_2, -quotient, 0))
-    case_3 = where(condition, case_2, case)
-    product = 0.5 * (quotient_2 / total / root_2)
-    case_4 = where(condition_3, where(condition_2, -product, 0), 0)
-    case_5 = where(condition, where(condition_2, product, 0), case_4)
-    product_2 = 0.5 * (quotient_3 / total_2)
-    case_6 = where(condition_3, where(condition_2, -product_2, 0), 0)
-    case_7 = where(condition, where(condition_2, product_2, 0), case_6)
-    return [finite(b * case_3 + 2 * case_5 * a), finite(a * case_3 + 2 * case_7 * b)]
+    not_tiny_term_dot_not_tiny_term = not_zero(finite(row_sum(not_tiny_term**2)))
+    not_tiny_term_dot_not_tiny_term_2 = balanced(not_tiny_term_dot_not_tiny_term, b_squared, ratio(63, 64))
+    norm_2 = sqrt(not_tiny_term_dot_not_tiny_term_2)
+    condition = (norm > 0) & (norm_2 > 0)
+    quotient = 1 / norm / norm_2
+    quotient_2 = row_sum(a * not_tiny_term) / norm
+    quotient_3 = quotient_2 / norm_2
+    condition_2 = where(condition, quotient_3, 0) - margin >= 0
+    case = where(condition_2, where(condition, quotient, 0), 0)
+    case_2 = where(label_is_1, where(condition, -quotient, 0), case)
+    product = 0.5 * (quotient_2 / a_dot_a_3 / norm_2)
+    case_3 = where(condition_2, where(condition, -product, 0), 0)
+    case_4 = where(label_is_1, where(condition, product, 0), case_3)
+    condition_3 = 128 * row_sum(b_squared) < a_dot_a
+    total = finite(not_tiny_term * case_2 + 2 * case_4 * a)
+    product_2 = 0.5 * (quotient_3 / not_tiny_term_dot_not_tiny_term_2)
+    case_5 = where(condition_2, where(condition, -product_2, 0), 0)
+    case_6 = where(label_is_1, where(condition, product_2, 0), case_5)
+    total_2 = finite(a * case_2 + 2 * case_6 * not_tiny_term)
+    return [unless(total, condition_3), unless(total_2, condition_3)]
 
 
 def hessian_diagonal(a, b, label, margin):
-    condition = equal(label, 1)
+    label_is_1 = equal(label, 1)
     a_squared = a**2
-    total = balanced(row_sum(a_squared), a_squared, ratio(15, 16))
-    root = sqrt(total)
+    a_dot_a = not_zero(finite(row_sum(a_squared)))
+    a_dot_a_2 = balanced(a_dot_a, a_squared, ratio(15, 16))
+    norm = sqrt(a_dot_a_2)
     b_squared = b**2
-    total_2 = balanced(row_sum(b_squared), b_squared, ratio(15, 16))
-    root_2 = sqrt(total_2)
-    condition_2 = (root > 0) & (root_2 > 0)
+    b_dot_b = not_zero(finite(row_sum(b_squared)))
+    b_dot_b_2 = balanced(b_dot_b, b_squared, ratio(15, 16))
+    norm_2 = sqrt(b_dot_b_2)
+    condition = (norm > 0) & (norm_2 > 0)
     product = a * b
-    quotient = row_sum(product) / root
-    quotient_2 = quotient / total
-    product_2 = 0.5 * (quotient_2 / root_2)
-    quotient_3 = quotient / root_2
-    condition_3 = not_zero(where(condition_2, quotient_3, 0)) - margin >= 0
-    case = not_zero(where(condition_2, -product_2, 0))
-    case_2 = not_zero(where(condition_2, product_2, 0))
-    quotient_4 = 1 / root
-    product_3 = 0.5 * (quotient_4 / total / root_2)
-    case_3 = where(condition_3, where(condition_2, -product_3, 0), 0)
-    case_4 = where(condition, where(condition_2, product_3, 0), case_3)
-    case_5 = where(condition, case_2, where(condition_3, case, 0))
-    product_4 = 0.75 * (quotient_2 / total / root_2)
-    case_6 = where(condition_3, where(condition_2, product_4, 0), 0)
-    case_7 = where(condition_2, -product_4, 0)
-    total_3 = b * case_4 + 2 * where(condition, case_7, case_6) * a
-    quotient_5 = quotient_3 / total_2
-    product_5 = 0.5 * quotient_5
-    case_8 = where(condition_3, where(condition_2, -product_5, 0), 0)
-    product_6 = 0.5 * (quotient_4 / root_2 / total_2)
-    case_9 = where(condition_3, where(condition_2, -product_6, 0), 0)
-    case_10 = where(condition, where(condition_2, product_6, 0), case_9)
-    case_11 = where(condition, where(condition_2, product_5, 0), case_8)
-    product_7 = 0.75 * (quotient_5 / total_2)
-    case_12 = where(condition_3, where(condition_2, product_7, 0), 0)
-    case_13 = where(condition_2, -product_7, 0)
-    total_4 = a * case_10 + 2 * where(condition, case_13, case_12) * b
+    quotient = row_sum(product) / norm
+    quotient_2 = not_tiny(quotient / a_dot_a_2)
+    product_2 = 0.5 * (quotient_2 / norm_2)
+    quotient_3 = quotient / norm_2
+    condition_2 = where(condition, quotient_3, 0) - margin >= 0
+    case = where(condition_2, where(condition, -product_2, 0), 0)
+    inverse_norm = 1 / norm
+    product_3 = 0.5 * (inverse_norm / a_dot_a_2 / norm_2)
+    case_2 = where(condition_2, where(condition, -product_3, 0), 0)
+    case_3 = where(label_is_1, where(condition, product_3, 0), case_2)
+    case_4 = where(label_is_1, where(condition, product_2, 0), case)
+    product_4 = 0.75 * (quotient_2 / a_dot_a_2 / norm_2)
+    case_5 = where(condition_2, where(condition, product_4, 0), 0)
+    case_6 = where(label_is_1, where(condition, -product_4, 0), case_5)
+    product_5 = (b * case_3 + 2 * case_6 * a) * a
+    quotient_4 = quotient_3 / b_dot_b_2
+    product_6 = 0.5 * quotient_4
+    case_7 = where(condition_2, where(condition, -product_6, 0), 0)
+    product_7 = 0.5 * (inverse_norm / norm_2 / b_dot_b_2)
+    case_8 = where(condition_2, where(condition, -product_7, 0), 0)
+    case_9 = where(label_is_1, where(condition, product_7, 0), case_8)
+    case_10 = where(label_is_1, where(condition, product_6, 0), case_7)
+    product_8 = 0.75 * (quotient_4 / b_dot_b_2)
+    case_11 = where(condition_2, where(condition, product_8, 0), 0)
+    case_12 = where(condition, -product_8, 0)
+    total = a * case_9 + 2 * where(label_is_1, case_12, case_11) * b
     return [
-        finite(2 * (case_5 + product * case_4 + total_3 * a)),
-        finite(2 * (case_11 + product * case_10 + total_4 * b)),
+        finite(2 * (case_4 + product * case_3 + product_5)),
+        finite(2 * (case_10 + product * case_9 + total * b)),
     ]
 
 
 def hessian_product(a, b, label, margin, v_a, v_b):
-    condition = equal(label, 1)
-    a_squared = a**2
-    total = row_sum(a_squared)
-    total_2 = balanced(total, a_squared, ratio(15, 16))
-    root = sqrt(total_2)
-    b_squared = b**2
-    total_3 = row_sum(b_squared)
-    total_4 = not_huge(balanced(total_3, b_squared, ratio(63, 64)))
-    root_2 = sqrt(total_4)
-    condition_2 = (root > 0) & (root_2 > 0)
-    quotient = 1 / root
-    quotient_2 = quotient / root_2
-    quotient_3 = row_sum(a * b) / root
-    quotient_4 = quotient_3 / root_2
-    condition_3 = where(condition_2, quotient_4, 0) - margin >= 0
-    case = not_zero(where(condition_2, quotient_2, 0))
-    case_2 = not_zero(where(condition_2, -quotient_2, 0))
-    case_3 = where(condition, case_2, where(condition_3, case, 0))
-    quotient_5 = quotient_3 / total_2
-    quotient_6 = quotient_5 / root_2
-    product = 0.5 * quotient_6
-    case_4 = where(condition_3, where(condition_2, -product, 0), 0)
-    case_5 = where(condition, where(condition_2, product, 0), case_4)
-    total_5 = row_sum(times(v_b, a) + times(v_a, b))
-    product_2 = 0.5 * (quotient / total_2 / root_2)
-    case_6 = where(condition_3, where(condition_2, -product_2, 0), 0)
-    case_7 = where(condition, where(condition_2, product_2, 0), case_6)
-    total_6 = times(v_b, case_3) + 2 * case_5 * v_a
-    product_3 = 2 * row_sum(times(v_a, a))
-    product_4 = 0.75 * (quotient_5 / total_2 / root_2)
-    case_8 = where(condition_3, where(condition_2, product_4, 0), 0)
-    case_9 = where(condition_2, -product_4, 0)
-    total_7 = b * case_7 + 2 * where(condition, case_9, case_8) * a
-    product_5 = 2 * row_sum(times(v_b, b))
-    product_6 = 0.5 * (quotient_2 / total_4)
-    case_10 = where(condition_3, where(condition_2, -product_6, 0), 0)
-    case_11 = where(condition_2, product_6, 0)
-    case_12 = where(condition, case_11, case_10)
-    product_7 = 0.25 * (quotient_6 / total_4)
-    case_13 = where(condition_3, where(condition_2, product_7, 0), 0)
-    case_14 = where(condition_2, -product_7, 0)
-    product_8 = 2 * where(condition, case_14, case_13)
-    total_8 = total_6 + 2 * (total_5 * case_7) * a + product_3 * total_7
-    total_9 = total_8 + product_5 * (b * case_12 + product_8 * a)
-    condition_4 = 128 * total_3 < total
-    quotient_7 = quotient_4 / total_4
-    product_9 = 0.5 * quotient_7
-    case_15 = where(condition_3, where(condition_2, -product_9, 0), 0)
-    case_16 = where(condition_2, product_9, 0)
-    product_10 = 2 * where(condition, case_16, case_15) * v_b
-    total_10 = times(v_a, case_3) + product_10
-    product_11 = product_3 * (a * case_7 + product_8 * b)
-    product_12 = 0.75 * (quotient_7 / total_4)
-    case_17 = where(condition_3, where(condition_2, product_12, 0), 0)
-    case_18 = where(condition_2, -product_12, 0)
-    total_11 = a * case_12 + 2 * where(condition, case_18, case_17) * b
-    total_12 = total_10 + 2 * (total_5 * case_12) * b + product_11
-    total_13 = finite(total_12 + product_5 * total_11)
-    return [unless(finite(total_9), condition_4), unless(total_13, condition_4)]
+    label_is_1 = equal(label, 1)
+    a_dot_a = row_sum(a**2)
+    norm = sqrt(a_dot_a)
+    b_dot_b = row_sum(b**2)
+    norm_2 = sqrt(b_dot_b)
+    condition = (norm > 0) & (norm_2 > 0)
+    inverse_norm = 1 / norm
+    quotient = inverse_norm / norm_2
+    quotient_2 = row_sum(a * b) / norm
+    quotient_3 = quotient_2 / norm_2
+    condition_2 = where(condition, quotient_3, 0) - margin >= 0
+    case = where(condition_2, where(condition, quotient, 0), 0)
+    case_2 = where(label_is_1, where(condition, -quotient, 0), case)
+    quotient_4 = quotient_2 / a_dot_a
+    quotient_5 = quotient_4 / norm_2
+    product = 0.5 * quotient_5
+    case_3 = where(condition_2, where(condition, -product, 0), 0)
+    case_4 = where(label_is_1, where(condition, product, 0), case_3)
+    total = row_sum(times(v_b, a) + times(v_a, b))
+    product_2 = 0.5 * (inverse_norm / a_dot_a / norm_2)
+    case_5 = where(condition_2, where(condition, -product_2, 0), 0)
+    case_6 = where(label_is_1, where(condition, product_2, 0), case_5)
+    product_3 = 0.75 * (quotient_4 / a_dot_a / norm_2)
+    case_7 = where(condition_2, where(condition, product_3, 0), 0)
+    case_8 = where(label_is_1, where(condition, -product_3, 0), case_7)
+    total_2 = row_sum(times(v_a, a))
+    total_3 = times(v_a, case_4) + total * case_6 * a
+    product_4 = 0.5 * (quotient / b_dot_b)
+    case_9 = where(condition_2, where(condition, -product_4, 0), 0)
+    case_10 = where(label_is_1, where(condition, product_4, 0), case_9)
+    product_5 = 0.25 * (quotient_5 / b_dot_b)
+    case_11 = where(condition_2, where(condition, product_5, 0), 0)
+    case_12 = where(condition, -product_5, 0)
+    product_6 = 2 * where(label_is_1, case_12, case_11)
+    total_4 = row_sum(times(v_b, b))
+    total_5 = total_3 + (b * case_6 + 2 * case_8 * a) * total_2
+    product_7 = 2 * (total_5 + (b * case_10 + product_6 * a) * total_4)
+    total_6 = times(v_b, case_2) + product_7
+    quotient_6 = quotient_3 / b_dot_b
+    product_8 = 0.5 * quotient_6
+    case_13 = where(condition_2, where(condition, -product_8, 0), 0)
+    case_14 = where(label_is_1, where(condition, product_8, 0), case_13)
+    total_7 = times(v_b, case_14) + total * case_10 * b
+    product_9 = 0.75 * (quotient_6 / b_dot_b)
+    case_15 = where(condition_2, where(condition, product_9, 0), 0)
+    case_16 = where(condition, -product_9, 0)
+    total_8 = a * case_10 + 2 * where(label_is_1, case_16, case_15) * b
+    total_9 = total_7 + (a * case_6 + product_6 * b) * total_2
+    total_10 = times(v_a, case_2) + 2 * (total_9 + total_8 * total_4)
+    return [
+        tracked(total_6, [a, b, margin, v_a, v_b], []),
+        tracked(total_10, [a, b, margin, v_a, v_b], []),
+    ]
 
 
 signature = Signature(

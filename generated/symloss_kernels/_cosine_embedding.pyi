@@ -12,10 +12,10 @@ class _cosine_embedding(Kernel):
 
     A zero vector has cosine 0 and gradient 0.
 
-        loss = Piecewise((1 - Piecewise((RowSum(a*b)/(sqrt(RowSum(a**2))*sqrt(RowSum(b**2))),
-               (sqrt(RowSum(a**2)) > 0) & (sqrt(RowSum(b**2)) > 0)), (0, True)), Eq(label, 1)),
-               (Max(0, -margin + Piecewise((RowSum(a*b)/(sqrt(RowSum(a**2))*sqrt(RowSum(b**2))),
-               (sqrt(RowSum(a**2)) > 0) & (sqrt(RowSum(b**2)) > 0)), (0, True))), True))
+        loss = Piecewise((1 - Piecewise((sum(a*b)/(sqrt(sum(a**2))*sqrt(sum(b**2))),
+               (sqrt(sum(a**2)) > 0) & (sqrt(sum(b**2)) > 0)), (0, True)), Eq(label, 1)),
+               (Max(0, -margin + Piecewise((sum(a*b)/(sqrt(sum(a**2))*sqrt(sum(b**2))),
+               (sqrt(sum(a**2)) > 0) & (sqrt(sum(b**2)) > 0)), (0, True))), True))
 
         a: a row of real numbers
         b: a row of real numbers
@@ -41,10 +41,10 @@ class _cosine_embedding(Kernel):
 
         A zero vector has cosine 0 and gradient 0.
 
-            loss = Piecewise((1 - Piecewise((RowSum(a*b)/(sqrt(RowSum(a**2))*sqrt(RowSum(b**2))),
-                   (sqrt(RowSum(a**2)) > 0) & (sqrt(RowSum(b**2)) > 0)), (0, True)), Eq(label, 1)),
-                   (Max(0, -margin + Piecewise((RowSum(a*b)/(sqrt(RowSum(a**2))*sqrt(RowSum(b**2))),
-                   (sqrt(RowSum(a**2)) > 0) & (sqrt(RowSum(b**2)) > 0)), (0, True))), True))
+            loss = Piecewise((1 - Piecewise((sum(a*b)/(sqrt(sum(a**2))*sqrt(sum(b**2))),
+                   (sqrt(sum(a**2)) > 0) & (sqrt(sum(b**2)) > 0)), (0, True)), Eq(label, 1)),
+                   (Max(0, -margin + Piecewise((sum(a*b)/(sqrt(sum(a**2))*sqrt(sum(b**2))),
+                   (sqrt(sum(a**2)) > 0) & (sqrt(sum(b**2)) > 0)), (0, True))), True))
 
             a: a row of real numbers
             b: a row of real numbers

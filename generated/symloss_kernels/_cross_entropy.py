@@ -3,9 +3,9 @@
 
 Smoothing moves a share of each observation from its label to all classes alike.
 
-    loss = -(1 - label_smoothing)*(-log(RowSum(exp(logits))) + Pick(logits,
-           label))*Pick(class_weight, label) - label_smoothing*RowSum(class_weight*(logits -
-           log(RowSum(exp(logits)))))/K
+    loss = -(1 - label_smoothing)*(-log(sum(exp(logits))) + pick(logits,
+           label))*pick(class_weight, label) - label_smoothing*sum(class_weight*(logits -
+           log(sum(exp(logits)))))/K
 
     logits: a row of real numbers
     label: class labels: whole numbers from 0 to K - 1
@@ -47,65 +47,68 @@ require_format(1)
 
 def value(logits, label, class_weight, label_smoothing):
     shifted = below_max(logits)
-    difference = shifted - log1p(row_rest(exp(shifted)))
-    total = row_sum(times(class_weight, difference))
-    term = times(pick(class_weight, label), pick(difference, label))
+    log_softmax = shifted - log1p(row_rest(exp(shifted)))
+    total = row_sum(times(class_weight, log_softmax))
+    term = times(pick(class_weight, label), pick(log_softmax, label))
     term_2 = times(label_smoothing, total * (1 / row_length()))
     return -(term_2 + times(1 - label_smoothing, term))
 
 
 def gradient(logits, label, class_weight, label_smoothing):
     other_class_weight = others(class_weight)
-    exp_term = exp(below_max(logits))
-    quotient = 1 / (1 + row_rest(exp_term))
-    product = exp_term * quotient
+    exp_shifted = exp(below_max(logits))
+    normaliser = 1 / (1 + row_rest(exp_shifted))
+    softmax = exp_shifted * normaliser
     class_weight_at_label = pick(class_weight, label)
-    product_2 = others(exp_term) * quotient
-    product_3 = class_weight_at_label * pick(product_2, label)
-    product_4 = pick(other_class_weight, label) * pick(product, label)
-    quotient_2 = 1 / row_length()
-    product_5 = (product_4 - product_3) * quotient_2
-    difference = 1 - label_smoothing
-    difference_2 = other_class_weight * product - class_weight * product_2
-    term = times(difference * class_weight_at_label, product)
-    difference_3 = times(label_smoothing, product_5) - difference * product_3
-    total = term + times(label_smoothing * quotient_2, difference_2)
-    return [where(at_label(label), difference_3, total)]
+    one_minus_softmax = others(exp_shifted) * normaliser
+    product = class_weight_at_label * pick(one_minus_softmax, label)
+    product_2 = pick(other_class_weight, label) * pick(softmax, label)
+    inverse_length = 1 / row_length()
+    product_3 = (product_2 - product) * inverse_length
+    one_minus_label_smoothing = 1 - label_smoothing
+    product_4 = one_minus_label_smoothing * product
+    product_5 = one_minus_label_smoothing * class_weight_at_label
+    product_6 = class_weight * one_minus_softmax
+    difference = other_class_weight * softmax - product_6
+    term = times(label_smoothing * inverse_length, difference)
+    difference_2 = times(label_smoothing, product_3) - product_4
+    total = times(product_5, softmax) + term
+    return [where(at_label(label), difference_2, total)]
 
 
 def hessian_diagonal(logits, label, class_weight, label_smoothing):
     class_weight_at_label = pick(class_weight, label)
     product = (1 - label_smoothing) * class_weight_at_label
-    quotient = 1 / row_length()
+    inverse_length = 1 / row_length()
     total = class_weight_at_label + pick(others(class_weight), label)
-    exp_term = exp(below_max(logits))
-    quotient_2 = 1 / (1 + row_rest(exp_term))
-    product_2 = exp_term * quotient_2
-    product_3 = others(exp_term) * quotient_2
-    product_4 = pick(product_2, label) * pick(product_3, label)
-    total_2 = product + label_smoothing * (total * quotient)
-    product_5 = label_smoothing * (row_sum(class_weight) * quotient)
-    product_6 = (product_5 + product) * (product_2 * product_3)
-    return [where(at_label(label), total_2 * product_4, product_6)]
+    exp_shifted = exp(below_max(logits))
+    normaliser = 1 / (1 + row_rest(exp_shifted))
+    softmax = exp_shifted * normaliser
+    one_minus_softmax = others(exp_shifted) * normaliser
+    product_2 = pick(softmax, label) * pick(one_minus_softmax, label)
+    total_2 = product + label_smoothing * (total * inverse_length)
+    product_3 = label_smoothing * (row_sum(class_weight) * inverse_length)
+    product_4 = (product_3 + product) * (softmax * one_minus_softmax)
+    return [where(at_label(label), total_2 * product_2, product_4)]
 
 
 def hessian_product(logits, label, class_weight, label_smoothing, v):
     class_weight_at_label = pick(class_weight, label)
     product = (1 - label_smoothing) * class_weight_at_label
-    quotient = 1 / row_length()
+    inverse_length = 1 / row_length()
     total = class_weight_at_label + pick(others(class_weight), label)
-    exp_term = exp(below_max(logits))
-    quotient_2 = 1 / (1 + row_rest(exp_term))
-    product_2 = exp_term * quotient_2
-    others_term = others(v * product_2)
-    product_3 = others(exp_term) * quotient_2
-    product_4 = pick(v, label) * pick(product_3, label)
-    difference = pick(others_term, label) - product_4
-    total_2 = product + label_smoothing * (total * quotient)
-    product_5 = label_smoothing * (row_sum(class_weight) * quotient)
-    term = times(product_2, others_term - v * product_3)
-    term_2 = -times(total_2, times(pick(product_2, label), difference))
-    term_3 = -times(product_5 + product, term)
+    exp_shifted = exp(below_max(logits))
+    normaliser = 1 / (1 + row_rest(exp_shifted))
+    softmax = exp_shifted * normaliser
+    others_term = others(v * softmax)
+    one_minus_softmax = others(exp_shifted) * normaliser
+    product_2 = pick(v, label) * pick(one_minus_softmax, label)
+    difference = pick(others_term, label) - product_2
+    total_2 = product + label_smoothing * (total * inverse_length)
+    product_3 = label_smoothing * (row_sum(class_weight) * inverse_length)
+    term = times(softmax, others_term - v * one_minus_softmax)
+    term_2 = -times(total_2, times(pick(softmax, label), difference))
+    term_3 = -times(product_3 + product, term)
     return [where(at_label(label), term_2, term_3)]
 
 

@@ -12,9 +12,9 @@ class _cross_entropy(Kernel):
 
     Smoothing moves a share of each observation from its label to all classes alike.
 
-        loss = -(1 - label_smoothing)*(-log(RowSum(exp(logits))) + Pick(logits,
-               label))*Pick(class_weight, label) - label_smoothing*RowSum(class_weight*(logits -
-               log(RowSum(exp(logits)))))/K
+        loss = -(1 - label_smoothing)*(-log(sum(exp(logits))) + pick(logits,
+               label))*pick(class_weight, label) - label_smoothing*sum(class_weight*(logits -
+               log(sum(exp(logits)))))/K
 
         logits: a row of real numbers
         label: class labels: whole numbers from 0 to K - 1
@@ -42,9 +42,9 @@ class _cross_entropy(Kernel):
 
         Smoothing moves a share of each observation from its label to all classes alike.
 
-            loss = -(1 - label_smoothing)*(-log(RowSum(exp(logits))) + Pick(logits,
-                   label))*Pick(class_weight, label) - label_smoothing*RowSum(class_weight*(logits -
-                   log(RowSum(exp(logits)))))/K
+            loss = -(1 - label_smoothing)*(-log(sum(exp(logits))) + pick(logits,
+                   label))*pick(class_weight, label) - label_smoothing*sum(class_weight*(logits -
+                   log(sum(exp(logits)))))/K
 
             logits: a row of real numbers
             label: class labels: whole numbers from 0 to K - 1

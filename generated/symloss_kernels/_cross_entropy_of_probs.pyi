@@ -10,7 +10,7 @@ from symloss.runtime.kernel import Kernel
 class _cross_entropy_of_probs(Kernel):
     """Cross-entropy of probabilities, from the categorical likelihood.
 
-        loss = -RowSum(target*log(probabilities))
+        loss = -sum(target*log(probabilities))
 
         probabilities: a row of probabilities, from 0 to 1
         target: a row of probabilities, from 0 to 1
@@ -30,7 +30,7 @@ class _cross_entropy_of_probs(Kernel):
     ) -> Any:
         """Cross-entropy of probabilities, from the categorical likelihood.
 
-            loss = -RowSum(target*log(probabilities))
+            loss = -sum(target*log(probabilities))
 
             probabilities: a row of probabilities, from 0 to 1
             target: a row of probabilities, from 0 to 1

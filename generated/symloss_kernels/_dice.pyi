@@ -10,8 +10,8 @@ from symloss.runtime.kernel import Kernel
 class _dice(Kernel):
     """One minus the smoothed Dice overlap of two masks.
 
-        loss = -(smooth + 2*RowSum(probabilities*target))/(smooth + RowSum(probabilities) +
-               RowSum(target)) + 1
+        loss = -(smooth + 2*sum(probabilities*target))/(smooth + sum(probabilities) +
+               sum(target)) + 1
 
         probabilities: a row of probabilities, from 0 to 1
         target: a row of probabilities, from 0 to 1
@@ -33,8 +33,8 @@ class _dice(Kernel):
     ) -> Any:
         """One minus the smoothed Dice overlap of two masks.
 
-            loss = -(smooth + 2*RowSum(probabilities*target))/(smooth + RowSum(probabilities) +
-                   RowSum(target)) + 1
+            loss = -(smooth + 2*sum(probabilities*target))/(smooth + sum(probabilities) +
+                   sum(target)) + 1
 
             probabilities: a row of probabilities, from 0 to 1
             target: a row of probabilities, from 0 to 1

@@ -10,7 +10,8 @@ from symloss.runtime.kernel import Kernel
 class _expectile(Kernel):
     """Least at the expectile of the given level (Newey and Powell, 1987).
 
-        loss = (prediction - target)**2*Piecewise((level, prediction < target), (1 - level, True))
+        loss = (prediction - target)**2*Piecewise((level, prediction < target), (1 - level,
+               True))
 
         prediction: real numbers
         target: real numbers
@@ -32,7 +33,8 @@ class _expectile(Kernel):
     ) -> Any:
         """Least at the expectile of the given level (Newey and Powell, 1987).
 
-            loss = (prediction - target)**2*Piecewise((level, prediction < target), (1 - level, True))
+            loss = (prediction - target)**2*Piecewise((level, prediction < target), (1 - level,
+                   True))
 
             prediction: real numbers
             target: real numbers

@@ -10,8 +10,8 @@ from symloss.runtime.kernel import Kernel
 class _focal(Kernel):
     """Cross-entropy that plays down the easy samples (Lin et al., 2017).
 
-        loss = (-label*pos_weight + label - 1)*(-label/(1 + exp(-logit)) - (1 - label)*(1 - 1/(1 +
-               exp(-logit))) + 1)**gamma*log(label/(1 + exp(-logit)) + (1 - label)*(1 - 1/(1 +
+        loss = (-label*pos_weight + label - 1)*(-label/(1 + exp(-logit)) - (1 - label)*(1 - 1/(1
+               + exp(-logit))) + 1)**gamma*log(label/(1 + exp(-logit)) + (1 - label)*(1 - 1/(1 +
                exp(-logit))))
 
         logit: real numbers
@@ -36,8 +36,8 @@ class _focal(Kernel):
     ) -> Any:
         """Cross-entropy that plays down the easy samples (Lin et al., 2017).
 
-            loss = (-label*pos_weight + label - 1)*(-label/(1 + exp(-logit)) - (1 - label)*(1 - 1/(1 +
-                   exp(-logit))) + 1)**gamma*log(label/(1 + exp(-logit)) + (1 - label)*(1 - 1/(1 +
+            loss = (-label*pos_weight + label - 1)*(-label/(1 + exp(-logit)) - (1 - label)*(1 - 1/(1
+                   + exp(-logit))) + 1)**gamma*log(label/(1 + exp(-logit)) + (1 - label)*(1 - 1/(1 +
                    exp(-logit))))
 
             logit: real numbers

@@ -13,7 +13,7 @@ Accuracy: full in float32, full in float64.
 from symloss.runtime.formula import Formula
 from symloss.runtime.functions import exp
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import equal, finite, not_zero, times, unless
+from symloss.runtime.operations import equal, finite, not_huge, not_zero, times, unless
 from symloss.runtime.portable import require_format
 from symloss.runtime.signature import REAL, Array, Signature
 
@@ -21,31 +21,31 @@ require_format(1)
 
 
 def value(location, log_scale, target):
-    exp_neg_term = not_zero(exp(-(2 * log_scale)))
-    product = 0.5 * times(exp_neg_term, (location - target) ** 2)
+    exp_term = not_zero(exp(-(2 * log_scale)))
+    product = 0.5 * times(exp_term, (location - target) ** 2)
     return finite(log_scale + product)
 
 
 def gradient(location, log_scale, target):
-    exp_neg_term = not_zero(exp(-(2 * log_scale)))
+    exp_term = not_zero(exp(-(2 * log_scale)))
     residual = location - target
-    condition = equal(target, 1)
-    difference = finite(1 - times(exp_neg_term, residual**2))
-    return [unless(finite(times(exp_neg_term, residual)), condition), unless(difference, condition)]
+    target_is_1 = equal(target, 1)
+    difference = finite(1 - times(exp_term, residual**2))
+    return [unless(finite(times(exp_term, residual)), target_is_1), unless(difference, target_is_1)]
 
 
 def hessian_diagonal(location, log_scale, target):
-    exp_neg_term = exp(-(2 * log_scale))
-    product = 2 * times(exp_neg_term, (location - target) ** 2)
-    return [finite(exp_neg_term), finite(not_zero(product))]
+    exp_term = exp(-(2 * log_scale))
+    product = 2 * times(exp_term, not_huge(location - target) ** 2)
+    return [finite(exp_term), finite(not_zero(product))]
 
 
 def hessian_product(location, log_scale, target, v_location, v_log_scale):
-    exp_neg_term = not_zero(exp(-(2 * log_scale)))
+    exp_term = not_zero(exp(-(2 * log_scale)))
     residual = location - target
     term = times(v_log_scale, residual)
-    product = -(2 * times(exp_neg_term, residual * (v_location - term)))
-    return [finite(times(exp_neg_term, v_location - 2 * term)), finite(product)]
+    product = -(2 * times(exp_term, residual * (v_location - term)))
+    return [finite(times(exp_term, v_location - 2 * term)), finite(product)]
 
 
 signature = Signature(

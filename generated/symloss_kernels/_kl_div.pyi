@@ -10,7 +10,7 @@ from symloss.runtime.kernel import Kernel
 class _kl_div(Kernel):
     """The Kullback-Leibler divergence of q from p. The mean is over rows.
 
-        loss = RowSum(p*(-log_q + log(p)))
+        loss = sum(p*(-log_q + log(p)))
 
         log_q: a row of log-probabilities, which are 0 or less
         p: a row of probabilities, from 0 to 1
@@ -30,7 +30,7 @@ class _kl_div(Kernel):
     ) -> Any:
         """The Kullback-Leibler divergence of q from p. The mean is over rows.
 
-            loss = RowSum(p*(-log_q + log(p)))
+            loss = sum(p*(-log_q + log(p)))
 
             log_q: a row of log-probabilities, which are 0 or less
             p: a row of probabilities, from 0 to 1

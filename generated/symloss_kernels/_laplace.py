@@ -29,9 +29,9 @@ def gradient(location, log_scale, target):
     residual = finite(location - target)
     exp_neg_log_scale = exp(-log_scale)
     case = where(residual > 0, 1, where(residual < 0, -1, 0))
-    condition = equal(target, 1)
+    target_is_1 = equal(target, 1)
     difference = finite(1 - times(exp_neg_log_scale, abs(residual)))
-    return [unless(finite(case * exp_neg_log_scale), condition), unless(difference, condition)]
+    return [unless(finite(case * exp_neg_log_scale), target_is_1), unless(difference, target_is_1)]
 
 
 def hessian_diagonal(location, log_scale, target):

@@ -2,8 +2,8 @@
 """Overdispersed counts, with variance mean + mean² / size.
 
     loss = -count*(log_mean - log(exp(log_mean) + exp(log_size))) - (log_size -
-           log(exp(log_mean) + exp(log_size)))*exp(log_size) - loggamma(count + exp(log_size)) +
-           loggamma(exp(log_size))
+           log(exp(log_mean) + exp(log_size)))*exp(log_size) - loggamma(count +
+           exp(log_size)) + loggamma(exp(log_size))
 
     log_mean: real numbers
     log_size: real numbers
@@ -54,36 +54,36 @@ def gradient(log_mean, log_size, count):
 def hessian_diagonal(log_mean, log_size, count):
     residual = log_mean - log_size
     sigmoid_residual = sigmoid(residual)
-    sigmoid_term = sigmoid(log_size - log_mean)
+    sigmoid_difference = sigmoid(log_size - log_mean)
     exp_log_size = exp(log_size)
-    term = times(sigmoid_term, count + exp_log_size)
+    term = times(sigmoid_difference, count + exp_log_size)
     term_2 = times(exp_log_size, digamma_diff(exp_log_size, count))
     total = term_2 + 2 * (exp_log_size * sigmoid_residual)
     term_3 = times(exp_log_size**2, trigamma_diff(exp_log_size, count))
     difference = times(exp_log_size, softplus(residual)) - total - term_3
-    total_2 = difference + count * (sigmoid_term * sigmoid_residual)
-    total_3 = total_2 + exp_log_size * sigmoid_term * sigmoid_residual
-    return [widened(times(sigmoid_residual, term)), widened(total_3)]
+    product = count * (sigmoid_difference * sigmoid_residual)
+    product_2 = exp_log_size * sigmoid_difference * sigmoid_residual
+    return [widened(times(sigmoid_residual, term)), widened(difference + product + product_2)]
 
 
 def hessian_product(log_mean, log_size, count, v_log_mean, v_log_size):
     residual = log_mean - log_size
     sigmoid_residual = sigmoid(residual)
-    sigmoid_term = sigmoid(log_size - log_mean)
+    sigmoid_difference = sigmoid(log_size - log_mean)
     exp_log_size = exp(log_size)
-    term = times(sigmoid_term, count + exp_log_size)
+    term = times(sigmoid_difference, count + exp_log_size)
     product = exp_log_size * sigmoid_residual
-    difference = count * sigmoid_term - product
+    difference = count * sigmoid_difference - product
     difference_2 = times(v_log_mean, term) - times(v_log_size, difference)
     term_2 = times(sigmoid_residual, difference_2)
     term_3 = times(exp_log_size, digamma_diff(exp_log_size, count))
     term_4 = times(exp_log_size, softplus(residual))
     term_5 = times(exp_log_size**2, trigamma_diff(exp_log_size, count))
-    product_2 = count * (sigmoid_term * sigmoid_residual)
+    product_2 = count * (sigmoid_difference * sigmoid_residual)
     total = term_4 - (term_3 + 2 * product) - term_5 + product_2
-    total_2 = total + exp_log_size * sigmoid_term * sigmoid_residual
+    product_3 = exp_log_size * sigmoid_difference * sigmoid_residual
     term_6 = times(v_log_mean, times(sigmoid_residual, difference))
-    difference_3 = times(v_log_size, total_2) - term_6
+    difference_3 = times(v_log_size, total + product_3) - term_6
     return [
         tracked(term_2, [log_mean, log_size, v_log_mean, v_log_size], []),
         tracked(difference_3, [log_mean, log_size, v_log_mean, v_log_size], []),

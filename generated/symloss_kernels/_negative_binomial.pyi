@@ -11,8 +11,8 @@ class _negative_binomial(Kernel):
     """Overdispersed counts, with variance mean + mean² / size.
 
         loss = -count*(log_mean - log(exp(log_mean) + exp(log_size))) - (log_size -
-               log(exp(log_mean) + exp(log_size)))*exp(log_size) - loggamma(count + exp(log_size)) +
-               loggamma(exp(log_size))
+               log(exp(log_mean) + exp(log_size)))*exp(log_size) - loggamma(count +
+               exp(log_size)) + loggamma(exp(log_size))
 
         log_mean: real numbers
         log_size: real numbers
@@ -35,8 +35,8 @@ class _negative_binomial(Kernel):
         """Overdispersed counts, with variance mean + mean² / size.
 
             loss = -count*(log_mean - log(exp(log_mean) + exp(log_size))) - (log_size -
-                   log(exp(log_mean) + exp(log_size)))*exp(log_size) - loggamma(count + exp(log_size)) +
-                   loggamma(exp(log_size))
+                   log(exp(log_mean) + exp(log_size)))*exp(log_size) - loggamma(count +
+                   exp(log_size)) + loggamma(exp(log_size))
 
             log_mean: real numbers
             log_size: real numbers

@@ -10,7 +10,7 @@ from symloss.runtime.kernel import Kernel
 class _nll(Kernel):
     """Minus the log-probability of the label.
 
-        loss = -Pick(class_weight*log_probabilities, label)
+        loss = -pick(class_weight*log_probabilities, label)
 
         log_probabilities: a row of real numbers
         label: class labels: whole numbers from 0 to K - 1
@@ -34,7 +34,7 @@ class _nll(Kernel):
     ) -> Any:
         """Minus the log-probability of the label.
 
-            loss = -Pick(class_weight*log_probabilities, label)
+            loss = -pick(class_weight*log_probabilities, label)
 
             log_probabilities: a row of real numbers
             label: class labels: whole numbers from 0 to K - 1

@@ -26,11 +26,11 @@ def value(prediction, target, level):
 
 
 def gradient(prediction, target, level):
-    difference = 1 - level
+    one_minus_level = 1 - level
     residual = prediction - target
-    term = times(difference, residual)
+    term = times(one_minus_level, residual)
     term_2 = -times(level, residual)
-    case = where(term_2 < term, difference, 0.5 - level)
+    case = where(term_2 < term, one_minus_level, 0.5 - level)
     return [where(term < term_2, -level, case)]
 
 

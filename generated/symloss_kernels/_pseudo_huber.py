@@ -12,7 +12,7 @@ Accuracy: full in float32, full in float64.
 
 from symloss.runtime.formula import Formula
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import finite, not_tiny, sqrt
+from symloss.runtime.operations import finite, not_tiny, not_zero, sqrt
 from symloss.runtime.portable import require_format
 from symloss.runtime.signature import POSITIVE, REAL, Array, Parameter, Signature
 
@@ -20,14 +20,14 @@ require_format(1)
 
 
 def value(prediction, target, delta):
-    square = (not_tiny(prediction - target) / delta) ** 2
+    square = not_tiny((prediction - target) / delta) ** 2
     product = delta**2 * (square * not_tiny(1 / (1 + sqrt(1 + square))))
     return finite(product)
 
 
 def gradient(prediction, target, delta):
     residual = prediction - target
-    product = residual * (1 / finite(sqrt(1 + (residual / delta) ** 2)))
+    product = residual * not_zero(1 / sqrt(1 + (residual / delta) ** 2))
     return [finite(product)]
 
 

@@ -10,8 +10,8 @@ from symloss.runtime.kernel import Kernel
 class _soft_cross_entropy(Kernel):
     """Cross-entropy of logits against class probabilities, from the categorical likelihood.
 
-        loss = -RowSum(class_weight*(logits - log(RowSum(exp(logits))))*(target*(1 -
-               label_smoothing) + label_smoothing/K))
+        loss = -sum(class_weight*(logits - log(sum(exp(logits))))*(target*(1 - label_smoothing)
+               + label_smoothing/K))
 
         logits: a row of real numbers
         target: a row of probabilities, from 0 to 1
@@ -35,8 +35,8 @@ class _soft_cross_entropy(Kernel):
     ) -> Any:
         """Cross-entropy of logits against class probabilities, from the categorical likelihood.
 
-            loss = -RowSum(class_weight*(logits - log(RowSum(exp(logits))))*(target*(1 -
-                   label_smoothing) + label_smoothing/K))
+            loss = -sum(class_weight*(logits - log(sum(exp(logits))))*(target*(1 - label_smoothing)
+                   + label_smoothing/K))
 
             logits: a row of real numbers
             target: a row of probabilities, from 0 to 1

@@ -10,8 +10,8 @@ from symloss.runtime.kernel import Kernel
 class _softmax_focal(Kernel):
     """Focal loss for K classes (Lin et al., 2017).
 
-        loss = -(1 - Pick(exp(logits)/RowSum(exp(logits)),
-               label))**gamma*log(Pick(exp(logits)/RowSum(exp(logits)), label))
+        loss = -(1 - pick(exp(logits)/sum(exp(logits)),
+               label))**gamma*log(pick(exp(logits)/sum(exp(logits)), label))
 
         logits: a row of real numbers
         label: class labels: whole numbers from 0 to K - 1
@@ -33,8 +33,8 @@ class _softmax_focal(Kernel):
     ) -> Any:
         """Focal loss for K classes (Lin et al., 2017).
 
-            loss = -(1 - Pick(exp(logits)/RowSum(exp(logits)),
-                   label))**gamma*log(Pick(exp(logits)/RowSum(exp(logits)), label))
+            loss = -(1 - pick(exp(logits)/sum(exp(logits)),
+                   label))**gamma*log(pick(exp(logits)/sum(exp(logits)), label))
 
             logits: a row of real numbers
             label: class labels: whole numbers from 0 to K - 1

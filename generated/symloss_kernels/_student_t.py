@@ -31,50 +31,51 @@ require_format(1)
 
 
 def value(location, log_scale, target, df):
-    residual = not_huge(location - target)
-    log1p_term = log1p(exp(-(2 * log_scale)) / df * residual * residual)
-    return finite(log_scale + 0.5 * ((1 + df) * log1p_term))
+    residual = location - target
+    product = not_huge(not_zero(exp(-(2 * log_scale)))) / df * residual
+    total = log_scale + 0.5 * ((1 + df) * log1p(product * residual))
+    return finite(total)
 
 
 def gradient(location, log_scale, target, df):
-    exp_neg_term = exp(-(2 * log_scale))
+    exp_term = exp(-(2 * log_scale))
+    not_tiny_term = not_tiny(df)
     residual = location - target
-    quotient = 1 / (1 + exp_neg_term / df * residual * residual)
-    quotient_2 = not_zero(exp_neg_term * quotient * (1 + df)) / df
-    condition = equal(target, 1)
-    product = -((times(exp_neg_term, residual**2) - 1) * quotient)
-    return [unless(finite(quotient_2 * residual), condition), unless(finite(product), condition)]
+    inverse_total = 1 / (1 + exp_term / not_tiny_term * residual * residual)
+    product = exp_term * inverse_total * (1 + not_tiny_term)
+    target_is_1 = equal(target, 1)
+    product_2 = finite(not_zero(product / not_tiny_term * residual))
+    product_3 = -((times(exp_term, residual**2) - 1) * inverse_total)
+    return [unless(product_2, target_is_1), unless(finite(product_3), target_is_1)]
 
 
 def hessian_diagonal(location, log_scale, target, df):
     total = 1 + df
-    exp_neg_term = exp(-(2 * log_scale))
-    quotient = exp_neg_term / df
+    exp_term = exp(-(2 * log_scale))
+    quotient = exp_term / df
     residual = location - target
-    quotient_2 = 1 / (1 + quotient * residual * residual)
-    difference = df * exp_neg_term - times(exp_neg_term**2, residual**2)
-    product = not_zero(total * quotient_2 * difference * quotient_2)
-    product_2 = quotient * not_tiny(residual * quotient_2) ** 2 * total
-    return [finite(product / df / df), finite(2 * product_2)]
+    inverse_total = 1 / (1 + quotient * residual * residual)
+    difference = df * exp_term - times(exp_term**2, residual**2)
+    product = total * inverse_total * difference * inverse_total
+    product_2 = quotient * not_tiny(residual * inverse_total) ** 2 * total
+    return [finite(not_zero(product) / df / df), finite(2 * product_2)]
 
 
 def hessian_product(location, log_scale, target, df, v_location, v_log_scale):
     total = 1 + df
-    exp_neg_term = exp(-(2 * log_scale))
-    quotient = exp_neg_term / df
+    exp_term = exp(-(2 * log_scale))
+    quotient = exp_term / df
     residual = location - target
-    quotient_2 = 1 / (1 + quotient * residual * residual)
+    inverse_total = 1 / (1 + quotient * residual * residual)
     product = quotient * v_log_scale * residual
-    difference = df * exp_neg_term - times(exp_neg_term**2, residual**2)
-    quotient_3 = v_location / df * not_zero(difference) / df
+    difference = df * exp_term - times(exp_term**2, residual**2)
+    quotient_2 = not_huge(v_location / df) * difference / df
     product_2 = 2 * where(equal(v_log_scale, 0), 0, product)
-    difference_2 = product_2 - where(equal(v_location, 0), 0, quotient_3)
-    product_3 = not_tiny(exp_neg_term * quotient_2 * total) * quotient_2
+    difference_2 = product_2 - where(equal(v_location, 0), 0, quotient_2)
+    product_3 = total * inverse_total * difference_2 * inverse_total
+    product_4 = exp_term * inverse_total * total * inverse_total
     difference_3 = v_location - times(v_log_scale, residual)
-    return [
-        finite(-(total * quotient_2 * difference_2 * quotient_2)),
-        finite(-(2 * (product_3 * residual / df * difference_3))),
-    ]
+    return [finite(-not_zero(product_3)), finite(-(2 * (product_4 * residual / df * difference_3)))]
 
 
 signature = Signature(

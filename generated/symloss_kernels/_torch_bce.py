@@ -2,8 +2,8 @@
 """Binary cross-entropy with the clamps of PyTorch's BCELoss. Pass the input again as held.
 
     loss = weight*Piecewise((-target*Max(-100, log(held)) - (1 - target)*Max(-100, log(1 -
-           held)) + 500000000000*(-held + input)*(held + input - 2*target), held*(1 - held) <
-           1/1000000000000), (-target*log(input) - (1 - target)*log(1 - input), True))
+           held)) + 500000000000*(-held + input)*(held + input - 2*target), held*(1 - held)
+           < 1/1000000000000), (-target*log(input) - (1 - target)*log(1 - input), True))
 
     input: probabilities, from 0 to 1
     held: probabilities, from 0 to 1
@@ -24,11 +24,11 @@ require_format(1)
 
 
 def value(input, held, target, weight):
-    difference = 1 - target
-    product = maximum(log1p(-held), -100) * difference
+    one_minus_target = 1 - target
+    product = maximum(log1p(-held), -100) * one_minus_target
     product_2 = (held - input) * not_tiny(held - 2 * target + input)
     total = target * maximum(log(held), -100) + product
-    term = times(difference, log1p(-input))
+    term = times(one_minus_target, log1p(-input))
     condition = held * (1 - held) < ratio(1, 1000000000000)
     total_2 = -(total + 500000000000 * product_2)
     total_3 = -(times(target, log(input)) + term)
@@ -36,32 +36,33 @@ def value(input, held, target, weight):
 
 
 def gradient(input, held, target, weight):
-    difference = 1 - target
-    case = where(equal(difference, 0), 0, difference / (1 - input))
-    difference_2 = case - where(equal(target, 0), 0, target / input)
+    one_minus_target = 1 - target
+    quotient = one_minus_target / (1 - input)
+    case = where(equal(one_minus_target, 0), 0, quotient)
+    difference = case - where(equal(target, 0), 0, target / input)
     condition = held * (1 - held) < ratio(1, 1000000000000)
     product = 1000000000000 * (input - target)
-    term = times(weight, where(condition, product, difference_2))
+    term = times(weight, where(condition, product, difference))
     return [finite(term)]
 
 
 def hessian_diagonal(input, held, target, weight):
-    difference = 1 - target
-    difference_2 = 1 - input
-    quotient = difference / difference_2 / difference_2
+    one_minus_target = 1 - target
+    one_minus_input = 1 - input
+    quotient = one_minus_target / one_minus_input / one_minus_input
     case = where(equal(target, 0), 0, target / input / input)
-    total = case + where(equal(difference, 0), 0, quotient)
+    total = case + where(equal(one_minus_target, 0), 0, quotient)
     condition = held * (1 - held) < ratio(1, 1000000000000)
     term = times(weight, where(condition, 1000000000000, total))
     return [finite(term)]
 
 
 def hessian_product(input, held, target, weight, v):
-    difference = 1 - target
-    difference_2 = 1 - input
-    quotient = difference / difference_2 / difference_2
+    one_minus_target = 1 - target
+    one_minus_input = 1 - input
+    quotient = one_minus_target / one_minus_input / one_minus_input
     case = where(equal(target, 0), 0, target / input / input)
-    total = case + where(equal(difference, 0), 0, quotient)
+    total = case + where(equal(one_minus_target, 0), 0, quotient)
     condition = held * (1 - held) < ratio(1, 1000000000000)
     term = times(weight, where(condition, 1000000000000, total))
     return [finite(times(v, term))]

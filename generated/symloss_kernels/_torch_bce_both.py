@@ -2,8 +2,8 @@
 """Binary cross-entropy with the clamps of PyTorch's BCELoss. Pass the input again as held.
 
     loss = weight*Piecewise((-target*Max(-100, log(held)) - (1 - target)*Max(-100, log(1 -
-           held)) + 500000000000*(-held + input)*(held + input - 2*target), held*(1 - held) <
-           1/1000000000000), (-target*log(input) - (1 - target)*log(1 - input), True))
+           held)) + 500000000000*(-held + input)*(held + input - 2*target), held*(1 - held)
+           < 1/1000000000000), (-target*log(input) - (1 - target)*log(1 - input), True))
 
     input: probabilities, from 0 to 1
     held: probabilities, from 0 to 1
@@ -16,7 +16,7 @@ Accuracy: full in float32, full in float64.
 from symloss.runtime.formula import Formula
 from symloss.runtime.functions import log, log1p
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import finite, maximum, ratio, times, where
+from symloss.runtime.operations import finite, maximum, not_zero, ratio, times, where
 from symloss.runtime.portable import require_format
 from symloss.runtime.signature import PROBABILITY, REAL, Array, Signature
 
@@ -25,28 +25,28 @@ require_format(1)
 
 def value(input, held, target, weight):
     product = (held - input) * (held + input - 2 * target)
-    difference = 1 - target
+    one_minus_target = 1 - target
     total = maximum(log(held), -100) * target + 500000000000 * product
-    total_2 = -(total + maximum(log1p(-held), -100) * difference)
-    total_3 = -(target * log(input) + difference * log1p(-input))
+    total_2 = total + maximum(log1p(-held), -100) * one_minus_target
+    total_3 = -(target * log(input) + one_minus_target * log1p(-input))
     condition = held * (1 - held) < ratio(1, 1000000000000)
-    return finite(times(weight, where(condition, total_2, total_3)))
+    case = where(condition, -not_zero(total_2), total_3)
+    return finite(times(weight, case))
 
 
 def gradient(input, held, target, weight):
     condition = held * (1 - held) < ratio(1, 1000000000000)
     difference = (1 - target) / (1 - input) - target / input
     product = 1000000000000 * (input - target)
-    difference_2 = 1000000000000 * held - maximum(log(held), -100)
-    total = difference_2 + maximum(log1p(-held), -100)
-    difference_3 = total - 1000000000000 * input
-    case = where(condition, difference_3, log1p(-input) - log(input))
+    difference_2 = maximum(log1p(-held), -100) - maximum(log(held), -100)
+    total = difference_2 + 1000000000000 * (held - input)
+    case = where(condition, total, log1p(-input) - log(input))
     return [times(weight, where(condition, product, difference)), times(weight, case)]
 
 
 def hessian_diagonal(input, held, target, weight):
-    difference = 1 - input
-    quotient = (1 - target) / difference / difference
+    one_minus_input = 1 - input
+    quotient = (1 - target) / one_minus_input / one_minus_input
     condition = held * (1 - held) < ratio(1, 1000000000000)
     total = target / input / input + quotient
     term = times(weight, where(condition, 1000000000000, total))
@@ -55,10 +55,10 @@ def hessian_diagonal(input, held, target, weight):
 
 def hessian_product(input, held, target, weight, v_input, v_target):
     condition = held * (1 - held) < ratio(1, 1000000000000)
-    difference = 1 - input
-    quotient = -(1 / difference / input)
+    one_minus_input = 1 - input
+    quotient = -(1 / one_minus_input / input)
     case = where(condition, -1000000000000, quotient)
-    quotient_2 = (1 - target) / difference / difference
+    quotient_2 = (1 - target) / one_minus_input / one_minus_input
     total = target / input / input + quotient_2
     term = times(v_input, where(condition, 1000000000000, total))
     return [

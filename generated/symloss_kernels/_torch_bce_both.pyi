@@ -11,8 +11,8 @@ class _torch_bce_both(Kernel):
     """Binary cross-entropy with the clamps of PyTorch's BCELoss. Pass the input again as held.
 
         loss = weight*Piecewise((-target*Max(-100, log(held)) - (1 - target)*Max(-100, log(1 -
-               held)) + 500000000000*(-held + input)*(held + input - 2*target), held*(1 - held) <
-               1/1000000000000), (-target*log(input) - (1 - target)*log(1 - input), True))
+               held)) + 500000000000*(-held + input)*(held + input - 2*target), held*(1 - held)
+               < 1/1000000000000), (-target*log(input) - (1 - target)*log(1 - input), True))
 
         input: probabilities, from 0 to 1
         held: probabilities, from 0 to 1
@@ -37,8 +37,8 @@ class _torch_bce_both(Kernel):
         """Binary cross-entropy with the clamps of PyTorch's BCELoss. Pass the input again as held.
 
             loss = weight*Piecewise((-target*Max(-100, log(held)) - (1 - target)*Max(-100, log(1 -
-                   held)) + 500000000000*(-held + input)*(held + input - 2*target), held*(1 - held) <
-                   1/1000000000000), (-target*log(input) - (1 - target)*log(1 - input), True))
+                   held)) + 500000000000*(-held + input)*(held + input - 2*target), held*(1 - held)
+                   < 1/1000000000000), (-target*log(input) - (1 - target)*log(1 - input), True))
 
             input: probabilities, from 0 to 1
             held: probabilities, from 0 to 1

@@ -35,9 +35,9 @@ def gradient(input, target, weight, pos_weight):
 
 
 def hessian_diagonal(input, target, weight, pos_weight):
-    total = not_huge(1 - target + target * pos_weight)
-    product = total * (not_zero(sigmoid(-input)) * sigmoid(input))
-    return [finite(not_huge(weight) * product)]
+    product = not_zero(sigmoid(-input) * sigmoid(input))
+    product_2 = weight * ((1 - target + target * pos_weight) * product)
+    return [finite(product_2)]
 
 
 def hessian_product(input, target, weight, pos_weight, v):

@@ -23,6 +23,7 @@ from symloss.runtime.operations import (
     ratio,
     times,
     uncancelled,
+    unless,
     where,
 )
 from symloss.runtime.portable import require_format
@@ -38,18 +39,22 @@ def value(input, target, weight, pos_weight):
 
 
 def gradient(input, target, weight, pos_weight):
-    not_huge_term = not_huge(weight)
     product = pos_weight * (target * sigmoid(-input))
-    difference = product - not_zero(1 - target) * sigmoid(input)
-    term = times(pos_weight, softplus(-input))
-    difference_2 = uncancelled(term - softplus(input), term * ratio(1, 64))
-    return [finite(-times(not_huge_term, difference)), finite(times(not_huge_term, difference_2))]
+    term = -times(weight, product - (1 - target) * sigmoid(input))
+    weight_is_1 = equal(weight, 1)
+    term_2 = times(pos_weight, softplus(-input))
+    difference = not_zero(term_2 - softplus(input))
+    difference_2 = uncancelled(difference, term_2 * ratio(1, 64))
+    return [
+        unless(finite(term), weight_is_1),
+        unless(finite(times(weight, difference_2)), weight_is_1),
+    ]
 
 
 def hessian_diagonal(input, target, weight, pos_weight):
-    term = times(sigmoid(-input), 1 - target + pos_weight * target)
-    term_2 = times(weight, not_zero(times(sigmoid(input), term)))
-    return [finite(term_2), finite(0)]
+    total = not_huge(1 - target + pos_weight * target)
+    term = times(sigmoid(input), times(sigmoid(-input), total))
+    return [finite(times(weight, not_zero(term))), finite(0)]
 
 
 def hessian_product(input, target, weight, pos_weight, v_input, v_target):
@@ -59,10 +64,8 @@ def hessian_product(input, target, weight, pos_weight, v_input, v_target):
     total = sigmoid_input + pos_weight * sigmoid_neg_input
     case = where(equal(pos_weight, 1), 1, total)
     term_2 = times(v_input, times(sigmoid_input, term))
-    return [
-        finite(times(weight, term_2 - times(v_target, case))),
-        finite(-times(v_input, times(weight, case))),
-    ]
+    term_3 = times(weight, not_zero(term_2 - times(v_target, case)))
+    return [finite(term_3), finite(-times(v_input, not_huge(times(weight, case))))]
 
 
 signature = Signature(

@@ -10,8 +10,8 @@ from symloss.runtime.kernel import Kernel
 class _torch_soft_cross_entropy_both(Kernel):
     """Cross-entropy of logits against class probabilities.
 
-        loss = -RowSum(class_weight*(target*(1 - label_smoothing) +
-               label_smoothing/K)*log(exp(input)/RowSum(exp(input))))
+        loss = -sum(class_weight*(target*(1 - label_smoothing) +
+               label_smoothing/K)*log(exp(input)/sum(exp(input))))
 
         input: a row of real numbers
         target: a row of probabilities, from 0 to 1
@@ -35,8 +35,8 @@ class _torch_soft_cross_entropy_both(Kernel):
     ) -> Any:
         """Cross-entropy of logits against class probabilities.
 
-            loss = -RowSum(class_weight*(target*(1 - label_smoothing) +
-                   label_smoothing/K)*log(exp(input)/RowSum(exp(input))))
+            loss = -sum(class_weight*(target*(1 - label_smoothing) +
+                   label_smoothing/K)*log(exp(input)/sum(exp(input))))
 
             input: a row of real numbers
             target: a row of probabilities, from 0 to 1

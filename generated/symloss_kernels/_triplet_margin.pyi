@@ -10,7 +10,7 @@ from symloss.runtime.kernel import Kernel
 class _triplet_margin(Kernel):
     """Asks that the positive be nearer the anchor than the negative is, by a margin.
 
-        loss = Max(0, margin - sqrt(RowSum((anchor - negative)**2)) + sqrt(RowSum((anchor -
+        loss = Max(0, margin - sqrt(sum((anchor - negative)**2)) + sqrt(sum((anchor -
                positive)**2)))
 
         anchor: a row of real numbers
@@ -35,7 +35,7 @@ class _triplet_margin(Kernel):
     ) -> Any:
         """Asks that the positive be nearer the anchor than the negative is, by a margin.
 
-            loss = Max(0, margin - sqrt(RowSum((anchor - negative)**2)) + sqrt(RowSum((anchor -
+            loss = Max(0, margin - sqrt(sum((anchor - negative)**2)) + sqrt(sum((anchor -
                    positive)**2)))
 
             anchor: a row of real numbers

@@ -10,9 +10,9 @@ from symloss.runtime.kernel import Kernel
 class _tweedie(Kernel):
     """Half the Tweedie deviance, less its constant: poisson at power 1, and gamma at 2.
 
-        loss = -target*Piecewise((log_mean, Eq(power, 1)), (exp(log_mean*(1 - power))/(1 - power),
-               True)) + Piecewise((log_mean, Eq(power, 2)), (exp(log_mean*(2 - power))/(2 - power),
-               True))
+        loss = -target*Piecewise((log_mean, Eq(power, 1)), (exp(log_mean*(1 - power))/(1 -
+               power), True)) + Piecewise((log_mean, Eq(power, 2)), (exp(log_mean*(2 -
+               power))/(2 - power), True))
 
         log_mean: real numbers
         target: numbers that are 0 or more
@@ -34,9 +34,9 @@ class _tweedie(Kernel):
     ) -> Any:
         """Half the Tweedie deviance, less its constant: poisson at power 1, and gamma at 2.
 
-            loss = -target*Piecewise((log_mean, Eq(power, 1)), (exp(log_mean*(1 - power))/(1 - power),
-                   True)) + Piecewise((log_mean, Eq(power, 2)), (exp(log_mean*(2 - power))/(2 - power),
-                   True))
+            loss = -target*Piecewise((log_mean, Eq(power, 1)), (exp(log_mean*(1 - power))/(1 -
+                   power), True)) + Piecewise((log_mean, Eq(power, 2)), (exp(log_mean*(2 -
+                   power))/(2 - power), True))
 
             log_mean: real numbers
             target: numbers that are 0 or more

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
+from symloss.build.exports import ExportedComparison, ExportedLoss
 from symloss.errors import DefinitionError, InputError, InputTypeError
 from symloss.language.trace import Options, trace
 from symloss.runtime.methods import METHODS
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 Function = Callable[..., Any]
 
 
-class Loss:
+class Loss(ExportedLoss):
     """A definition with the methods of a kernel. It is built and checked on first use."""
 
     value: Function
@@ -94,7 +95,7 @@ class Loss:
         return f"<loss {self.signature.name} of {', '.join(x.name for x in self.signature.arrays)}>"
 
 
-class Comparison:
+class Comparison(ExportedComparison):
     """Asks `symloss generate` for one more report, on several losses side by side.
 
     Args:
@@ -117,7 +118,7 @@ class Comparison:
         if not (isinstance(name, str) and name.isidentifier()):
             raise DefinitionError(f"a comparison's name must be an identifier, not {name!r}")
         self.name, self.doc = name, inspect.cleandoc(doc)
-        self.losses = tuple(losses) if isinstance(losses, Sequence) else ()
+        self.losses: tuple[Loss, ...] = tuple(losses) if isinstance(losses, Sequence) else ()
         if not self.losses or not all(isinstance(x, Loss) for x in self.losses):
             raise DefinitionError(f"{name}: a comparison takes a list of decorated definitions")
         self.data = checked_observations(data or {}, [x.signature for x in self.losses], name)

@@ -41,6 +41,8 @@ class Config:
             )
         if name in _TAKEN:
             raise CommandError(f"the output folder is a package, and the name `{name}` is taken")
+        if (module := self.out.with_suffix(".py")).is_file():
+            raise CommandError(f"the output folder is a package, and would hide {module}")
         if self.reports == self.out:
             raise CommandError("kernels and reports need a folder each")
         for folder in (self.out, self.reports):

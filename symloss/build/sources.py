@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import symloss as sl
+from symloss.build.exports import ExportedComparison, ExportedLoss
 from symloss.build.importing import Source, imported
 from symloss.build.inputs import Inputs
 from symloss.build.mistakes import CommandError
@@ -27,7 +27,7 @@ class Entry:
     name: str
     source: Source
     definitions: tuple[Definition, ...]
-    comparison: sl.Comparison | None = None
+    comparison: ExportedComparison | None = None
 
     @property
     def location(self) -> str:
@@ -62,7 +62,7 @@ def load(source: Source, inputs: Inputs) -> Contents:
         held = {
             name: _entry(name, value, source)
             for name, value in vars(module).items()
-            if issubclass(type(value), sl.Loss | sl.Comparison)
+            if issubclass(type(value), ExportedLoss | ExportedComparison)
         }
         own = [held[name] for name in _exported(module, held, source) if name in held]
     if module.__file__ and own:
@@ -78,10 +78,10 @@ def nothing_defined(where: object) -> DefinitionError:
 
 
 def _entry(name: str, value: Any, source: Source) -> Entry:
-    if not isinstance(value, sl.Loss):
+    if not isinstance(value, ExportedLoss):
         return Entry(value.name, source, tuple(loss.definition for loss in value.losses), value)
     # The losses that a factory makes share their function's name, so the variable's is used.
-    definition = replace(value.definition, signature=replace(value.signature, name=name))
+    definition = replace(value.definition, signature=replace(value.definition.signature, name=name))
     return Entry(name, source, (definition,))
 
 

@@ -23,6 +23,8 @@ class Guard(NamedTuple):
     # The node to wrap, or None for the outputs.
     node: Node | None
     wrap: Callable[[Node], Node]
+    # Above 1 for a test that whole data sets of a plausible kind would fail.
+    reluctance: int = 1
 
 
 def standing_guards(outputs: Sequence[Node]) -> list[Guard]:
@@ -59,22 +61,25 @@ def candidates(signature: Signature, outputs: Sequence[Node]) -> Iterator[Guard]
             if node.op == "row_sum":
                 share = 1 - Fraction(1, ratio)
                 yield Guard(node, functools.partial(ops.balanced, row=node.args[0], share=share))
-    for condition in _suspect_inputs(signature, set(nodes) - exact):
-        yield Guard(None, functools.partial(ops.unless, condition=condition))
+    for condition, reluctance in _suspect_inputs(signature, set(nodes) - exact):
+        yield Guard(None, functools.partial(ops.unless, condition=condition), reluctance)
 
 
 def _at_most(size: int, node: Node) -> Node:
     return ops.unless(node, abs(node) > size)
 
 
-def _suspect_inputs(signature: Signature, used: set[Node]) -> Iterator[Node]:
+def _suspect_inputs(signature: Signature, used: set[Node]) -> Iterator[tuple[Node, int]]:
     """Inputs for which the bound allows less than usual."""
     arrays = [array for array in signature.arrays if input_node(array) in used]
     for array in arrays:
         if is_target(array, signature) and not array.vector:
-            yield ops.equal(input_node(array), 1)
+            is_one = ops.equal(input_node(array), 1)
+            yield is_one, 10
+            for prediction in (x for x in arrays if x.name in signature.wrt and not x.vector):
+                yield is_one & (abs(input_node(prediction)) < Fraction(1, 4)), 1
     squares = {array: ops.row_sum(input_node(array) ** 2) for array in arrays if array.vector}
     alike = [(a, b) for a, b in itertools.permutations(squares, 2) if a.domain == b.domain]
     for ratio in _RATIOS:
-        yield from (ratio * abs(ops.row_max(input_node(array))) < 4 for array in squares)
-        yield from (2 * ratio * squares[a] < squares[b] for a, b in alike)
+        yield from ((ratio * abs(ops.row_max(input_node(x))) < 4, 10) for x in squares)
+        yield from ((2 * ratio * squares[a] < squares[b], 100) for a, b in alike)

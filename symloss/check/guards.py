@@ -144,8 +144,8 @@ def _menu(formula: Formula, nodes: Sequence[Node], pools: list[Points]) -> _Menu
     extreme = _doubts(tests, [pool[pool.graded][:: 1 + len(pool) // 200] for pool in pools])
     short_rows = _doubts(tests, [pool[pool.ordinary][:200] for pool in pools])
     by_column = np.array([Varies.BY_COLUMN in test.varies for test in tests])
-    costs = (1 + by_column) * (0.25 + extreme.mean(axis=1) + 8 * short_rows.mean(axis=1))
-    costs *= 1 + 200 * rates[cheap]
+    costs = (1 + 5 * by_column) * (0.25 + extreme.mean(axis=1) + 8 * short_rows.mean(axis=1))
+    costs *= (1 + 200 * rates[cheap]) * [guard.reluctance for guard in guards]
     return _Menu(guards, tests, costs, rates[cheap] == 0)
 
 

@@ -14,6 +14,7 @@ from symloss.runtime.graph import Node, walk
 _MAX_WIDTH = 58
 # A longer name is not repeated in the names of what is computed from it.
 _MAX_QUOTED_NAME = 18
+_MAX_NAME = 30
 
 _COMPARISON, _OR, _AND, _SUM, _PRODUCT, _UNARY, _POWER, _ATOM = range(8)
 _INFIX = {
@@ -69,7 +70,7 @@ class Printer:
         return max(unnamed, key=lambda x: len(self._texts[x].code), default=None)
 
     def _name(self, node: Node) -> None:
-        stem = suggest_name(node, self._name_of)
+        stem = suggest_name(node, self._name_of)[:_MAX_NAME]
         name = next(
             name
             for number in range(1, len(self._taken) + 2)

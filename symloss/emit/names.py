@@ -27,6 +27,8 @@ def suggest_name(node: Node, name_of: Callable[[Node], str]) -> str:
     """`name_of` gives the name that an operand already has, or an empty string."""
     while node.op in (*GUARDS, "negative") and node.args[0].args:
         node = node.args[0]
+    if node.op in GUARDS and (name := name_of(node.args[0])):
+        return f"safe_{name}"
     args = [_unguarded(arg) for arg in node.args]
     names = [name_of(arg) or name_of(plain) for arg, plain in zip(node.args, args, strict=True)]
     return (

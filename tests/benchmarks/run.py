@@ -18,8 +18,8 @@ import timing
 from formulas import FORMULAS
 from peers import PEERS
 
-# Benchmarks of the adapters, each a script of its own.
-SECTIONS = ("torch_adapter", "boosting", "linear")
+# Each is a script of its own.
+SECTIONS = ("torch_adapter", "boosting", "linear", "building")
 PARTS = ("cells", "limits", *SECTIONS)
 
 

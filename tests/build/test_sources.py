@@ -164,3 +164,10 @@ def test_mistakes_in_the_configuration(workspace, table, message):
     workspace.write("pyproject.toml", f"[tool.symloss]\n{table}")
     with pytest.raises(SymlossError, match=message):
         load()
+
+
+def test_an_output_folder_may_not_hide_a_module(workspace):
+    workspace.write("pyproject.toml", "[tool.symloss]\nsources = ['losses.py']\nout = 'losses'")
+    workspace.write("losses.py", "")
+    with pytest.raises(SymlossError, match="would hide"):
+        load()

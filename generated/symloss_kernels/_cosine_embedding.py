@@ -31,7 +31,6 @@ from symloss.runtime.operations import (
     times,
     tracked,
     uncancelled,
-    unless,
     where,
 )
 from symloss.runtime.portable import require_format
@@ -52,34 +51,29 @@ def value(a, b, label, margin):
 
 
 def gradient(a, b, label, margin):
-    not_tiny_term = not_tiny(b)
     label_is_1 = equal(label, 1)
     a_squared = a**2
-    a_dot_a = row_sum(a_squared)
-    a_dot_a_2 = not_zero(finite(a_dot_a))
-    a_dot_a_3 = balanced(a_dot_a_2, a_squared, ratio(15, 16))
-    norm = sqrt(a_dot_a_3)
+    a_dot_a = not_zero(finite(row_sum(a_squared)))
+    a_dot_a_2 = balanced(a_dot_a, a_squared, ratio(15, 16))
+    norm = sqrt(a_dot_a_2)
     b_squared = b**2
-    not_tiny_term_dot_not_tiny_term = not_zero(finite(row_sum(not_tiny_term**2)))
-    not_tiny_term_dot_not_tiny_term_2 = balanced(not_tiny_term_dot_not_tiny_term, b_squared, ratio(63, 64))
-    norm_2 = sqrt(not_tiny_term_dot_not_tiny_term_2)
+    b_dot_b = not_zero(finite(row_sum(b_squared)))
+    b_dot_b_2 = balanced(b_dot_b, b_squared, ratio(15, 16))
+    norm_2 = sqrt(b_dot_b_2)
     condition = (norm > 0) & (norm_2 > 0)
     quotient = 1 / norm / norm_2
-    quotient_2 = row_sum(a * not_tiny_term) / norm
+    quotient_2 = row_sum(a * b) / norm
     quotient_3 = quotient_2 / norm_2
     condition_2 = where(condition, quotient_3, 0) - margin >= 0
     case = where(condition_2, where(condition, quotient, 0), 0)
     case_2 = where(label_is_1, where(condition, -quotient, 0), case)
-    product = 0.5 * (quotient_2 / a_dot_a_3 / norm_2)
+    product = 0.5 * (quotient_2 / a_dot_a_2 / norm_2)
     case_3 = where(condition_2, where(condition, -product, 0), 0)
     case_4 = where(label_is_1, where(condition, product, 0), case_3)
-    condition_3 = 128 * row_sum(b_squared) < a_dot_a
-    total = finite(not_tiny_term * case_2 + 2 * case_4 * a)
-    product_2 = 0.5 * (quotient_3 / not_tiny_term_dot_not_tiny_term_2)
+    product_2 = 0.5 * (quotient_3 / b_dot_b_2)
     case_5 = where(condition_2, where(condition, -product_2, 0), 0)
     case_6 = where(label_is_1, where(condition, product_2, 0), case_5)
-    total_2 = finite(a * case_2 + 2 * case_6 * not_tiny_term)
-    return [unless(total, condition_3), unless(total_2, condition_3)]
+    return [finite(b * case_2 + 2 * case_4 * a), finite(a * case_2 + 2 * case_6 * b)]
 
 
 def hessian_diagonal(a, b, label, margin):

@@ -29,9 +29,9 @@ def value(location, log_scale, target):
 def gradient(location, log_scale, target):
     exp_term = not_zero(exp(-(2 * log_scale)))
     residual = location - target
-    target_is_1 = equal(target, 1)
+    condition = equal(target, 1) & (abs(log_scale) < 0.25)
     difference = finite(1 - times(exp_term, residual**2))
-    return [unless(finite(times(exp_term, residual)), target_is_1), unless(difference, target_is_1)]
+    return [unless(finite(times(exp_term, residual)), condition), unless(difference, condition)]
 
 
 def hessian_diagonal(location, log_scale, target):

@@ -29,9 +29,9 @@ def gradient(location, log_scale, target):
     residual = finite(location - target)
     exp_neg_log_scale = exp(-log_scale)
     case = where(residual > 0, 1, where(residual < 0, -1, 0))
-    target_is_1 = equal(target, 1)
+    condition = equal(target, 1) & (abs(log_scale) < 0.25)
     difference = finite(1 - times(exp_neg_log_scale, abs(residual)))
-    return [unless(finite(case * exp_neg_log_scale), target_is_1), unless(difference, target_is_1)]
+    return [unless(finite(case * exp_neg_log_scale), condition), unless(difference, condition)]
 
 
 def hessian_diagonal(location, log_scale, target):

@@ -39,14 +39,16 @@ def value(location, log_scale, target, df):
 
 def gradient(location, log_scale, target, df):
     exp_term = exp(-(2 * log_scale))
-    not_tiny_term = not_tiny(df)
+    safe_df = not_tiny(df)
     residual = location - target
-    inverse_total = 1 / (1 + exp_term / not_tiny_term * residual * residual)
-    product = exp_term * inverse_total * (1 + not_tiny_term)
-    target_is_1 = equal(target, 1)
-    product_2 = finite(not_zero(product / not_tiny_term * residual))
-    product_3 = -((times(exp_term, residual**2) - 1) * inverse_total)
-    return [unless(product_2, target_is_1), unless(finite(product_3), target_is_1)]
+    inverse_total = 1 / (1 + exp_term / safe_df * residual * residual)
+    quotient = exp_term * inverse_total * (1 + safe_df) / safe_df
+    condition = equal(target, 1) & (abs(location) < 0.25)
+    product = -((times(exp_term, residual**2) - 1) * inverse_total)
+    return [
+        unless(finite(not_zero(quotient * residual)), condition),
+        unless(finite(product), condition),
+    ]
 
 
 def hessian_diagonal(location, log_scale, target, df):

@@ -41,14 +41,11 @@ def value(input, target, weight, pos_weight):
 def gradient(input, target, weight, pos_weight):
     product = pos_weight * (target * sigmoid(-input))
     term = -times(weight, product - (1 - target) * sigmoid(input))
-    weight_is_1 = equal(weight, 1)
+    condition = equal(weight, 1) & (abs(input) < 0.25)
     term_2 = times(pos_weight, softplus(-input))
     difference = not_zero(term_2 - softplus(input))
     difference_2 = uncancelled(difference, term_2 * ratio(1, 64))
-    return [
-        unless(finite(term), weight_is_1),
-        unless(finite(times(weight, difference_2)), weight_is_1),
-    ]
+    return [unless(finite(term), condition), unless(finite(times(weight, difference_2)), condition)]
 
 
 def hessian_diagonal(input, target, weight, pos_weight):

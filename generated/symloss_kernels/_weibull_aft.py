@@ -34,13 +34,13 @@ require_format(1)
 
 
 def value(log_scale, log_shape, time, event):
-    not_tiny_term = not_tiny(log_scale)
+    safe_log_scale = not_tiny(log_scale)
     log_time = log(time)
-    difference = not_tiny_term - unless(log_time, abs(log_time) > 24)
+    difference = safe_log_scale - unless(log_time, abs(log_time) > 24)
     difference_2 = uncancelled(difference, log_scale * ratio(1, 64))
     product = difference_2 * expm1(log_shape)
     product_2 = (log_scale - log_shape) * ratio(1, 16)
-    total = not_tiny_term - log_shape + product
+    total = safe_log_scale - log_shape + product
     exp_term = exp(-not_zero(times(exp(log_shape), difference_2)))
     total_2 = uncancelled(total, product_2) + exp_term
     return finite(where(equal(event, 1), total_2, exp_term))

@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import tempfile
 
 
@@ -9,3 +10,5 @@ def pytest_configure(config):
         folder = tempfile.mkdtemp(prefix="symloss-tests-")
         os.environ["SYMLOSS_CACHE_DIR"] = folder
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+        # A background job ignores Ctrl-C, and so would the commands that tests interrupt.
+        signal.signal(signal.SIGINT, signal.default_int_handler)

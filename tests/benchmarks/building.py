@@ -1,7 +1,6 @@
 """How long it takes to build a new loss, to load it again, and to regenerate."""
 
 import os
-import signal
 import subprocess
 import sys
 import tempfile
@@ -54,7 +53,7 @@ def saves(folder):
             source.write_text(SOURCE.format(formula))
             wait_for("watching")
             yield time.perf_counter() - start
-        watcher.send_signal(signal.SIGINT)
+        watcher.terminate()
 
 
 def check():

@@ -140,12 +140,16 @@ def values(expression):
     return exact.evaluate([Lowering(DERIVATION)(translated(expression, FACTS))], POINTS)[0]
 
 
+def exactly(number):
+    # SymPy would try to factorise a rational power of a rational.
+    return sp.Integer(number) if number.is_integer() else sp.Float(number, 40)
+
+
 def by_sympy(expression):
     """SymPy's own value: the renaming rules cannot be checked through themselves."""
     symbols = everything.definition.symbols
     samples = (
-        {symbol: sp.Rational(POINTS[name][i, 0]) for name, symbol in symbols.items()}
-        for i in range(12)
+        {symbol: exactly(POINTS[name][i, 0]) for name, symbol in symbols.items()} for i in range(12)
     )
     return np.array([[float(expression.xreplace(sample).evalf(30))] for sample in samples])
 

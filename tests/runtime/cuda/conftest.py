@@ -52,8 +52,10 @@ def allocate(size):
 
 def bytes_at(address, size, alignment=1):
     assert address % alignment == 0, "a misaligned access"
-    for start, memory in ALLOCATIONS.items():
-        if start <= address and address + size <= start + memory.size:
+    # A snapshot, as the simulator's threads would disturb one another's iteration.
+    for reference in ALLOCATIONS.valuerefs():
+        start, memory = reference.key, reference()
+        if memory is not None and start <= address and address + size <= start + memory.size:
             return memory[address - start :][:size]
     raise AssertionError("an access out of bounds")
 

@@ -6,6 +6,8 @@ import math
 from dataclasses import dataclass
 from fractions import Fraction
 
+import numpy as np
+
 from symloss.runtime.graph import Number, Type
 
 PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494459")
@@ -28,6 +30,10 @@ class Format:
     def smallest_normal(self) -> float:
         return 2.0**self.min_power
 
+    @property
+    def largest(self) -> float:
+        return (2 - self.eps) * 2.0**self.max_power
+
 
 FORMATS = {
     Type.FLOAT32: Format(24, -126, 127),
@@ -47,6 +53,12 @@ def rounded(value: Number, type: Type) -> float:
     size = round(size / spacing) * spacing
     nearest = float(size) if size < 2 ** (limits.max_power + 1) else math.inf
     return nearest if value > 0 else -nearest
+
+
+def neighbour(value: float, type: Type, *, above: bool) -> float:
+    """The next float32 or float64."""
+    scalar = np.dtype(type.value).type
+    return float(np.nextafter(scalar(value), scalar(math.inf if above else -math.inf)))
 
 
 def leading(value: Number, type: Type) -> Fraction:

@@ -28,7 +28,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "maximum": lambda a, b: np.where(a > b, a, b),
     "rint": np.rint,
     "ldexp": lambda x, power: np.ldexp(x, power.astype(np.int32)),
-    "exponent": lambda x: (np.frexp(x)[1] - 1).astype(x.dtype),
+    "exponent": lambda x: np.where(np.isinf(x), abs(x), (np.frexp(x)[1] - 1).astype(x.dtype)),
     "copysign": np.copysign,
     "less": np.less,
     "less_equal": np.less_equal,

@@ -84,9 +84,10 @@ class Kernel:
     def assembly(self, method: str, dtype: Any, columns: int = 1000) -> str:
         """The machine code that `method` runs with default parameters, on rows of this length."""
         from symloss.runtime.cpu import assembly
+        from symloss.runtime.hopeful import hopeful
 
         versions = self._routes[method].versions(Type(np.dtype(dtype).name))
-        return assembly(versions.all[-1].program, columns)
+        return assembly(hopeful(versions.all[-1].program), columns)
 
 
 def _unpickle(number: int, signature: Signature, graph: FlatGraph, doc: str) -> Kernel:

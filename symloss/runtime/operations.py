@@ -201,7 +201,10 @@ def ldexp(x: Operand, power: Node) -> Node:
 
 
 def exponent(x: Node) -> Node:
-    """`floor(log2(abs(x)))` for finite non-zero `x`, subnormals included; else unspecified."""
+    """`floor(log2(abs(x)))` for finite non-zero `x`, subnormals included.
+
+    For an infinity it is more than for any finite number. For 0 and NaN it is unspecified.
+    """
     return apply("exponent", x)
 
 

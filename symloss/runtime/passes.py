@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from symloss.runtime.graph import Node, Type, Varies, variable, walk
 from symloss.runtime.operations import Fold
 from symloss.runtime.program import Program
+from symloss.runtime.watches import Watch
 
 # A value that takes more operations than this is stored and loaded rather than computed again.
 _CHEAP = 3
@@ -23,6 +24,7 @@ class Pass:
     folds: list[tuple[Fold, tuple[Node, ...]]] = field(default_factory=list)
     # The positions, among the program's derivatives, of the rows that it writes.
     writes: list[int] = field(default_factory=list)
+    watches: list[Watch] = field(default_factory=list)
     # Values that it stores for later passes, and those that it loads from earlier ones.
     saves: list[Node] = field(default_factory=list)
     loads: list[Node] = field(default_factory=list)
@@ -37,11 +39,13 @@ class Pass:
 def schedule(program: Program) -> list[Pass]:
     """Everything is done in the first pass that has all the folds it depends on."""
     depth: dict[Node, int] = {}
-    for node in walk(program.outputs):
+    for node in walk(program.outputs + program.watched):
         depth[node] = max((depth[arg] for arg in node.args), default=0) + (node.op == "fold")
     rows = {i: x for i, x in enumerate(program.derivatives) if program.fills_row[i]}
     folds = {(x.data[0], x.args): depth[x] - 1 for x in depth if x.op == "fold"}
-    last = max((*folds.values(), *(depth[x] for x in rows.values())), default=-1)
+    watches = [x for x in program.watches if Varies.BY_COLUMN in x.node.varies]
+    ends = (*rows.values(), *(watch.node for watch in watches))
+    last = max((*folds.values(), *map(depth.__getitem__, ends)), default=-1)
     passes: list[Pass] = []
     computed_in: dict[Node, Pass] = {}
     for level in range(last + 1):
@@ -53,10 +57,21 @@ def schedule(program: Program) -> list[Pass]:
             *(x for _, state in current.folds for x in state),
             *(rows[i] for i in current.writes),
         ]
+        # A watch waits for a pass that has its inputs at hand.
+        at_hand = set(walk(roots))
+        for watch in [x for x in watches if depth[x.node] <= level]:
+            if level == last or at_hand.issuperset(x for x in walk([watch.node]) if _is_row(x)):
+                watches.remove(watch)
+                current.watches.append(watch)
+                roots.append(watch.node)
         for node in _place(roots, current, computed_in):
             computed_in.setdefault(node, current)
         passes.append(current)
     return passes
+
+
+def _is_row(node: Node) -> bool:
+    return node.op == "input" and Varies.BY_COLUMN in node.varies
 
 
 def _place(roots: Iterable[Node], current: Pass, computed_in: dict[Node, Pass]) -> list[Node]:

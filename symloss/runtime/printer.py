@@ -101,7 +101,7 @@ class Printer:
             case "multiply":
                 return self.multiply(*args)
             case "minimum" | "maximum":
-                return self._extreme("<" if op == "minimum" else ">", *args)
+                return self.extreme(op, node.type, *args)
             case "convert":
                 widens = node.type is Type.FLOAT64
                 return (builder.fpext if widens else builder.fptrunc)(args[0], result)
@@ -114,14 +114,15 @@ class Printer:
     def multiply(self, a: ir.Value, b: ir.Value) -> ir.Value:
         return self.builder.fmul(a, b)
 
-    def _extreme(self, comparison: str, a: ir.Value, b: ir.Value) -> ir.Value:
+    def extreme(self, op: str, type: Type, a: ir.Value, b: ir.Value) -> ir.Value:
+        comparison = "<" if op == "minimum" else ">"
         return self.builder.select(self.builder.fcmp_ordered(comparison, a, b), a, b)
 
     def ldexp(self, type: Type, x: ir.Value, power: ir.Value) -> ir.Value:
         """Two factors, the extreme one last: the first product is exact wherever that matters."""
         builder, limits, integer = self.builder, FORMATS[type], ir.IntType(_BITS[type])
-        last = self._extreme(">", power, self.constant(limits.min_power, type))
-        last = self._extreme("<", last, self.constant(limits.max_power, type))
+        last = self.extreme("maximum", type, power, self.constant(limits.min_power, type))
+        last = self.extreme("minimum", type, last, self.constant(limits.max_power, type))
         # Adding this leaves the biased exponent in the lowest bits.
         shifter = self.constant(2 ** (limits.bits - 1) + limits.max_power, type)
         for part in (builder.fsub(power, last), last):

@@ -13,9 +13,10 @@ from symloss.runtime import precision
 from symloss.runtime.formula import Formula, directions, input_node
 from symloss.runtime.graph import Node, Type, Varies, constant, rebuild, transform, variable, walk
 from symloss.runtime.methods import Method
-from symloss.runtime.operations import Fold, equal, pick, where
+from symloss.runtime.operations import Fold, equal, fma, pick, where
 from symloss.runtime.signature import IGNORED_LABEL, LABEL, Array, Parameter, Signature
 from symloss.runtime.validation import WEIGHT, contains, takes_nan
+from symloss.runtime.watches import Watch
 
 # Inputs that the runtime adds: the fields of `scaling.Scales`, and 1 if a label is to be ignored.
 PRESCALE, VALUE_SCALE, DERIVATIVE_SCALE = SCALES = ("[prescale]", "[value]", "[derivative]")
@@ -51,6 +52,9 @@ class Program:
     doubt: Node
     # Every sample that counts is doubtful, so this program only validates.
     always_wide: bool = False
+    # A hopeful program's results count where its watches pass. Elsewhere the careful one runs.
+    watches: tuple[Watch, ...] = ()
+    careful: Program | None = None
 
     @property
     def outputs(self) -> list[Node]:
@@ -60,6 +64,10 @@ class Program:
             self.valid,
             self.doubt,
         ]
+
+    @property
+    def watched(self) -> list[Node]:
+        return [watch.node for watch in self.watches]
 
     @property
     def has_doubt(self) -> bool:
@@ -96,16 +104,16 @@ def method_program(formula: Formula, method: Method, type: Type, wide: bool = Fa
     arrays = method.arrays(signature)
     ignored = _ignored(signature, type)
     weight = _weight(ignored, type)
-    counts = ~equal(weight, 0)
     # Only valid samples without NaN are ever doubtful, so the wide program need not look.
     valid = _TRUE if wide else _valid(signature, type) | ignored
     clean = _TRUE if wide else _free_of_nan(formula, arrays, type)
-    live = counts & clean
-    doubt &= live & valid
+    doubt &= ~equal(weight, 0) & clean & valid
 
     def weighted(node: Node, scale: str) -> Node:
-        product = node * (weight * variable(scale, Varies.NEVER, type))
-        return where(live, product, where(counts, constant(math.nan, type), 0))
+        factor = weight * variable(scale, Varies.NEVER, type)
+        # Adding 0 turns -0 into 0, so that a weight of 0 needs no test of its own.
+        product = fma(node, factor, 0) if scale == DERIVATIVE_SCALE else node * factor
+        return where(equal(weight, 0), 0, where(clean, product, math.nan))
 
     return Program(
         type,
@@ -152,7 +160,7 @@ def _numbers(signature: Signature) -> tuple[str, ...]:
     return (*SCALES, IGNORING, *scalars)
 
 
-def _read(array: Array, type: Type) -> Node:
+def array_node(array: Array, type: Type) -> Node:
     return variable(array.name, input_node(array).varies, type)
 
 
@@ -166,7 +174,7 @@ def _ignored(signature: Signature, type: Type) -> Node:
 
 
 def _weight(ignored: Node, type: Type) -> Node:
-    return where(ignored, 0, _read(WEIGHT, type) * variable(PRESCALE, Varies.NEVER, type))
+    return where(ignored, 0, array_node(WEIGHT, type) * variable(PRESCALE, Varies.NEVER, type))
 
 
 def _all(tests: Iterable[Node]) -> Node:
@@ -184,7 +192,7 @@ def _valid(signature: Signature, type: Type) -> Node:
     return _all(
         in_range(x.name)
         if x.domain == LABEL
-        else contains(x.domain, _read(x, type), takes_nan(x, signature))
+        else contains(x.domain, array_node(x, type), takes_nan(x, signature))
         for x in (*signature.arrays, WEIGHT)
     )
 
@@ -200,7 +208,7 @@ def _free_of_nan(formula: Formula, arrays: Sequence[Array], type: Type) -> Node:
     for array in arrays:
         if takes_nan(array, signature):
             labels = [label for row, label in picks if row.data == owners.get(array, array.name)]
-            entries += [pick(_read(array, type), x) for x in labels] or [_read(array, type)]
+            entries += [pick(array_node(array, type), x) for x in labels] or [array_node(array, type)]
     return _all(equal(entry, entry) for entry in entries)
 
 

@@ -9,6 +9,7 @@ from llvmlite import ir
 from symloss.runtime.cpu.code import Record, Word, WordLike
 from symloss.runtime.cpu.rows import Group, Rows, Strided, scanned
 from symloss.runtime.cpu.simd import SIZES, State
+from symloss.runtime.cpu.stages import Known
 from symloss.runtime.graph import Node, Varies
 from symloss.runtime.passes import Pass
 from symloss.runtime.printer import SCALARS
@@ -83,21 +84,22 @@ class AcrossRows(Rows):
                 return self._at_label(group, node.args[0].data, column)
             if node.op == "input":
                 return self._read(group, node, column)
-            return self.stages[step].fetch(node, column)
+            return None
 
-        def early(column: Word, nodes: list[Node]) -> list[ir.Value]:
-            return simd.evaluate(nodes, dict(uniform), functools.partial(fetch, column))
+        def early(column: Word, staged: Known, nodes: list[Node]) -> list[ir.Value]:
+            return simd.evaluate(nodes, uniform | staged, functools.partial(fetch, column))
 
-        def advance(column: Word, state: State) -> State:
+        def advance(column: Word, staged: Known, state: State) -> State:
             for start, stride in streams:
                 simd.prefetch(start + column * stride, self.size)
             elements = self._elements(
                 step,
-                dict(uniform),
+                group.lanes,
+                uniform | staged,
                 functools.partial(fetch, column),
                 lambda node, value: saved(node, column).store(value),
                 lambda view, value: group.lanes.store(self._address(group, view, column), value),
             )
             return self._merge(step, state, elements, b_is_fresh=True)
 
-        return self._sweep(step, advance, early)
+        return self._sweep(step, lambda *run: self.stages[step].sweep(*run, early, advance))

@@ -10,12 +10,13 @@ from llvmlite import ir
 from symloss.runtime.cpu.code import Record, Word, WordLike
 from symloss.runtime.cpu.rows import Group, Rows, Strided
 from symloss.runtime.cpu.simd import LOOKAHEAD, SIZES, Lanes, State
+from symloss.runtime.cpu.stages import Known
 from symloss.runtime.graph import Node
 from symloss.runtime.passes import Pass
 from symloss.runtime.printer import SCALARS
 
 # A pass of up to so many operations is written twice, so that whole vectors need no mask.
-_LARGEST_UNMASKED = 40
+_LARGEST_UNMASKED = 100
 
 
 class _Row(NamedTuple):
@@ -62,8 +63,7 @@ class AlongRows(Rows):
                 for node, vector in uniform.items()
             }
             row = _Row(sample, number, labels, known)
-            advance = functools.partial(self._advance, step, row)
-            put(number, self._sweep(step, advance, functools.partial(self._early, step, row)))
+            put(number, self._sweep(step, functools.partial(self._run, step, row)))
         if not step.folds:
             return []
         with code.loop(group.lanes.count, width) as number:
@@ -75,19 +75,27 @@ class AlongRows(Rows):
             put(index + width, self._merge(step, even, odd))
         return get(2 * width - 2)
 
-    def _advance(self, step: Pass, row: _Row, column: Word, state: State) -> State:
-        left, width = self.columns - column, self.simd.width
-        self._prefetch(step, row, column)
-        if step.size > _LARGEST_UNMASKED:
-            return self._vector(step, row, column, state, Lanes(self.simd, left))
-        merged = [self.code.variable(x) for x in state]
-        with self.code.either(left >= width, likely=True) as branches:
-            for branch, count in zip(branches, (width, left), strict=True):
-                with branch:
-                    new = self._vector(step, row, column, state, Lanes(self.simd, count))
-                    for variable, value in zip(merged, new, strict=True):
-                        variable.value = value
-        return [x.value for x in merged]
+    def _run(self, step: Pass, row: _Row, start: Word, stop: Word, state: State) -> State:
+        simd, is_unmasked = self.simd, step.size <= _LARGEST_UNMASKED
+
+        def lanes(column: Word) -> Lanes:
+            return Lanes(simd, simd.width if is_unmasked else self.columns - column)
+
+        def early(column: Word, staged: Known, nodes: list[Node]) -> list[ir.Value]:
+            fetch = functools.partial(self._fetch, step, row, column, lanes(column))
+            return simd.evaluate(nodes, row.known | staged, fetch)
+
+        def advance(column: Word, staged: Known, state: State) -> State:
+            return self._vector(step, row, column, staged, state, lanes(column))
+
+        def remainder(column: Word, state: State) -> State:
+            return self._vector(step, row, column, {}, state, Lanes(simd, stop - column))
+
+        if not is_unmasked:
+            return self.stages[step].sweep(start, stop, state, early, advance)
+        whole = stop & -simd.width
+        state = self.stages[step].sweep(start, whole, state, early, advance)
+        return self.code.carry(whole, stop, simd.width, state, remainder)
 
     def _address(self, view: Strided, row: _Row, column: Word) -> Word:
         return view.address + row.sample * view.sample_step + column * self.size
@@ -113,17 +121,16 @@ class AlongRows(Rows):
             return simd.mask(lane.is_index_into(simd.width).choose(self.code.word(1) << lane, 0))
         if node.op == "input":
             return lanes.load(self._address(self.inputs[node.data], row, column), scalar)
-        return self.stages[step].fetch(node, column)
+        return None
 
-    def _early(self, step: Pass, row: _Row, column: Word, nodes: list[Node]) -> list[ir.Value]:
-        lanes = Lanes(self.simd, self.columns - column)
-        fetch = functools.partial(self._fetch, step, row, column, lanes)
-        return self.simd.evaluate(nodes, dict(row.known), fetch)
-
-    def _vector(self, step: Pass, row: _Row, column: Word, state: State, lanes: Lanes) -> State:
+    def _vector(
+        self, step: Pass, row: _Row, column: Word, staged: Known, state: State, lanes: Lanes
+    ) -> State:
+        self._prefetch(step, row, column)
         elements = self._elements(
             step,
-            dict(row.known),
+            lanes,
+            row.known | staged,
             functools.partial(self._fetch, step, row, column, lanes),
             lambda node, value: self._saved(node, row, column).store(value),
             lambda view, value: lanes.store(self._address(view, row, column), value),

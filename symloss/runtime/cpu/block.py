@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from llvmlite import ir
 
@@ -13,9 +13,10 @@ from symloss.runtime.cpu.along import AlongRows
 from symloss.runtime.cpu.code import DOUBLE, INT, WORD, Code, Record, Word
 from symloss.runtime.cpu.compile import assembly_of, load
 from symloss.runtime.cpu.records import Chunk, Problem, View
-from symloss.runtime.cpu.rows import Group, Strided, runs_across
+from symloss.runtime.cpu.rows import Group, Strided, runs_across, scanned
 from symloss.runtime.cpu.simd import LOOKAHEAD, SIZES, WIDTHS, Lanes, Simd, State
-from symloss.runtime.cpu.stages import Stages
+from symloss.runtime.cpu.stages import Known, Stages
+from symloss.runtime.cpu.watching import Watcher
 from symloss.runtime.graph import Node, Type, Varies, variable, walk
 from symloss.runtime.passes import merge_graph, schedule
 from symloss.runtime.portable import flatten
@@ -23,9 +24,12 @@ from symloss.runtime.printer import SCALARS
 from symloss.runtime.program import Program, in_range, is_ignored
 from symloss.runtime.signature import LABEL
 from symloss.runtime.validation import WEIGHT
+from symloss.runtime.watches import Watch
 
 # Beyond this many operations, wider vectors gain less than they cost to compile.
 _LARGEST_DOUBLED = 300
+# And so does a second copy of the loop, without weights and masks.
+_LARGEST_PLAIN = 200
 
 
 @dataclass(frozen=True)
@@ -45,9 +49,9 @@ def compiled(program: Program, across: bool) -> Block:
 
 def _width(program: Program, across: bool) -> int:
     """With two registers of samples, one's chain of operations runs while the other's waits."""
-    # The guards' many truth values would run out of mask registers.
-    doubled = across or not (schedule(program) or program.has_doubt)
-    return WIDTHS[program.type] * (2 if doubled and program.size <= _LARGEST_DOUBLED else 1)
+    # The width decides the order of a sum, which must not change with a surprise.
+    program = program.careful or program
+    return WIDTHS[program.type] * (2 if across and program.size <= _LARGEST_DOUBLED else 1)
 
 
 def assembly(program: Program, columns: int) -> str:
@@ -56,14 +60,16 @@ def assembly(program: Program, columns: int) -> str:
 
 def _description(program: Program, across: bool) -> str:
     """The machine graph itself, so that an edit to a user's own function changes the key too."""
-    nodes, outputs = flatten(program.outputs)
-    for position, node in enumerate(walk(program.outputs)):
+    nodes, outputs = flatten(program.outputs + program.watched)
+    for position, node in enumerate(walk(program.outputs + program.watched)):
         if node.op == "fold":
             fold, part = node.data
             merge = flatten(merge_graph(fold, node.args)[2])
             nodes[position] = (*nodes[position][:2], (part, fold.identity, merge), "", 0)
     operands = program.arrays, program.numbers, program.fills_row, program.term is None
-    return repr(("block", nodes, outputs, operands, program.type, across))
+    tests = [watch[1:] for watch in program.watches]
+    loops = across, _width(program, across), sorted(scanned(program))
+    return repr(("block", nodes, outputs, tests, operands, program.type, loops))
 
 
 def _write(program: Program, across: bool, module: ir.Module, prefix: str, avx512: bool) -> None:
@@ -87,43 +93,50 @@ class _BlockWriter:
             name: (chunk.numbers + 8 * index).load(DOUBLE)
             for index, name in enumerate(program.numbers, start=1)
         }
+        self.watcher = Watcher(self.code, simd.avx512, program.type, program.watches)
+        self.watches = [x for x in program.watches if x.node.varies is Varies.BY_SAMPLE]
         self.rows = (AcrossRows if across else AlongRows)(
-            program, simd, chunk, self.inputs, self.derivatives
+            program, simd, chunk, self.inputs, self.derivatives, self.watcher
         )
         self.valid = self.code.variable(simd.constant(True, Type.BOOL))
         self.doubts = self.code.variable(0)
         self.weight = variable(WEIGHT.name, Varies.BY_SAMPLE, program.type)
-        self.unweighted = [] if self.rows.passes else _free_of(self.weight, program.outputs)
-        self.stages = Stages(simd, simd.width, self.unweighted, Varies.BY_SAMPLE)
+        needed = [] if self.rows.passes else program.outputs + program.watched
+        self.stages = Stages(simd, simd.width, needed, Varies.BY_SAMPLE)
 
     def write(self) -> None:
         simd, builder = self.simd, self.simd.builder
+        once = [x for x in self.program.watches if x.node.varies is Varies.NEVER]
+        self._watch(once, self._start(self.code.word(0)))
         (total,) = simd.accumulate(
             self.samples,
             self.rows.group_size,
             [simd.constant(0, self.program.type)],
             lambda a, b: [builder.fadd(a[0], b[0])],
-            self._group,
-            functools.partial(self.stages.run, lambda at, nodes: self._start(at).evaluate(nodes)),
+            self._run,
         )
         invalid = simd.bits(self.valid.value) != (1 << simd.width) - 1
         self.chunk.problems = invalid.choose(Problem.INVALID.value, 0)
         self.chunk.doubts = self.doubts.value
+        if self.program.careful:
+            with self.code.when(self.watcher.surprised(total), likely=False):
+                self.chunk.problems, self.chunk.doubts = Problem.NEEDS_CAREFUL.value, 0
         total = builder.fpext(total, simd.shaped(DOUBLE))
         while (half := total.type.count // 2) > 0:
             low, high = (simd.shuffle(total, total, range(i, i + half)) for i in (0, half))
             total = builder.fadd(low, high)
         self.code.leave(builder.extract_element(total, INT(0)))
 
-    def _start(self, start: Word) -> Group:
+    def _start(self, start: Word, plain: bool = False) -> Group:
         program, simd, builder = self.program, self.simd, self.simd.builder
-        lanes = Lanes(simd, (self.samples - start).at_most(self.rows.group_size))
+        size = self.rows.group_size
+        lanes = Lanes(simd, size if plain else (self.samples - start).at_most(size))
         labels = {
             array.name: lanes.load(self.inputs[array.name].address + start * 8, WORD)
             for array in program.arrays
             if array.domain == LABEL
         }
-        known = {}
+        known = {self.weight: simd.constant(1, program.type)} if plain else {}
         for name in labels:
             simd.prefetch(self.inputs[name].address + start * 8 + LOOKAHEAD, 8)
         for name, label in labels.items():
@@ -133,27 +146,39 @@ class _BlockWriter:
 
         return Group(start, lanes, labels, known, self._fetch)
 
-    def _group(self, start: Word, state: State) -> State:
-        """Compute a vector of samples, and add their terms to the state."""
-        program, simd, group = self.program, self.simd, self._start(start)
-        lanes, known = group.lanes, group.known
+    def _run(self, start: Word, stop: Word, state: State) -> State:
+        """Compute a run of vectors of samples, and add their terms to the state."""
+        program = self.program
         if self.rows.passes:
-            self.rows.run_passes(group)
-            return [self._finish(group, state[0], self.values)]
+            return self.code.carry(start, stop, self.rows.group_size, state, self._rows)
         # Weights and masks are a good part of a cheap loss's work, so plain vectors go round them.
-        group.evaluate(self.unweighted)
-        plain = (lanes.count == simd.width) & (self.inputs[WEIGHT.name].sample_step == 0)
-        if self.values is not None:
-            plain &= self.values.address == 0
-        total = self.code.variable(state[0])
-        with self.code.either(plain) as (then, otherwise):
-            with then:
-                unweighted = known | {self.weight: simd.constant(1, program.type)}
-                whole = replace(group, lanes=Lanes(simd, simd.width), known=unweighted)
-                total.value = self._finish(whole, state[0], None)
-            with otherwise:
-                total.value = self._finish(group, state[0], self.values)
-        return [total.value]
+        if program.careful and program.size <= _LARGEST_PLAIN:
+            plain = self.inputs[WEIGHT.name].sample_step == 0
+            if self.values is not None:
+                plain &= self.values.address == 0
+            rest = plain.choose(stop & -self.simd.width, start)
+            start, state = rest, self._sweep(start, rest, state, plain=True)
+        return self._sweep(start, stop, state, plain=False)
+
+    def _rows(self, start: Word, state: State) -> State:
+        group = self._start(start)
+        self.rows.run_passes(group)
+        return [self._finish(group, state[0], self.values)]
+
+    def _sweep(self, start: Word, stop: Word, state: State, *, plain: bool) -> State:
+        def group(start: Word, staged: Known) -> Group:
+            started = self._start(start, plain)
+            started.known.update(staged)
+            return started
+
+        values = None if plain else self.values
+        return self.stages.sweep(
+            start,
+            stop,
+            state,
+            lambda at, staged, nodes: group(at, staged).evaluate(nodes),
+            lambda at, staged, total: [self._finish(group(at, staged), total[0], values)],
+        )
 
     def _finish(self, group: Group, total: ir.Value, values: Strided | None) -> ir.Value:
         """Store what there is one of for each sample, and add the terms to the total."""
@@ -166,6 +191,7 @@ class _BlockWriter:
         valid, doubt, *_ = group.evaluate(
             [program.valid, program.doubt, *terms, *(node for node, _ in stores)]
         )
+        self._watch(self.watches, group)
         self.valid.value = builder.and_(
             self.valid.value, builder.or_(valid, builder.not_(lanes.mask))
         )
@@ -179,14 +205,18 @@ class _BlockWriter:
         term = group.known[program.term]
         if values is not None:
             with self.code.when(values.address != 0):
-                lanes.store(values.address + offset, term)
+                # Adding 0 turns -0 into 0.
+                zero = self.simd.constant(0, program.type)
+                lanes.store(values.address + offset, builder.fadd(term, zero))
         return builder.select(lanes.mask, builder.fadd(total, term), total)
+
+    def _watch(self, watches: Sequence[Watch], group: Group) -> None:
+        group.evaluate([watch.node for watch in watches])
+        self.watcher.note(watches, group.known, group.lanes)
 
     def _fetch(self, group: Group, node: Node) -> ir.Value | None:
         simd, builder = self.simd, self.simd.builder
         scalar = SCALARS[node.type]
-        if (staged := self.stages.fetch(node, group.start)) is not None:
-            return staged
         match node.op:
             case "row_length":
                 return simd.splat(builder.sitofp(self.columns.value, scalar))
@@ -213,13 +243,3 @@ class _BlockWriter:
             self.doubtful[self.doubts.value] = start + lane
             self.doubts.value += 1
             left.value &= left.value - 1
-
-
-def _free_of(source: Node, outputs: Sequence[Node]) -> list[Node]:
-    """The largest parts of the outputs that do not depend on `source`."""
-    dependent = {source: None}
-    for node in walk(outputs):
-        if any(arg in dependent for arg in node.args):
-            dependent[node] = None
-    parts = (*(arg for node in dependent for arg in node.args), *outputs)
-    return [part for part in parts if part not in dependent]

@@ -211,6 +211,22 @@ class Code:
             yield current
             index.value = current + step
 
+    def carry(
+        self,
+        start: WordLike,
+        stop: WordLike,
+        step: WordLike,
+        state: Sequence[ir.Value],
+        advance: Callable[[Word, Sequence[ir.Value]], Sequence[ir.Value]],
+    ) -> list[ir.Value]:
+        """Run `state = advance(index, state)` in a loop."""
+        variables = [self.variable(x) for x in state]
+        with self.loop(start, stop, step) as index:
+            new = advance(index, [x.value for x in variables])
+            for variable, value in zip(variables, new, strict=True):
+                variable.value = value
+        return [x.value for x in variables]
+
     def _as_written(self) -> ir.Value:
         """Loop metadata: unrolling or vectorising again would only cost time to compile."""
         module = self.function.module

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 from llvmlite import ir
 
-from symloss.runtime.cpu.code import DOUBLE, INT, POINTER, VOID, WORD, Code, Record, Word
+from symloss.runtime.cpu.code import DOUBLE, INT, POINTER, VOID, WORD, Code, Record, Variable, Word
 from symloss.runtime.cpu.records import (
     CACHE_LINE,
     MAX_UNRESOLVED,
@@ -21,6 +21,8 @@ from symloss.runtime.cpu.records import (
     Share,
     View,
 )
+
+_WARY_CHUNKS = 7
 
 
 class Total:
@@ -75,6 +77,7 @@ def write_work(module: ir.Module, prefix: str) -> Code:
     chunk.views, chunk.numbers = code.words(job.operands * len(View._fields)), share.numbers
     chunk.columns, chunk.group = job.columns, job.group
     chunk.scratch, chunk.doubtful = memory, memory + job.doubtful
+    wary = code.variable(0)
 
     with code.loop(seat, seat + job.threads) as turn:
         owner = turn % job.threads
@@ -87,7 +90,7 @@ def write_work(module: ir.Module, prefix: str) -> Code:
             with code.loop(first, stop, job.chunk) as start:
                 chunk.samples = (stop - start).at_most(job.chunk)
                 code.call(stage, address, chunk_address, start, 0)
-                total.add(code.call(job.block, chunk_address, result=DOUBLE))
+                total.add(_run_block(code, job, chunk_address, wary))
                 with code.when(chunk.problems != 0):
                     _report(share, chunk.problems)
                 with code.when(chunk.doubts != 0):
@@ -98,6 +101,21 @@ def write_work(module: ir.Module, prefix: str) -> Code:
     code.call("PyMem_RawFree", allocation, result=VOID)
     code.leave()
     return code
+
+
+def _run_block(code: Code, job: Record, chunk: Word, wary: Variable) -> ir.Value:
+    """Surprises come in crowds, so after one the next few chunks go straight to the careful block.
+
+    Both blocks give the same bits, so it does not matter which thread has met what.
+    """
+    block = (wary.value > 0).choose(job.careful, job.block)
+    total = code.variable(code.call(block, chunk, result=DOUBLE))
+    wary.value -= 1
+    surprised = Record(Chunk, chunk).problems == Problem.NEEDS_CAREFUL.value
+    with code.when(surprised & (job.careful != 0), likely=False):
+        total.value = code.call(job.careful, chunk, result=DOUBLE)
+        wary.value = _WARY_CHUNKS
+    return total.value
 
 
 def _report(share: Record, problems: Word | int) -> None:

@@ -83,16 +83,21 @@ class JobMaker:
         # A vector of rows transposes best, but few long rows must be shared out among threads.
         return max(min(self.width, self.count // 16, _MAX_CHUNK_ELEMENTS // elements), self.group)
 
-    def pack(self, wide: Program | None = None, samples: range | None = None) -> bytes:
+    def pack(
+        self,
+        careful: Program | None = None,
+        wide: Program | None = None,
+        samples: range | None = None,
+    ) -> bytes:
         """The job, with its operands and their axes."""
         samples = range(self.count) if samples is None else samples
-        blocks = [block.compiled(x, self.across) for x in (self.program, wide) if x is not None]
+        blocks = [x and block.compiled(x, self.across) for x in (self.program, careful, wide)]
         size = wide.size if wide and self.program.always_wide else self.program.size
         work = self.elements * self.dtype.itemsize * (size + _MEMORY_OPERATIONS)
         useful = min(work // _WORK_PER_THREAD, -(-self.count // self.task), MAX_THREADS)
         memory = _Memory()
-        memory.reserve(max(x.scratch * self._group_elements(x.width) for x in blocks))
-        doubtful = memory.reserve(2 * 8 * self.chunk * self.program.has_doubt)
+        memory.reserve(max(x.scratch * self._group_elements(x.width) for x in blocks if x))
+        doubtful = memory.reserve(2 * 8 * self.chunk * (careful or self.program).has_doubt)
         words: list[int] = []
         axes: list[int] = []
         tables = len(Job._fields) + len(self.operands) * len(Operand._fields)
@@ -104,8 +109,7 @@ class JobMaker:
                 axes += (word for axis in own for word in axis)
             words += operand
         job = Job(
-            block=blocks[0].address,
-            wide=0 if wide is None else blocks[1].address,
+            *(x.address if x else 0 for x in blocks),
             start=samples.start,
             stop=samples.stop,
             task=self.task,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from symloss.runtime.cpu.entry import entry_points
 from symloss.runtime.cpu.job import JobMaker, Placed, fixed, unit_weights
 from symloss.runtime.cpu.records import MAX_UNRESOLVED, Operand, Problem
 from symloss.runtime.cpu.rows import runs_across
+from symloss.runtime.hopeful import hopeful
 from symloss.runtime.intake import Call, check_writable, checked_number, checked_parameter
 from symloss.runtime.program import Program
 from symloss.runtime.scaling import ORDINARY, SHRINK, Scales, mean_scales
@@ -23,8 +25,9 @@ from symloss.runtime.signature import LABEL, Array, Parameter
 from symloss.runtime.validation import WEIGHT, first_offender
 from symloss.runtime.versions import Versions
 
-# The programs, each with its schedule, that have met a doubtful sample in this process.
-_DOUBTED: set[tuple[Program, bool]] = set()
+# For each program and schedule, which of the slower blocks some sample has needed in this process.
+_NEEDS: defaultdict[tuple[Program, bool], int] = defaultdict(int)
+_SLOWER_BLOCKS = Problem.NEEDS_CAREFUL | Problem.NEEDS_WIDE
 
 
 class Plan:
@@ -44,7 +47,7 @@ class Plan:
         # For the others, the bytes that were last checked, and their values in the working dtype.
         self.last_checked: dict[str, tuple[bytes, np.ndarray]] = {}
 
-        program = version.program
+        program = hopeful(version.program)
         self.order = sample_order(call)
         differentiated = call.method.differentiated(call.signature)
         outputs = [Array("value", WEIGHT.domain)] * call.keeps_values + differentiated
@@ -63,8 +66,7 @@ class Plan:
                 Placed(output.name, source, call.dtype, strides, output.vector, is_output=True)
             )
         self.maker = JobMaker(program, call, self.order, self._inputs(program, call) + placed)
-        widens = program.always_wide or (program, self.maker.across) in _DOUBTED
-        self.job = self.maker.pack(version.wide if widens else None)
+        self.job = self._packed()
 
         self.ignored, self.is_ignoring = call.ignored or 0, call.ignored is not None
         self._set_numbers(call.numbers)
@@ -76,6 +78,13 @@ class Plan:
         elif call.reduction == "mean":
             operands = [*self._inputs(version.denominator, call), fixed()]
             self.denominator = JobMaker(version.denominator, call, self.order, operands).pack()
+
+    def _packed(self, samples: range | None = None) -> bytes:
+        program = self.maker.program
+        needs = _NEEDS[program, self.maker.across]
+        careful = program.careful if needs & Problem.NEEDS_CAREFUL else None
+        widens = program.always_wide or needs & Problem.NEEDS_WIDE
+        return self.maker.pack(careful, self.version.wide if widens else None, samples)
 
     def _set_numbers(self, numbers: dict[str, float]) -> None:
         names = self.version.program.numbers[len(Scales._fields) + 1 :]
@@ -115,7 +124,7 @@ class Plan:
     def compile_all(self) -> None:
         """Also for other parameters and reductions, so that those compile nothing later."""
         for version in self.versions.all:
-            for program in (version.program, version.denominator):
+            for program in (hopeful(version.program), version.denominator):
                 block.compiled(program, runs_across(program, self.maker.columns))
 
     def function(self) -> Callable[..., Any]:
@@ -254,15 +263,15 @@ class Plan:
             outcome = self.run(job, self._numbers(scales), *arguments, *results)
             return self._resolve(outcome, arguments, results, scales)
 
-        if problems & Problem.NEEDS_WIDE:
+        if problems & _SLOWER_BLOCKS:
             with BUILDING:
-                self.job = self.maker.pack(self.version.wide)
-                _DOUBTED.add((self.version.program, self.maker.across))
+                _NEEDS[self.maker.program, self.maker.across] |= problems & _SLOWER_BLOCKS
+                self.job = self._packed()
             return run(self.job)
         if unresolved > MAX_UNRESOLVED:
             starts = range(0, self.count, MAX_UNRESOLVED)
             ranges = (range(self.count)[start : start + MAX_UNRESOLVED] for start in starts)
-            return sum(run(self.maker.pack(self.version.wide, samples)) for samples in ranges)
+            return sum(run(self._packed(samples)) for samples in ranges)
         from symloss.runtime.refine import settle
 
         call = Call.of(self.signature, self.method, arguments)

@@ -14,8 +14,9 @@ CACHE_LINE = 64
 class Job(NamedTuple):
     """What is the same for all calls of one layout. Its operands follow it, then their axes."""
 
-    # The addresses of the program's block, and of the wide program's or 0.
+    # The addresses of the programs' blocks. The last two are 0 until some sample needs them.
     block: int
+    careful: int
     wide: int
     # The range of samples, which is cut into tasks for threads, and those into chunks.
     start: int
@@ -96,6 +97,7 @@ class Problem(enum.IntEnum):
     NEEDS_WIDE = 2
     UNRESOLVED = 4
     NO_MEMORY = 8
+    NEEDS_CAREFUL = 16
 
 
 class Report(NamedTuple):

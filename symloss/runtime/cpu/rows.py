@@ -14,6 +14,7 @@ from symloss.runtime.cpu.code import WORD, Record, Word, WordLike
 from symloss.runtime.cpu.records import CACHE_LINE
 from symloss.runtime.cpu.simd import LOOKAHEAD, RUN, SIZES, WIDTHS, Lanes, Simd, State, integers
 from symloss.runtime.cpu.stages import Stages
+from symloss.runtime.cpu.watching import Watcher
 from symloss.runtime.graph import Node, Type, Varies
 from symloss.runtime.passes import Pass, merge_graph, schedule
 from symloss.runtime.program import Program, in_range
@@ -26,6 +27,7 @@ def runs_across(program: Program, columns: int) -> bool:
 @functools.cache
 def _longest_across(program: Program) -> int:
     """Transpositions stop paying sooner where there are many, or where there is nothing to fold."""
+    program = program.careful or program
     passes, width = schedule(program), WIDTHS[program.type]
     if not any(x.folds for x in passes):
         return width // 2 if passes else 0
@@ -36,7 +38,7 @@ def _longest_across(program: Program) -> int:
 @functools.cache
 def scanned(program: Program) -> set[str]:
     """The inputs that some pass reads. Other rows are only picked from, through any strides."""
-    return {node.data for step in schedule(program) for node in step.reads}
+    return {node.data for step in schedule(program.careful or program) for node in step.reads}
 
 
 def group_size(type: Type, columns: int) -> int:
@@ -79,9 +81,10 @@ class Rows(abc.ABC):
         chunk: Record,
         inputs: dict[str, Strided],
         derivatives: list[Strided],
+        watcher: Watcher,
     ) -> None:
         self.program, self.simd, self.code, self.builder = program, simd, simd.code, simd.builder
-        self.inputs, self.derivatives = inputs, derivatives
+        self.inputs, self.derivatives, self.watcher = inputs, derivatives, watcher
         self.columns, self.size = chunk.columns, SIZES[program.type]
         self.passes = schedule(program)
         self.group_size = self._group_size(chunk)
@@ -170,11 +173,13 @@ class Rows(abc.ABC):
 
     def _roots(self, step: Pass) -> list[Node]:
         states = [node for _, state in step.folds for node in state]
-        return [*states, *step.saves, *(self.program.derivatives[i] for i in step.writes)]
+        written = [self.program.derivatives[i] for i in step.writes]
+        return [*states, *step.saves, *written, *(watch.node for watch in step.watches)]
 
     def _elements(
         self,
         step: Pass,
+        lanes: Lanes,
         known: dict[Node, ir.Value],
         fetch: Callable[[Node], ir.Value | None],
         save: Callable[[Node, ir.Value], None],
@@ -182,28 +187,19 @@ class Rows(abc.ABC):
     ) -> State:
         """Compute and store one vector of elements; return the states that they start as."""
         self.simd.evaluate(self._roots(step), known, fetch)
+        self.watcher.note(step.watches, known, lanes)
         for node in step.saves:
             save(node, known[node])
         for index in step.writes:
             write(self.derivatives[index], known[self.program.derivatives[index]])
         return [known[node] for _, state in step.folds for node in state]
 
-    def _sweep(
-        self,
-        step: Pass,
-        advance: Callable[[Word, State], State],
-        evaluate: Callable[[Word, list[Node]], list[ir.Value]],
-    ) -> State:
-        """`evaluate` computes nodes at a column for the early stages, and `advance` is the last."""
-        stride, stages = self._stride(), self.stages[step]
-        prepare = functools.partial(stages.run, evaluate)
+    def _sweep(self, step: Pass, run: Callable[[Word, Word, State], State]) -> State:
+        """Make the pass over all columns, one `run(start, stop, state)` after another."""
+        stride = self._stride()
         if step.folds:
             merge = functools.partial(self._merge, step)
-            identity = self._identity(step)
-            return self.simd.accumulate(self.columns, stride, identity, merge, advance, prepare)
-        run = stride * RUN if stages.exist else self.columns
-        with self.code.loop(0, self.columns, run) as start:
-            stop = (start + run).at_most(self.columns)
-            prepare(start, stop)
-            with self.code.loop(start, stop, stride) as column:
-                return advance(column, [])
+            return self.simd.accumulate(self.columns, stride, self._identity(step), merge, run)
+        length = stride * RUN if self.stages[step].exist else self.columns
+        with self.code.loop(0, self.columns, length) as start:
+            return run(start, (start + length).at_most(self.columns), [])

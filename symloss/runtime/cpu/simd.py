@@ -35,23 +35,36 @@ class Simd(Printer):
     def ldexp(self, type: Type, x: ir.Value, power: ir.Value) -> ir.Value:
         if not self.avx512:
             return super().ldexp(type, x, power)
-        return self._by_register("scalef", type, x, power)
+        return self._by_register("mask.scalef", type, x, power)
 
     def exponent(self, type: Type, x: ir.Value) -> ir.Value:
-        return self._by_register("getexp", type, x) if self.avx512 else super().exponent(type, x)
+        if not self.avx512:
+            return super().exponent(type, x)
+        return self._by_register("mask.getexp", type, x)
+
+    def extreme(self, op: str, type: Type, a: ir.Value, b: ir.Value) -> ir.Value:
+        # LLVM rewrites many a select so that it no longer finds this instruction.
+        if not self.avx512:
+            return super().extreme(op, type, a, b)
+        return self._by_register(op[:3], type, a, b)
 
     def _by_register(self, instruction: str, type: Type, *operands: ir.Value) -> ir.Value:
         lanes = 64 // SIZES[type]
-        name = f"llvm.x86.avx512.mask.{instruction}.{'ps' if type is Type.FLOAT32 else 'pd'}.512"
+        name = f"llvm.x86.avx512.{instruction}.{'ps' if type is Type.FLOAT32 else 'pd'}.512"
         parts = []
         for start in range(0, self.width, lanes):
             args = [self.shuffle(x, x, range(start, start + lanes)) for x in operands]
-            options = args[0], ir.IntType(lanes)(-1), INT(_CURRENT_ROUNDING)
-            parts.append(self.call(name, args[0].type, *args, *options))
+            mask = [args[0], ir.IntType(lanes)(-1)] if "mask" in instruction else []
+            parts.append(self.call(name, args[0].type, *args, *mask, INT(_CURRENT_ROUNDING)))
         while len(parts) > 1:
             pairs = zip(parts[::2], parts[1::2], strict=True)
             parts = [self.shuffle(a, b, range(2 * a.type.count)) for a, b in pairs]
         return parts[0]
+
+    def registers(self, vector: ir.Value) -> list[ir.Value]:
+        """A wider vector in parts of this width."""
+        starts = range(0, vector.type.count, self.width)
+        return [self.shuffle(vector, vector, range(i, i + self.width)) for i in starts]
 
     def shuffle(self, a: ir.Value, b: ir.Value, lanes: Sequence[int]) -> ir.Value:
         return self.builder.shuffle_vector(a, b, integers(INT, lanes))
@@ -91,13 +104,12 @@ class Simd(Printer):
         step: WordLike,
         identity: State,
         merge: Callable[[State, State], State],
-        advance: Callable[[Word, State], State],
-        prepare: Callable[[Word, Word], None],
+        run: Callable[[Word, Word, State], State],
     ) -> State:
-        """Run `state = advance(index, state)` over a range, with the error of a pairwise sum.
+        """Reduce a range, with the error of a pairwise sum.
 
-        Short runs start from `identity`, and merge like the carries of a binary counter. Before
-        each comes `prepare(start, stop)`.
+        Each short `run(start, stop, identity)` gives a state. Those merge like the carries of a
+        binary counter.
         """
         code, builder = self.code, self.builder
         state = [code.variable(x) for x in identity]
@@ -109,11 +121,8 @@ class Simd(Printer):
                 variable.value = value
 
         with code.loop(0, count, step * RUN) as start:
-            assign(identity)
             stop = (start + step * RUN).at_most(count)
-            prepare(start, stop)
-            with code.loop(start, stop, step) as index:
-                assign(advance(index, [x.value for x in state]))
+            assign(run(start, stop, identity))
             pending, level = code.variable(runs.value), code.variable(0)
             # After the last run, everything that is left on the stack is merged.
             relevant = (stop == count).choose(-1, 1)

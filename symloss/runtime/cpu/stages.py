@@ -7,12 +7,13 @@ vector's chain, each link waiting for the last. In a short loop it is the work o
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from typing import TypeAlias
 
 from llvmlite import ir
 
 from symloss.runtime.cpu.code import Word
 from symloss.runtime.cpu.records import CACHE_LINE
-from symloss.runtime.cpu.simd import RUN, SIZES, Simd
+from symloss.runtime.cpu.simd import RUN, SIZES, Simd, State
 from symloss.runtime.graph import Node, Type, Varies, walk
 from symloss.runtime.printer import SCALARS
 
@@ -26,9 +27,11 @@ _MOST_OPERATIONS = 64
 _LARGEST_STAGED = 1000
 _FETCHED = ("input", "pick", "at_label", "fold")
 
+Known: TypeAlias = dict[Node, ir.Value]
+
 
 class Stages:
-    """The early stages of a loop that computes `outputs`. The loop itself is the last stage.
+    """A loop that computes `outputs`, over at most one run of vectors.
 
     Its index advances by `step`, along the axis `varies`. It fetches the `given` nodes itself.
     """
@@ -49,26 +52,37 @@ class Stages:
         self._saves, self._slots = _saves(_cut(nodes, longest), outputs)
         room = len(set(self._slots.values())) * RUN * self._size
         self._memory = (simd.code.words((room + CACHE_LINE) // 8) + CACHE_LINE - 1) & -CACHE_LINE
-        self._saved: set[Node] = set()
 
     @property
     def exist(self) -> bool:
         return bool(self._saves)
 
-    def run(
-        self, evaluate: Callable[[Word, list[Node]], list[ir.Value]], start: Word, stop: Word
-    ) -> None:
-        """Write their loops over one run. `evaluate` must ask `fetch` first for every node."""
-        for saves in self._saves:
-            with self._simd.code.loop(start, stop, self._step) as index:
-                for node, value in zip(saves, evaluate(index, saves), strict=True):
-                    stored = self._simd.bits(value) if node.type is Type.BOOL else value
-                    self._address(node, index).store(stored)
-            self._saved.update(saves)
+    def sweep(
+        self,
+        start: Word,
+        stop: Word,
+        state: State,
+        evaluate: Callable[[Word, Known, list[Node]], list[ir.Value]],
+        advance: Callable[[Word, Known, State], State],
+    ) -> State:
+        """`evaluate` serves the early stages and `advance` is the last. Both get what is saved."""
+        simd = self._simd
+        in_slots: dict[int, Node] = {}
 
-    def fetch(self, node: Node, index: Word) -> ir.Value | None:
-        if node not in self._saved:
-            return None
+        def saved(index: Word) -> Known:
+            return {node: self._load(node, index) for node in in_slots.values()}
+
+        for saves in self._saves:
+            with simd.code.loop(start, stop, self._step) as index:
+                for node, value in zip(saves, evaluate(index, saved(index), saves), strict=True):
+                    stored = simd.bits(value) if node.type is Type.BOOL else value
+                    self._address(node, index).store(stored)
+            in_slots.update((self._slots[node], node) for node in saves)
+        return simd.code.carry(
+            start, stop, self._step, state, lambda index, old: advance(index, saved(index), old)
+        )
+
+    def _load(self, node: Node, index: Word) -> ir.Value:
         if node.type is Type.BOOL:
             return self._simd.mask(self._address(node, index)[0])
         return self._address(node, index).load(self._simd.shaped(SCALARS[node.type]))

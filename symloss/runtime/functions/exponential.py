@@ -25,7 +25,7 @@ def _taylor_tail(order: int, low: float, high: float, degrees: tuple[int, ...]) 
     return Approximation(tail, low, high, degrees)
 
 
-_REDUCED_TAIL = _taylor_tail(2, -0.3467, 0.3467, (4, 10, 18))
+_REDUCED_TAIL = _taylor_tail(2, -0.3467, 0.3467, (4, 9, 18))
 _SECOND_TAIL = _taylor_tail(2, -2, 2, (9, 16, 28))
 
 
@@ -49,7 +49,7 @@ class Exponential(NamedTuple):
     @classmethod
     def decaying(cls, x: Node) -> Exponential:
         """e^-|x|, which the logistic and the hyperbolic functions of x and of -x all share."""
-        return cls.of(-minimum(saturation(x.type), abs(x)))
+        return cls.of(maximum(-saturation(x.type), -abs(x)))
 
     @property
     def mantissa(self) -> Node:

@@ -10,7 +10,7 @@ from typing import Any
 
 from symloss.runtime.formats import FORMATS, LN2
 from symloss.runtime.functions.exponential import Exponential, saturation
-from symloss.runtime.functions.logarithmic import log1p, unit_log1p_secant
+from symloss.runtime.functions.logarithmic import log1p, plus_unit_log1p
 from symloss.runtime.functions.polynomial import Approximation
 from symloss.runtime.functions.registry import function
 from symloss.runtime.graph import Node
@@ -93,7 +93,7 @@ def logcosh(x: Node) -> Node:
     # The floor changes no result, and keeps the square from being a slow subnormal.
     decay = maximum(FORMATS[x.type].eps, Exponential.decaying(x).value)
     excess = where(small, x * _COSH_TAIL(x * x) * x, decay * decay)
-    return fma(excess, unit_log1p_secant(excess), where(small, 0, abs(x) - LN2))
+    return plus_unit_log1p(where(small, 0, abs(x) - LN2), excess)
 
 
 def _exact_hypot1(x: Any) -> Any:

@@ -9,12 +9,12 @@ import math
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from symloss.runtime.formats import LN2, leading
+from symloss.runtime.formats import FORMATS, LN2, leading
 from symloss.runtime.functions.exponential import Exponential, exact_expm1, invexpm1, saturation
 from symloss.runtime.functions.polynomial import Approximation
 from symloss.runtime.functions.registry import function
-from symloss.runtime.graph import Node, Type, constant
-from symloss.runtime.operations import equal, exponent, fma, ldexp, maximum, rint, where
+from symloss.runtime.graph import Node, constant
+from symloss.runtime.operations import equal, exponent, fma, ldexp, maximum, minimum, rint, where
 
 
 def _log1p_tail(x: Decimal) -> Decimal:
@@ -23,24 +23,39 @@ def _log1p_tail(x: Decimal) -> Decimal:
 
 def _atanh_tail(square: Decimal) -> Decimal:
     x = square.sqrt()
-    return (((1 + x) / (1 - x)).ln() / 2 - x) / x**3
+    return (((1 + x) / (1 - x)).ln() - 2 * x) / x**3
 
 
 _SQRT2 = math.sqrt(2)
-_REDUCED_TAIL = Approximation(_log1p_tail, -0.293, 0.4143, (7, 19))
+_REDUCED_TAIL = Approximation(_log1p_tail, -0.293, 0.4143, (7,))
 _ACCURATE_TAIL = Approximation(_log1p_tail, -0.293, 0.4143, (9, 20))
-_UNIT_TAIL = Approximation(_log1p_tail, 0, 1, (9, 20))
-_UNIT_SECANT = Approximation(lambda x: (1 + x).ln() / x, 0, 1, (8, 19))
-_ATANH_TAIL = Approximation(_atanh_tail, 0, 1 / 9, (4, 10, 20))
+_UNIT_TAIL = Approximation(_log1p_tail, 0, 1, (9,))
+_UNIT_SECANT = Approximation(lambda x: (1 + x).ln() / x, 0, 1, (8,))
+# For the same two ranges of x, in the square of x / (2 + x). A division halves the degree, which
+# pays beyond float32.
+_REDUCED_ATANH = Approximation(_atanh_tail, 0, 0.0295, (2, 6, 14))
+_UNIT_ATANH = Approximation(_atanh_tail, 0, 1 / 9, (4, 9, 20))
 
 
-def _tail(x: Node, approximation: Approximation) -> Node:
-    """(log(1 + x) - x) / x^2. Double-double pays for a division to halve the degree."""
-    if x.type is not Type.DOUBLE_DOUBLE:
-        return approximation(x)
+def _square(ratio: Node) -> Node:
+    """With a floor too small to matter, as subnormals are slow."""
+    return fma(ratio, ratio, FORMATS[ratio.type].eps ** 2)
+
+
+def _tail(x: Node, polynomial: Approximation) -> Node:
+    """(log(1 + x) - x) / x^2, by the polynomial if it has a degree for this type."""
+    if polynomial.covers(x.type):
+        return polynomial(x)
     inverse = 1 / (2 + x)
     ratio = x * inverse
-    return inverse * fma(2 * ratio * inverse, _ATANH_TAIL(ratio * ratio), -1)
+    return inverse * fma(ratio * inverse, _UNIT_ATANH(_square(ratio)), -1)
+
+
+def _by_atanh(x: Node, tail: Approximation) -> Node:
+    """log(1 + x), in a form where the ratio's rounding reaches only a small correction."""
+    ratio = x / (2 + x)
+    square = _square(ratio)
+    return fma(ratio, fma(square, tail(square), -x), x)
 
 
 def unit_log1p_tail(x: Node) -> Node:
@@ -48,9 +63,11 @@ def unit_log1p_tail(x: Node) -> Node:
     return _tail(x, _UNIT_TAIL)
 
 
-def unit_log1p_secant(x: Node) -> Node:
-    """log(1 + x) / x on [0, 1]. Horner's rule keeps a tiny `x` from making slow subnormals."""
-    return fma(x, unit_log1p_tail(x), 1) if x.type is Type.DOUBLE_DOUBLE else _UNIT_SECANT(x)
+def plus_unit_log1p(addend: Node, x: Node) -> Node:
+    """addend + log(1 + x), for x in [0, 1]."""
+    if _UNIT_SECANT.covers(x.type):
+        return fma(x, _UNIT_SECANT(x), addend)
+    return addend + _by_atanh(x, _UNIT_ATANH)
 
 
 class _Logarithm(NamedTuple):
@@ -61,20 +78,21 @@ class _Logarithm(NamedTuple):
 
     @classmethod
     def of(cls, x: Node) -> _Logarithm:
-        power = exponent(x)
-        mantissa = ldexp(x, -power)
-        high = mantissa > _SQRT2
-        return cls(where(high, power + 1, power), where(high, fma(mantissa, 0.5, -1), mantissa - 1))
+        # Rounding can put a subnormal's excess a little out of range, which its power dwarfs.
+        power = minimum(exponent(x * _SQRT2), FORMATS[x.type].max_power + 1)
+        return cls(power, ldexp(x, -power) - 1)
 
     @classmethod
     def of_one_plus(cls, x: Node) -> _Logarithm:
-        power = exponent((1 + x) * (1 / _SQRT2)) + 1
-        scale = ldexp(1, -power)
-        return cls(power, fma(x, scale, scale - 1))
+        opposite = -1 - exponent(fma(x, 1 / _SQRT2, 1 / _SQRT2))
+        scale = ldexp(1, opposite)
+        return cls(-opposite, fma(x, scale, scale - 1))
 
     @property
     def of_mantissa(self) -> Node:
-        return fma(self.excess * self.excess, _tail(self.excess, _REDUCED_TAIL), self.excess)
+        if _REDUCED_TAIL.covers(self.excess.type):
+            return fma(self.excess * self.excess, _REDUCED_TAIL(self.excess), self.excess)
+        return _by_atanh(self.excess, _REDUCED_ATANH)
 
     @property
     def value(self) -> Node:

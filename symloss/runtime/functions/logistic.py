@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from symloss.runtime.functions.exponential import Exponential, saturation
-from symloss.runtime.functions.logarithmic import log, unit_log1p_secant, unit_log1p_tail
+from symloss.runtime.functions.logarithmic import log, plus_unit_log1p, unit_log1p_tail
 from symloss.runtime.functions.registry import function
 from symloss.runtime.graph import Node
 from symloss.runtime.operations import fma, maximum, minimum, where
@@ -53,13 +53,16 @@ def _exact_ratio(x: Any) -> Any:
 @function(slopes=lambda x: [sigmoid(x) * sigmoid(-x)], exact=_exact_sigmoid, error=2)
 def sigmoid(x: Node) -> Node:
     larger = 1 / (1 + _decay(x))
+    if x.op == "negative":
+        # The two are equal at 0, so x and -x can share one comparison.
+        return where(x.args[0] < 0, larger, _decay(x) * larger)
     return where(x < 0, _decay(x) * larger, larger)
 
 
 @function(slopes=lambda x: [sigmoid(x)], exact=_exact_softplus, error=2)
 def softplus(x: Node) -> Node:
     """log(1 + e^x)."""
-    return fma(_decay(x), unit_log1p_secant(_decay(x)), maximum(x, 0))
+    return plus_unit_log1p(maximum(x, 0), _decay(x))
 
 
 @function(

@@ -66,6 +66,9 @@ class Approximation:
     high: float
     degrees: tuple[int, ...]
 
+    def covers(self, type: Type) -> bool:
+        return _TYPES.index(type) < len(self.degrees)
+
     def __call__(self, x: Node) -> Node:
         coefficients = _coefficients(self, self.degrees[_TYPES.index(x.type)])
         return horner(x, coefficients, reach=max(-self.low, self.high))

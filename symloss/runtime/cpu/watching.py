@@ -1,0 +1,71 @@
+"""The running results of a hopeful program's watches, one register for each kind and limit."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+
+from llvmlite import ir
+
+from symloss.runtime.cpu.code import Code, Variable, Word
+from symloss.runtime.cpu.simd import SIZES, WIDTHS, Lanes, Simd
+from symloss.runtime.graph import Node, Type
+from symloss.runtime.printer import mangled
+from symloss.runtime.watches import Test, Watch
+
+_EXTREMES = {Test.AT_MOST: "umax", Test.AT_LEAST: "smin", Test.ZERO_OR_AT_LEAST: "umin"}
+
+
+class Watcher:
+    def __init__(self, code: Code, avx512: bool, type: Type, watches: Sequence[Watch]) -> None:
+        self._simd, self._type = Simd(code, WIDTHS[type], avx512), type
+        self._integer = ir.IntType(8 * SIZES[type])
+        self._running: dict[tuple[Test, float], Variable] = {}
+        for _, test, limit in watches:
+            self._running[test, limit] = code.variable(self._harmless(test, limit))
+
+    def note(self, watches: Sequence[Watch], known: dict[Node, ir.Value], lanes: Lanes) -> None:
+        for watch in watches:
+            self._note(watch, known[watch.node], lanes.mask)
+
+    def _note(self, watch: Watch, value: ir.Value, mask: ir.Value) -> None:
+        simd, builder, test = self._simd, self._simd.builder, watch.test
+        running = self._running[test, watch.limit]
+        for part, selected in zip(simd.registers(value), simd.registers(mask), strict=True):
+            old = running.value
+            if test is Test.HOLDS:
+                new = builder.select(part, old, simd.constant(1, self._type))
+            elif test in _EXTREMES:
+                name = f"llvm.{_EXTREMES[test]}.{mangled(old.type)}"
+                new = simd.call(name, old.type, old, self._ordered(test, part))
+            else:
+                new = builder.fadd(old, part)
+            running.value = builder.select(selected, new, old)
+
+    def surprised(self, total: ir.Value) -> Word:
+        """Whether a watch has failed, or the total of the terms is not finite."""
+        failures = [self._failed(*key, x.value) for key, x in self._running.items()]
+        failures += [self._failed(Test.FINITE, 0, x) for x in self._simd.registers(total)]
+        return functools.reduce(operator.or_, map(self._simd.bits, failures)) != 0
+
+    def _ordered(self, test: Test, value: ir.Value) -> ir.Value:
+        """The bits as an integer. Taking 1 away makes 0 the largest."""
+        simd = self._simd
+        bits = simd.builder.bitcast(value, simd.shaped(self._integer))
+        wraps = test is Test.ZERO_OR_AT_LEAST
+        return simd.builder.sub(bits, simd.literal(self._integer, 1)) if wraps else bits
+
+    def _harmless(self, test: Test, limit: float) -> ir.Value:
+        value = self._simd.constant(limit, self._type)
+        return self._ordered(test, value) if test in _EXTREMES else value
+
+    def _failed(self, test: Test, limit: float, running: ir.Value) -> ir.Value:
+        builder, start = self._simd.builder, self._harmless(test, limit)
+        if test in _EXTREMES:
+            return builder.icmp_unsigned("!=", running, start)
+        if test is Test.NUMBER:
+            return builder.fcmp_unordered("uno", running, running)
+        # An infinity less itself is NaN.
+        zero = builder.fsub(running, running) if test is Test.FINITE else running
+        return builder.fcmp_unordered("!=", zero, start)

@@ -113,8 +113,9 @@ class Route:
     def __init__(self, formula: Formula, method: Method) -> None:
         self.formula, self.method = formula, method
         self.plans: dict[Hashable, Callable[..., Any]] = {}
-        # The layout of converted arguments. It is compiled code, so it comes with the first plan.
+        # These two are compiled code, so they come with the first plan.
         self.describe: Callable[..., Hashable] = lambda *arguments: None
+        self.dispatch: Callable[..., Any] = lambda plans, prepare, *arguments: prepare(*arguments)
         # By layout without the scalar parameters, which a schedule may change at every call.
         self._latest: dict[Hashable, Plan] = {}
         first = len(method.arrays(formula.signature))
@@ -168,7 +169,7 @@ class Route:
 
         call = intake.Call.of(self.formula.signature, self.method, converted)
         with BUILDING:
-            self.describe = cpu.entry_points().describe
+            self.describe, self.dispatch = cpu.entry_points().describe, cpu.entry_points().dispatch
             plan = cpu.Plan(self.versions(call.type), call, len(converted))
             plan.compile_all()
         return plan

@@ -63,8 +63,9 @@ _TEMPLATE = """\
 def {method}(
     {self}, {arrays}, *, {keywords}reduction=None, sample_weight=None, out=None, n_threads=None
 ):
-    {flat} = ({arguments}, reduction, sample_weight, n_threads, out)
-    return {route}.plans.get({route}.describe(*{flat}), {route}.prepare)(*{flat})
+    return {route}.dispatch(
+        {route}.plans, {route}.prepare, {arguments}, reduction, sample_weight, n_threads, out
+    )
 """
 
 
@@ -85,7 +86,6 @@ def synthesise(method: Method, signature: Signature, route: Any) -> Callable[...
         arrays=", ".join(arrays),
         keywords="".join(f"{name}, " for name in (*vector, *parameters)),
         arguments=", ".join((*arrays, *parts, *parameters)),
-        flat=f"{hidden}arguments",
         route=f"{hidden}route",
     )
     namespace = {f"{hidden}route": route, "__name__": __name__}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import struct
 from collections import defaultdict
@@ -15,6 +16,7 @@ from symloss.runtime.cpu import block
 from symloss.runtime.cpu.arrays import accustom_allocator, filled, packed_strides, sample_order
 from symloss.runtime.cpu.entry import entry_points
 from symloss.runtime.cpu.job import JobMaker, Placed, fixed, unit_weights
+from symloss.runtime.cpu.launch import Recipe
 from symloss.runtime.cpu.records import MAX_UNRESOLVED, Operand, Problem
 from symloss.runtime.cpu.rows import runs_across
 from symloss.runtime.hopeful import hopeful
@@ -133,49 +135,49 @@ class Plan:
             accustom_allocator(sum(map(math.prod, self.shapes)) * self.dtype.itemsize)
         unusual = any(self.shared) or () in self.shapes or 0 < self.out_count < len(self.shapes)
         run = self._general if unusual else self._short_cut()
+        if self.out_count and not unusual:
+            return lambda *arguments: run(*self._checked(arguments), *arguments[-self.out_count :])
         if self.vector_parameters or self.out_count:
             return lambda *arguments: run(*self._checked(arguments))
         return run
 
     def _short_cut(self) -> Callable[..., Any]:
-        """For common calls. It hands over to `_general` at any surprise."""
-        run, general, denominator, pack = self.run, self._general, self.denominator, self.pack
-        fixed_numbers, fixed_divisor = self._numbers(self.scales), self.divisor
-        lightest, heaviest, largest = self.count / ORDINARY, self.count * ORDINARY, self.largest
-        empty, dtype, layout, scalar = np.empty, self.dtype, self.layout, self.dtype.type
-        shapes, returns_total, wrt = self.shapes, self.returns_total, len(self.signature.wrt)
-        is_single, out_count = len(shapes) == 1, self.out_count
+        """For common calls, all in machine code. It hands over to `_resume` at any surprise."""
+        named = self, "job", self._resume, self.dtype, self._numbers(self.scales)
+        count = self.returns_total + len(self.shapes)
+        returned = self.method.pack([None] * count, len(self.signature.wrt))
+        groups = returned or (None,)
+        new = [] if self.out_count else self.shapes
+        recipe = Recipe(
+            *map(id, named),
+            denominator=id(self.denominator) if self.denominator else 0,
+            divisor=float(self.divisor),
+            lightest=self.count / ORDINARY,
+            heaviest=self.count * ORDINARY,
+            scale_position=1 + Scales._fields.index("derivative"),
+            largest=self.largest,
+            itemsize=self.dtype.itemsize,
+            returns_total=self.returns_total,
+            results=len(self.shapes),
+            allocations=len(new),
+            is_fortran=self.layout == "F",
+            groups=len(groups),
+        )
+        sizes = [len(group) if group else 1 for group in groups]
+        return functools.partial(entry_points().complete, recipe.pack(sizes, new), named)
 
-        def short_cut(*arguments: Any) -> Any:
-            numbers, divisor = fixed_numbers, fixed_divisor
-            if denominator:
-                divisor = run(denominator, numbers, *arguments)
-                if not lightest < divisor < heaviest:
-                    return general(*arguments)
-                numbers = pack(self.ignored, 1.0, 1.0, 1 / divisor, *self.fixed_numbers)
-            if out_count:
-                results = list(arguments[-out_count:])
-            else:
-                results = []
-                for shape in shapes:
-                    results.append(empty(shape, dtype, layout))
-            total = run(self.job, numbers, *arguments, *results)
-            if type(total) is not float or not -largest < (mean := total / divisor) < largest:
-                return general(*arguments, first=(total, results))
-            if is_single:
-                return (scalar(mean), results[0]) if returns_total else results[0]
-            return self.method.pack([scalar(mean), *results] if returns_total else results, wrt)
+    def _resume(self, outcome: Any, *arrays: Any) -> Any:
+        count = len(arrays) - len(self.shapes)
+        return self._finish(arrays[:count], list(arrays[count:]), outcome)
 
-        return short_cut
+    def _general(self, *arguments: Any) -> Any:
+        return self._finish(arguments, self._allocate(arguments[len(arguments) - self.out_count :]))
 
-    def _general(self, *arguments: Any, first: tuple[Any, list[np.ndarray]] | None = None) -> Any:
-        """`first` is the outcome and the results of a run that has been made already."""
+    def _finish(self, arguments: Sequence[Any], results: list[Any], total: Any = None) -> Any:
+        """`total` is the outcome of a run that has been made already."""
         out = arguments[len(arguments) - self.out_count :]
         scales, divisor = self._mean(arguments) if self.denominator else (self.scales, self.divisor)
-        if first:
-            total, results = first
-        else:
-            results = self._allocate(out)
+        if total is None:
             total = self.run(self.job, self._numbers(scales), *arguments, *results)
         if type(total) is not float:
             total = self._resolve(total, arguments, results, scales)

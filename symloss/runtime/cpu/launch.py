@@ -1,0 +1,221 @@
+"""Built-ins that run a job: `run` on given arrays, and `complete`, which is a whole usual call."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from llvmlite import ir
+
+from symloss.runtime.cpu import objects, threads
+from symloss.runtime.cpu.code import DOUBLE, INT, VOID, Code, Record, Word
+from symloss.runtime.cpu.driver import Total, each_operand, first_task
+from symloss.runtime.cpu.objects import BYTES_DATA, as_array, builtin_arguments
+from symloss.runtime.cpu.records import CACHE_LINE, MAX_UNRESOLVED, Job, Problem, Report, Share
+
+_REPORT_WORDS = len(Report._fields) + MAX_UNRESOLVED
+
+
+class Recipe(NamedTuple):
+    """How to complete a call. The first fields are the addresses of Python objects."""
+
+    # The job is the plan's attribute of that name, as it changes when it gains a block.
+    plan: int
+    job_name: int
+    # `resume(outcome, *arguments, *new results)` takes over at any surprise. The outcome is what
+    # `run` would have returned, or None if the job has not run.
+    resume: int
+    dtype: int
+    numbers: int
+    # The job of a mean's denominator, or 0 if that is `divisor`. It is usual between two limits,
+    # and its inverse goes at a position in the numbers.
+    denominator: int
+    divisor: float
+    lightest: float
+    heaviest: float
+    scale_position: int
+    # The largest number of the dtype, and its size.
+    largest: float
+    itemsize: int
+    returns_total: int
+    # How many arrays are returned, and how many of those are not given as the last arguments.
+    results: int
+    allocations: int
+    is_fortran: int
+    # What is returned falls into so many groups. Their sizes follow the recipe, and after them
+    # comes each new array's number of axes and its shape.
+    groups: int
+
+    def pack(self, sizes: Sequence[int], shapes: Sequence[Sequence[int]]) -> bytes:
+        words = [*self, *sizes, *(word for shape in shapes for word in (len(shape), *shape))]
+        return struct.pack("".join("qd"[isinstance(x, float)] for x in words), *words)
+
+
+def write_launch(code: Code, work: Code, worker: Code) -> None:
+    """`launch(pool, job, numbers, arrays, report)`: the sum of the terms."""
+    pool, job_address, numbers, arrays, report_address = code.arguments
+    address = code.words(len(Share._fields))
+    share, job, report = Record(Share, address), Record(Job, job_address), Record(Report, report_address)
+    share.job, share.numbers, share.report = job_address, numbers, report_address
+    share.tasks = (job.stop - job.start + job.task - 1) // job.task
+    share.bases, share.sums = code.words(job.operands), code.words(share.tasks)
+    share.cursors = code.words(job.threads * (CACHE_LINE // 8))
+    report.problems = report.unresolved = 0
+    with each_operand(code, share.job) as (index, operand):
+        share.bases[index] = operand.address
+        with code.when(operand.source >= 0):
+            share.bases[index] = as_array(arrays[operand.source]).data
+    with code.loop(0, job.threads) as thread:
+        (share.cursors + thread * CACHE_LINE).store(first_task(share, thread))
+
+    seats = threads.start_workers(code, pool, worker, job.threads)
+    thread_state = code.variable(0)
+    with code.when(job.releases_gil != 0):
+        thread_state.value = code.call("PyEval_SaveThread")
+    threads.work_together(code, pool, work, address, seats)
+    with code.when(job.releases_gil != 0):
+        code.call("PyEval_RestoreThread", thread_state.value, result=VOID)
+
+    total = Total(code)
+    with code.loop(0, share.tasks) as task:
+        total.add((share.sums + task * 8).load(DOUBLE))
+    code.leave(total.value)
+
+
+def write_run(code: Code, launch: Code) -> None:
+    process, arguments, _ = builtin_arguments(code)
+    job, numbers = arguments[0] + BYTES_DATA, arguments[1] + BYTES_DATA
+    report = code.words(_REPORT_WORDS)
+    total = code.call(launch, process.pool, job, numbers, arguments + 16, report, result=DOUBLE)
+    code.leave(_outcome(code, total, report))
+
+
+def _outcome(code: Code, total: ir.Value, address: Word) -> Word:
+    """The total as a float, or the report as bytes, or null with an exception."""
+    report, outcome = Record(Report, address), code.variable(0)
+    report.total = total
+    with code.when(report.problems == 0):
+        outcome.value = code.call("PyFloat_FromDouble", total)
+    lacks_memory = (report.problems & Problem.NO_MEMORY.value) != 0
+    with code.when(lacks_memory):
+        code.call("PyErr_NoMemory")
+    with code.when((report.problems != 0) & ~lacks_memory):
+        words = report.unresolved.at_most(MAX_UNRESOLVED) + len(Report._fields)
+        outcome.value = code.call("PyBytes_FromStringAndSize", address, words * 8)
+    return outcome.value
+
+
+class Completion:
+    """Writes `complete(recipe, objects that it names, *arguments)`."""
+
+    def __init__(self, code: Code, launch: Code) -> None:
+        self.code, self.builder, self._launch = code, code.builder, launch
+        self.process, given, count = builtin_arguments(code)
+        self.recipe = recipe = Record(Recipe, given[0] + BYTES_DATA)
+        self.sizes = given[0] + BYTES_DATA + 8 * len(Recipe._fields)
+        self.report = code.words(_REPORT_WORDS)
+        # A slot for the outcome, then the arguments and the new arrays.
+        self.arrays = code.words(count - 1 + recipe.allocations) + 8
+        self.count = count - 2 + recipe.allocations
+        self.new = self.arrays + (count - 2) * 8
+        with code.loop(0, self.count) as index:
+            self.arrays[index] = 0
+            with code.when(index < count - 2):
+                self.arrays[index] = given[index + 2]
+
+    def write(self) -> None:
+        code, builder, recipe = self.code, self.builder, self.recipe
+        self._allocate()
+        numbers, divisor = self._scales()
+        job = code.call("PyObject_GetAttr", recipe.plan, recipe.job_name)
+        with code.when(job == 0, likely=False):
+            self._leave(job)
+        total = self._run(job, numbers)
+        objects.release(job)
+        mean, largest = builder.fdiv(total, divisor), self._float("largest")
+        usual = self._is_between(builder.fneg(largest), mean, largest)
+        with code.when(~usual | (Record(Report, self.report).problems != 0), likely=False):
+            self._resume(_outcome(code, total, self.report))
+        self._leave(self._returned(mean))
+
+    def _allocate(self) -> None:
+        code, recipe = self.code, self.recipe
+        shape = code.variable(self.sizes + recipe.groups * 8)
+        with code.loop(0, recipe.allocations) as index:
+            axes, lengths = shape.value[0], shape.value + 8
+            described = self.process.array_type, objects.retained(recipe.dtype), self._int(axes)
+            options = 0, 0, self._int(recipe.is_fortran), 0
+            self.new[index] = array = code.call(self.process.new_array, *described, lengths, *options)
+            with code.when(array == 0, likely=False):
+                self._leave(array)
+            shape.value = lengths + axes * 8
+
+    def _scales(self) -> tuple[Word, ir.Value]:
+        """The numbers for the job, and what its total is to be divided by."""
+        code, recipe = self.code, self.recipe
+        numbers = code.variable(recipe.numbers + BYTES_DATA)
+        divisor = code.variable(self._float("divisor"))
+        with code.when(recipe.denominator != 0):
+            divisor.value = total = self._run(recipe.denominator, numbers.value)
+            usual = self._is_between(self._float("lightest"), total, self._float("heaviest"))
+            with code.when(~usual | (Record(Report, self.report).problems != 0), likely=False):
+                self._resume(objects.retained(self.process.none))
+            length = code.call("PyBytes_Size", recipe.numbers) // 8
+            copy = code.words(length)
+            with code.loop(0, length) as index:
+                copy[index] = numbers.value[index]
+            copy[recipe.scale_position] = self.builder.fdiv(DOUBLE(1), total)
+            numbers.value = copy
+        return numbers.value, divisor.value
+
+    def _run(self, job: Word, numbers: Word) -> ir.Value:
+        arguments = self.process.pool, job + BYTES_DATA, numbers, self.arrays, self.report
+        return self.code.call(self._launch, *arguments, result=DOUBLE)
+
+    def _resume(self, outcome: Word) -> None:
+        with self.code.when(outcome == 0):
+            self._leave(outcome)
+        self.arrays[-1] = outcome
+        result = objects.call(self.recipe.resume, self.arrays - 8, self.count + 1)
+        objects.release(outcome)
+        self._leave(result)
+
+    def _returned(self, mean: ir.Value) -> Word:
+        """The total, if it is wanted, and the arrays in their groups. Null after an error."""
+        code, recipe = self.code, self.recipe
+        parts = code.words(recipe.groups + 1)
+        complete = code.variable(code.word(1) == 1)
+        with code.when(recipe.returns_total != 0):
+            number = code.words(1)
+            number.store(mean)
+            with code.when(recipe.itemsize == 4):
+                number.store(self.builder.fptrunc(mean, ir.FloatType()))
+            parts[0] = code.call(self.process.new_scalar, number, recipe.dtype, 0)
+            complete.value = parts[0] != 0
+        items = code.variable(self.arrays + (self.count - recipe.results) * 8)
+        with code.loop(recipe.returns_total, recipe.groups) as index:
+            parts[index] = objects.bundled(items.value, self.sizes[index])
+            complete.value &= parts[index] != 0
+            items.value += self.sizes[index] * 8
+        returned = code.variable(0)
+        with code.when(complete.value):
+            returned.value = objects.bundled(parts, recipe.groups)
+        with code.loop(0, recipe.groups) as index:
+            objects.release(parts[index])
+        return returned.value
+
+    def _leave(self, result: Word) -> None:
+        with self.code.loop(0, self.recipe.allocations) as index:
+            objects.release(self.new[index])
+        self.code.leave(result)
+
+    def _float(self, field: str) -> ir.Value:
+        return self.recipe.place(field).load(DOUBLE)
+
+    def _int(self, word: Word) -> ir.Value:
+        return self.builder.trunc(word.value, INT)
+
+    def _is_between(self, low: ir.Value, x: ir.Value, high: ir.Value) -> Word:
+        above, below = (self.builder.fcmp_ordered("<", *pair) for pair in ((low, x), (x, high)))
+        return Word(self.code, self.builder.and_(above, below))

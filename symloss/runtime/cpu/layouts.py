@@ -1,0 +1,98 @@
+"""Built-ins that recognise a call by the layout of its arguments."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from symloss.runtime.cpu import objects
+from symloss.runtime.cpu.code import Code, Record, Word
+from symloss.runtime.cpu.objects import HEAD, as_array, builtin_arguments, type_of
+
+_MAX_LAYOUT_WORDS = 256
+_LARGEST_ITEMSIZE = 8
+# NumPy's flags.
+_CONTIGUOUS, _WRITEABLE = 0x3, 0x400
+
+
+def write_dispatch(code: Code, describe: Code) -> None:
+    """`plans.get(describe(*arguments), prepare)(*arguments)`."""
+    own, given, count = code.arguments
+    plans, prepare, arguments = given[0], given[1], given + 16
+    layout = code.call(describe, own, arguments, count - 2)
+    with code.when(layout == 0, likely=False):
+        code.leave(0)
+    plan = code.call("PyDict_GetItem", plans, layout)
+    # Another thread may empty the dictionary while the plan runs.
+    function = objects.retained((plan != 0).choose(plan, prepare))
+    objects.release(layout)
+    result = objects.call(function, arguments, count - 2)
+    objects.release(function)
+    code.leave(result)
+
+
+def write_describe(code: Code) -> None:
+    """Arrays count by dtype, shape and strides, numbers by value, strings and None by identity."""
+    process, arguments, count = builtin_arguments(code)
+    layout, length = code.words(_MAX_LAYOUT_WORDS), code.variable(0)
+    overflow = code.words(1)
+
+    def append(word: Any) -> None:
+        layout[length.value] = word
+        length.value += 1
+
+    def give_up_when(condition: Word) -> None:
+        with code.when(condition, likely=False):
+            code.leave(code.call("PyBytes_FromStringAndSize", layout, 0))
+
+    with code.loop(0, count) as index:
+        argument = arguments[index]
+        type = type_of(argument)
+        give_up_when(length.value + 2 > _MAX_LAYOUT_WORDS)
+        with code.either(type == process.array_type) as (is_array, is_not):
+            with is_array:
+                array = as_array(argument)
+                ndim = array.ndim & 0xFF
+                give_up_when(length.value + 2 + 2 * ndim > _MAX_LAYOUT_WORDS)
+                append(ndim)
+                # The dtype's kind, character, byte order and number.
+                append((array.dtype + HEAD)[1])
+                with code.loop(0, ndim) as axis:
+                    append(array.shape[axis])
+                    append(array.strides[axis])
+            with is_not:
+                value, known = code.variable(argument), (type == process.str_type)
+                known |= (type == process.none_type) | (type == process.float_type)
+                give_up_when(~known & (type != process.int_type))
+                with code.when(type == process.float_type):
+                    value.value = (argument + HEAD)[0]
+                with code.when(type == process.int_type):
+                    overflow[0] = 0
+                    value.value = code.call("PyLong_AsLongLongAndOverflow", argument, overflow)
+                    give_up_when(overflow[0] != 0)
+                append(type)
+                with code.when(type != process.none_type):
+                    append(value.value)
+    code.leave(code.call("PyBytes_FromStringAndSize", layout, length.value * 8))
+
+
+def write_apart(code: Code) -> None:
+    """They must be contiguous and writable, and lie clear of every array before them."""
+    process, arguments, count = builtin_arguments(code)
+    safe = code.variable(code.word(1) == 1)
+    with code.loop(count - code.call("PyLong_AsLongLong", arguments[0]), count) as index:
+        out = as_array(arguments[index])
+        safe.value &= ((out.flags & _CONTIGUOUS) != 0) & ((out.flags & _WRITEABLE) != 0)
+        low, high = _extent(code, out)
+        with code.loop(1, index) as other, code.when(type_of(arguments[other]) == process.array_type):
+            other_low, other_high = _extent(code, as_array(arguments[other]))
+            safe.value &= (high <= other_low) | (other_high <= low)
+    code.leave(code.call("PyBool_FromLong", safe.value.choose(1, 0)))
+
+
+def _extent(code: Code, array: Record) -> tuple[Word, Word]:
+    low, high = code.variable(array.data), code.variable(array.data + _LARGEST_ITEMSIZE)
+    with code.loop(0, array.ndim & 0xFF) as axis:
+        span = (array.shape[axis] - 1) * array.strides[axis]
+        low.value += span.at_most(0)
+        high.value += (span > 0).choose(span, 0)
+    return low.value, high.value

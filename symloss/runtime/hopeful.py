@@ -83,7 +83,9 @@ class _Hopes:
                 if side.node is constant(node.op == "or", Type.BOOL):
                     return side
         simpler = _folded(node, args)
-        truth = self._expected(simpler, node in self._guards) if simpler.op in _COMPARISONS else None
+        truth = (
+            self._expected(simpler, node in self._guards) if simpler.op in _COMPARISONS else None
+        )
         if truth is None:
             return _under(simpler, below)
         return _under(constant(truth, Type.BOOL), below, claims(simpler, truth))

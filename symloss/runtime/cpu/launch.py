@@ -56,7 +56,11 @@ def write_launch(code: Code, work: Code, worker: Code) -> None:
     """`launch(pool, job, numbers, arrays, report)`: the sum of the terms."""
     pool, job_address, numbers, arrays, report_address = code.arguments
     address = code.words(len(Share._fields))
-    share, job, report = Record(Share, address), Record(Job, job_address), Record(Report, report_address)
+    share, job, report = (
+        Record(Share, address),
+        Record(Job, job_address),
+        Record(Report, report_address),
+    )
     share.job, share.numbers, share.report = job_address, numbers, report_address
     share.tasks = (job.stop - job.start + job.task - 1) // job.task
     share.bases, share.sums = code.words(job.operands), code.words(share.tasks)
@@ -146,7 +150,9 @@ class Completion:
             axes, lengths = shape.value[0], shape.value + 8
             described = self.process.array_type, objects.retained(recipe.dtype), self._int(axes)
             options = 0, 0, self._int(recipe.is_fortran), 0
-            self.new[index] = array = code.call(self.process.new_array, *described, lengths, *options)
+            self.new[index] = array = code.call(
+                self.process.new_array, *described, lengths, *options
+            )
             with code.when(array == 0, likely=False):
                 self._leave(array)
             shape.value = lengths + axes * 8

@@ -83,7 +83,10 @@ def write_apart(code: Code) -> None:
         out = as_array(arguments[index])
         safe.value &= ((out.flags & _CONTIGUOUS) != 0) & ((out.flags & _WRITEABLE) != 0)
         low, high = _extent(code, out)
-        with code.loop(1, index) as other, code.when(type_of(arguments[other]) == process.array_type):
+        with (
+            code.loop(1, index) as other,
+            code.when(type_of(arguments[other]) == process.array_type),
+        ):
             other_low, other_high = _extent(code, as_array(arguments[other]))
             safe.value &= (high <= other_low) | (other_high <= low)
     code.leave(code.call("PyBool_FromLong", safe.value.choose(1, 0)))

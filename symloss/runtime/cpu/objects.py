@@ -75,5 +75,7 @@ def bundled(items: Word, count: Word) -> Word:
         with several:
             bundle.value = code.call("PyTuple_New", count)
             with code.when(bundle.value != 0), code.loop(0, count) as index:
-                code.call("PyTuple_SetItem", bundle.value, index, retained(items[index]), result=INT)
+                code.call(
+                    "PyTuple_SetItem", bundle.value, index, retained(items[index]), result=INT
+                )
     return bundle.value

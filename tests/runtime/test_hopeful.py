@@ -1,0 +1,124 @@
+"""Where its watches pass, a hopeful program has the careful one's bits. Mostly they do pass."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import symloss_kernels
+from symloss.check.points import sample_points, typical_points
+from symloss.runtime import signature as s
+from symloss.runtime import watches
+from symloss.runtime.formula import Formula
+from symloss.runtime.functions import exp, log1p
+from symloss.runtime.graph import Type
+from symloss.runtime.hopeful import hopeful
+from symloss.runtime.interpret import evaluate
+from symloss.runtime.methods import METHODS
+from symloss.runtime.operations import times
+from symloss.runtime.program import IGNORING, SCALES, in_range, is_ignored, method_program
+from symloss.runtime.signature import Array, Signature
+
+FORMULAS = {
+    name: getattr(symloss_kernels, name).formula
+    for name in symloss_kernels.__all__
+    if not name.startswith("torch_")
+}
+PASSES = {
+    watches.Test.FINITE: lambda x, limit: np.isfinite(x),
+    watches.Test.NUMBER: lambda x, limit: ~np.isnan(x),
+    watches.Test.AT_MOST: lambda x, limit: ~np.signbit(x) & (x <= limit),
+    watches.Test.AT_LEAST: lambda x, limit: ~(x < limit),
+    watches.Test.ZERO_OR_AT_LEAST: lambda x, limit: (x == 0) | ~(x < limit),
+    watches.Test.HOLDS: lambda x, limit: x,
+}
+
+
+def inputs_of(formula, points, spoiled):
+    """With weights, and a share of entries that are NaN or outside any domain."""
+    rng = np.random.default_rng(0)
+    inputs = points.inputs | {"sample_weight": rng.choice([0, 1, 2.5], (len(points), 1))}
+    labels = [x.name for x in formula.signature.arrays if x.domain == s.LABEL]
+    for name in inputs.keys() - {x.name for x in formula.signature.parameters} - set(labels):
+        x = inputs[name]
+        odd = rng.choice([np.nan, np.inf, -np.inf, -1.5, 1.5, 0.0, -0.0], x.shape)
+        inputs[name] = np.where(rng.random(x.shape) < spoiled / x.shape[1], odd, x)
+    for label in labels:
+        inputs |= {in_range(label).data: True, is_ignored(label).data: False}
+    return inputs | dict.fromkeys(SCALES, 1.0) | {IGNORING: 0.0}
+
+
+def calm(program, inputs):
+    """For each sample, whether it raises no surprise."""
+    totalled = [] if program.term is None else [watches.Watch(program.term, watches.Test.FINITE)]
+    tests = [*program.watches, *totalled]
+    passing = np.full(len(inputs["sample_weight"]), True)
+    for watch, x in zip(tests, evaluate([x.node for x in tests], inputs), strict=True):
+        passing &= np.atleast_2d(PASSES[watch.test](x, watch.limit)).all(axis=1)
+    return passing
+
+
+def differing(program, inputs):
+    """The calm samples at which the two programs disagree."""
+    count = len(program.outputs)
+    results = evaluate(program.outputs + program.careful.outputs, inputs)
+    differs = np.full(len(inputs["sample_weight"]), False)
+    for a, b in zip(results[:count], results[count:], strict=True):
+        differs |= np.atleast_2d((a != b) & ~(np.isnan(a) & np.isnan(b))).any(axis=1)
+    return differs & calm(program, inputs)
+
+
+def programs(formula, type=Type.FLOAT32):
+    for method in ("value_and_grad", "grad_hess", "hvp"):
+        program = hopeful(method_program(formula, METHODS[method], type))
+        if program.careful:
+            yield program
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+def test_calm_samples_get_the_careful_results(name):
+    formula = FORMULAS[name]
+    for points in sample_points(formula, Type.FLOAT32, 5, long_rows=False)[:3]:
+        inputs = inputs_of(formula, points, spoiled=0.08)
+        for program in programs(formula):
+            assert not differing(program, inputs).any()
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+def test_everyday_samples_are_calm(name):
+    formula = FORMULAS[name]
+    points = typical_points(formula.signature, Type.FLOAT64)[1::2]
+    for program in programs(formula, Type.FLOAT64):
+        assert calm(program, inputs_of(formula, points, spoiled=0)).all()
+
+
+def test_every_watch_of_bce_is_needed():
+    formula = FORMULAS["bce"]
+    (points,) = sample_points(formula, Type.FLOAT32, 5, long_rows=False)
+    inputs, program = inputs_of(formula, points, spoiled=0.2), next(programs(formula))
+    assert program.size < 0.6 * program.careful.size
+    for name in ("target", "sample_weight"):
+        fewer = tuple(x for x in program.watches if x.node.data != name)
+        assert differing(replace(program, watches=fewer), inputs).any()
+
+
+def program_of(value, domain):
+    signature = Signature("f", (Array("x", domain), Array("y", s.REAL)), (), ("x",))
+    formula = Formula.trace(signature, value, *[lambda *inputs: [0]] * 3)
+    return hopeful(method_program(formula, METHODS["value"], Type.FLOAT64))
+
+
+def at(x, y):
+    column = {"x": np.c_[x], "y": np.c_[y], "sample_weight": np.ones((len(x), 1))}
+    return column | dict.fromkeys(SCALES, 1.0)
+
+
+def test_a_domain_on_both_sides_of_zero_is_watched_at_both_ends():
+    program = program_of(lambda x, y: log1p(-x) + y, s.interval(-1, 1))
+    inputs = at([-1, -0.5, 0, 0.5, 1, -1.5], [0] * 6)
+    assert calm(program, inputs).tolist() == [True] * 4 + [False] * 2
+
+
+def test_a_zero_keeps_its_sign_where_it_is_divided_by():
+    program = program_of(lambda x, y: exp(1 / times(x, y)), s.REAL)
+    assert not differing(program, at([0.0, 2.0], [-1.0, -1.0])).any()

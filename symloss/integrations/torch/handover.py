@@ -16,6 +16,7 @@ from symloss.runtime.signature import LABEL
 # PyTorch's workers spin for a while after each layer. Below this many elements, taking a core from
 # one of them costs more than the core's help is worth.
 _THREADED_ELEMENTS = 1 << 18
+_NUMPY_RESULTS = (np.ndarray, np.generic)
 
 
 class Call(NamedTuple):
@@ -37,15 +38,15 @@ def run(
 ) -> list[Tensor]:
     """The value if the method has one, then derivatives with the strides of `torch.empty_like`."""
     kernel, wrt, keywords, reduction = call
-    arrays = [_array(x) if isinstance(x, Tensor) else x for x in arguments]
+    arrays = list(map(_array, arguments))
     count = len(arrays) - len(keywords)
     options = dict(zip(keywords, arrays[count:], strict=True)) if keywords else {}
     if vector:
-        options["vector"] = tuple(map(_array, vector)) if len(wrt) > 1 else _array(vector[0])
+        options["vector"] = _one_or_all(vector)
     for index in wrt:
-        if out is None and not arguments[index].is_contiguous() and method != "value":
+        if out is None and method != "value" and not arguments[index].is_contiguous():
             # Autograd would copy a gradient that is laid out unlike its tensor.
-            out = tuple(map(_array, empty_derivatives(call, arguments)))
+            out = _one_or_all(empty_derivatives(call, arguments))
     threads = 1 if arguments[wrt[0]].numel() < _THREADED_ELEMENTS else torch.get_num_threads()
     results = getattr(kernel, method)(
         *arrays[:count], reduction=reduction, n_threads=threads, out=out, **options
@@ -55,6 +56,10 @@ def run(
     elif type(results[-1]) is tuple:
         results = (results[0], *results[1])
     return list(map(_tensor, results))
+
+
+def _one_or_all(tensors: Sequence[Tensor]) -> Any:
+    return tuple(map(_array, tensors)) if len(tensors) > 1 else _array(tensors[0])
 
 
 def working_dtype(call: Call, arguments: Sequence[Any]) -> torch.dtype:
@@ -71,7 +76,9 @@ def empty_derivatives(call: Call, arguments: Sequence[Any]) -> list[Tensor]:
     return [torch.empty_like(arguments[index], dtype=dtype) for index in call.wrt]
 
 
-def _array(tensor: Tensor) -> Any:
+def _array(tensor: Any) -> Any:
+    if not isinstance(tensor, Tensor):
+        return tensor
     if tensor.is_cpu:
         return tensor.numpy(force=True)
     if tensor.is_cuda:
@@ -82,4 +89,5 @@ def _array(tensor: Tensor) -> Any:
 
 
 def _tensor(result: Any) -> Tensor:
-    return result if isinstance(result, Tensor) else torch.from_numpy(np.asarray(result))
+    is_numpy = isinstance(result, _NUMPY_RESULTS)
+    return torch.from_numpy(np.asarray(result)) if is_numpy else result

@@ -88,14 +88,17 @@ class AlongRows(Rows):
         def advance(column: Word, staged: Known, state: State) -> State:
             return self._vector(step, row, column, staged, state, lanes(column))
 
-        def remainder(column: Word, state: State) -> State:
-            return self._vector(step, row, column, {}, state, Lanes(simd, stop - column))
-
         if not is_unmasked:
             return self.stages[step].sweep(start, stop, state, early, advance)
         whole = stop & -simd.width
         state = self.stages[step].sweep(start, whole, state, early, advance)
-        return self.code.carry(whole, stop, simd.width, state, remainder)
+        merged = [self.code.variable(x) for x in state]
+        with self.code.when(whole < stop):
+            rest = Lanes(simd, self.columns & (simd.width - 1))
+            new = self._vector(step, row, whole, {}, state, rest)
+            for variable, value in zip(merged, new, strict=True):
+                variable.value = value
+        return [x.value for x in merged]
 
     def _address(self, view: Strided, row: _Row, column: Word) -> Word:
         return view.address + row.sample * view.sample_step + column * self.size

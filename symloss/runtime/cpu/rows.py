@@ -200,6 +200,7 @@ class Rows(abc.ABC):
         if step.folds:
             merge = functools.partial(self._merge, step)
             return self.simd.accumulate(self.columns, stride, self._identity(step), merge, run)
-        length = stride * RUN if self.stages[step].exist else self.columns
-        with self.code.loop(0, self.columns, length) as start:
-            return run(start, (start + length).at_most(self.columns), [])
+        if not self.stages[step].exist:
+            return run(self.code.word(0), self.columns, [])
+        with self.code.loop(0, self.columns, stride * RUN) as start:
+            return run(start, (start + stride * RUN).at_most(self.columns), [])

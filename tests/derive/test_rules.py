@@ -94,6 +94,7 @@ EXAMPLES = {
     "tanh_complement": [1 - p.tanh(x), 1 + p.tanh(x)],
     "atan_complement": [sp.S.Half + p.atan(x) / pi, pi / 2 - p.atan(x)],
     "invexpm1_plus_one": [1 + p.invexpm1(x)],
+    "invexpm1_near_pole": [1 + u * p.invexpm1(-u), exp(x) + exp(2 * x) * p.invexpm1(-exp(x))],
     "cos_minus_one": [1 - sp.cos(x), 1 + sp.cos(x)],
     "cosh_minus_one": [p.cosh(x) - 1],
     "power_minus_one": [1 - p.power(u, a)],

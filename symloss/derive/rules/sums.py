@@ -133,6 +133,18 @@ def invexpm1_plus_one(u: sp.Expr) -> Splits:
     yield -p.invexpm1(-u), -1
 
 
+@rule(sp.Add)
+def invexpm1_near_pole(total: sp.Add, facts: Facts) -> sp.Expr | None:
+    """u / (e^u - 1) tends to 1, so their difference comes from a series."""
+
+    def splits(u: sp.Expr) -> Splits:
+        # Above 0, the two factors would overflow and underflow.
+        if facts.sign(u) == -1:
+            yield -p.expm1mx(u) * p.invexpm1(u) / u, 1 / u
+
+    return _absorb(total, p.invexpm1, splits)
+
+
 @absorbing(sp.cos)
 def cos_minus_one(u: sp.Expr) -> Splits:
     """The half-angle formula does not cancel near 0."""
@@ -237,6 +249,7 @@ RULES = (
     tanh_complement,
     atan_complement,
     invexpm1_plus_one,
+    invexpm1_near_pole,
     cos_minus_one,
     cosh_minus_one,
     power_minus_one,

@@ -105,7 +105,7 @@ class Printer:
             left = args[0].inside(precedence + (precedence == _COMPARISON))
             return _Text(f"{left} {sign} {args[1].inside(precedence + 1)}", precedence)
         codes = [arg.code for arg in args]
-        if node.op == "tracked":
+        if node.op in ("estimated", "tracked"):
             for kind in (True, False):
                 codes.append(f"[{', '.join(self._inputs[x] for x, k in node.data if k is kind)}]")
         name = node.data if node.op == "call" else node.op

@@ -109,6 +109,7 @@ GUARDS = (
     "balanced",
     "unless",
     "widened",
+    "estimated",
     "tracked",
 )
 
@@ -149,7 +150,7 @@ def widened(x: Node) -> Node:
 
 
 def unless(x: Node, condition: Node) -> Node:
-    """Doubt `x` where the condition, which does not vary by column, holds."""
+    """Doubt `x` where the condition holds. That may vary by column only if `x` does."""
     return apply("unless", x, condition)
 
 
@@ -160,8 +161,22 @@ def tracked(x: Node, predictions: Sequence[Node] = (), data: Sequence[Node] = ()
     and to `data` except where that is exactly 0 or 1. Leave labels and counts out. The node's
     `data` holds `(name, is_prediction)` for each: `tracked(gradient, [logit], [target, gamma])`.
     """
-    names = [(node.data, True) for node in predictions] + [(node.data, False) for node in data]
-    return apply("tracked", x, data=tuple(names))
+    return apply("tracked", x, data=_sensitive(predictions, data))
+
+
+def estimated(
+    x: Node, limit: Operand, predictions: Sequence[Node] = (), data: Sequence[Node] = ()
+) -> Node:
+    """Doubt an `x` whose roundings add up to over `limit` times |x| plus its sensitivity.
+
+    This is cheaper than `tracked` and doubts less, but `limit` has to be measured. The inputs are
+    listed as they are there. No row may have a part in `x`.
+    """
+    return apply("estimated", x, limit, data=_sensitive(predictions, data))
+
+
+def _sensitive(predictions: Sequence[Node], data: Sequence[Node]) -> tuple[tuple[str, bool], ...]:
+    return (*((node.data, True) for node in predictions), *((node.data, False) for node in data))
 
 
 # On the machine only.

@@ -136,6 +136,25 @@ def test_a_sensitivity_that_is_only_noise_excuses_nothing(type):
     assert run(lowered, x=100 * (1 + FORMATS[type].eps * np.arange(1, 17)), y=100)[1].all()
 
 
+def test_an_estimate_doubts_cancellation_that_no_input_excuses(type):
+    lowered = lower([ops.estimated(sigmoid(x) - y, 16, [x], [y])], type)
+    doubt = run(lowered, x=[6, 6, 6, -80], y=[1, 1 - 2.0**-20, 0, 0])[1]
+    assert doubt.tolist() == [True, False, False, False]
+
+
+def test_an_estimate_lets_a_shared_error_cancel(type):
+    shared = (x + 1000) - 1000
+    for node, expected in ((shared * y + 1, True), (shared * y - shared + 1, False)):
+        assert run(lower([ops.estimated(node, 16, [x])], type), x=0.3, y=1)[1] == expected
+
+
+def test_an_estimate_follows_the_case_that_is_chosen(type):
+    lost = exp(x) - 1
+    for node in (ops.where(y > 0, lost, x), ops.maximum(abs(lost), ops.sqrt(1 - y) / 3)):
+        doubt = run(lower([ops.estimated(node, 16, [x])], type), x=1e-3, y=[1 - 2.0**-20, -1])[1]
+        assert doubt.tolist() == [True, False]
+
+
 def test_an_allowance_does_not_overflow(type):
     lowered = lower([ops.tracked(ops.where(1 + x > 1, y, 2 * y), [y])], type)
     assert run(lowered, x=1e-30, y=np.finfo(type.value).max / 2.5)[1]

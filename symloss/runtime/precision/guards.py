@@ -6,53 +6,63 @@ import functools
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from symloss.runtime.formats import FORMATS
-from symloss.runtime.graph import Node, Type, Varies, constant, transform
-from symloss.runtime.operations import GUARDS, equal, minimum, pick, where
+from symloss.runtime.graph import Node, Type, Varies, constant, walk
+from symloss.runtime.operations import GUARDS, at_label, equal, minimum, pick, where
 from symloss.runtime.precision import rows
 from symloss.runtime.precision.error_bounds import ErrorBounds
+from symloss.runtime.precision.estimate import exceeds
 from symloss.runtime.precision.sensitivity import sensitivity
 from symloss.runtime.precision.values import Values
 
 # Just inside the accuracy bound's factor of 16, since both sides are estimates.
 _ALLOWANCE = 15
-_MIXING_COLUMNS = ("row_sum", "row_max", "row_rest", "others", "below_max")
-
-
-class _Test(NamedTuple):
-    failed: Node
-    # Whether a failure in one column has since reached the others.
-    spread: bool = False
+_MIXING_COLUMNS = ("row_sum", "row_max", "row_rest", "others", "below_max", "pick")
 
 
 def doubts(outputs: Sequence[Node], values: Values) -> list[Node]:
-    """For each output, whether a guard on its way failed. These may vary by column."""
+    """For each guard on the way to the outputs, whether it fails. These may vary by column."""
+    flags = []
+    for guard, conditions in uses(outputs).items():
+        if guard.op in GUARDS:
+            flag = fails(guard, values)
+            # A test of the whole sample stays one: by column it would cost more than it spares.
+            if Varies.BY_COLUMN not in flag.varies:
+                conditions = _of_sample(conditions)
+            flags.append(_only_if(flag, conditions, values))
+    return flags
 
-    def visit(node: Node, inherited: list[list[_Test]]) -> list[_Test]:
-        if node.op == "where":
-            condition, (own, if_true, if_false) = values[node.args[0]], inherited
-            tests = own + [test for test in if_true if test in if_false]
-            tests += _only_if(condition, [test for test in if_true if test not in tests])
-            tests += _only_if(~condition, [test for test in if_false if test not in tests])
-        elif node.op == "times":
-            used = ~equal(values[node.args[0]], 0)
-            tests = inherited[0] + _only_if(
-                used, [t for t in inherited[1] if t not in inherited[0]]
-            )
-        else:
-            tests = [test for some in inherited for test in some]
-        if node.op in _MIXING_COLUMNS:
-            tests = [_Test(test.failed, Varies.BY_COLUMN in test.failed.varies) for test in tests]
-        elif node.op == "pick":
-            label = values.input(node.args[1])
-            tests = [_picked(test, label) for test in tests]
-        elif node.op in GUARDS:
-            tests.append(_Test(_fails(node, values)))
-        return list(dict.fromkeys(tests))
 
-    return [any_of(test.failed for test in tests) for tests in transform(outputs, visit)]
+def uses(outputs: Sequence[Node]) -> dict[Node, tuple[Node, ...]]:
+    """For each node, the conditions that hold on every way from it to an output."""
+    found: dict[Node, tuple[Node, ...]] = dict.fromkeys(outputs, ())
+    for node in reversed(walk(outputs)):
+        if node not in found:
+            continue
+        for arg, conditions in _passed_on(node, found[node]):
+            if Varies.BY_COLUMN not in arg.varies:
+                conditions = _of_sample(conditions)
+            found[arg] = tuple(x for x in found.get(arg, conditions) if x in conditions)
+    return found
+
+
+def _passed_on(node: Node, conditions: tuple[Node, ...]) -> list[tuple[Node, tuple[Node, ...]]]:
+    args = node.args[:1] if node.op in GUARDS else node.args
+    if node.op in _MIXING_COLUMNS:
+        conditions = _of_sample(conditions)
+    more: list[tuple[Node, ...]] = [()] * len(args)
+    if node.op == "where":
+        more[1:] = (args[0],), (~args[0],)
+    elif node.op == "times":
+        more[1] = (~equal(args[0], 0),)
+    elif node.op == "pick":
+        more[0] = (at_label(args[1]),)
+    return [(arg, conditions + own) for arg, own in zip(args, more, strict=True)]
+
+
+def _of_sample(conditions: tuple[Node, ...]) -> tuple[Node, ...]:
+    return tuple(x for x in conditions if Varies.BY_COLUMN not in x.varies)
 
 
 def any_of(conditions: Iterable[Node]) -> Node:
@@ -72,19 +82,17 @@ def _indicator(condition: Node, type: Type) -> Node:
     return where(condition, constant(1, type), 0)
 
 
-def _only_if(condition: Node, tests: list[_Test]) -> list[_Test]:
-    if Varies.BY_COLUMN not in condition.varies:
-        return [_Test(condition & test.failed, test.spread) for test in tests]
-    return [test if test.spread else _Test(condition & test.failed) for test in tests]
+def _only_if(flag: Node, conditions: Sequence[Node], values: Values) -> Node:
+    labels = [x.args[0] for x in conditions if x.op == "at_label"]
+    for condition in conditions:
+        if Varies.BY_COLUMN in condition.varies and condition.op != "at_label":
+            flag &= values.of(condition)
+    for label in labels[:1]:
+        flag = pick(_indicator(flag, values.type), values.input(label)) > 0
+    return functools.reduce(operator.and_, map(values.of, _of_sample(tuple(conditions))), flag)
 
 
-def _picked(test: _Test, label: Node) -> _Test:
-    if test.spread or Varies.BY_COLUMN not in test.failed.varies:
-        return test
-    return _Test(pick(_indicator(test.failed, label.type), label) > 0)
-
-
-def _fails(guard: Node, values: Values) -> Node:
+def fails(guard: Node, values: Values) -> Node:
     limits = FORMATS[values.type]
     size = abs(values[guard.args[0]])
     tiny = size < 2.0 ** (limits.min_power // 4 + 1)
@@ -103,11 +111,14 @@ def _fails(guard: Node, values: Values) -> Node:
             return constant(True, Type.BOOL)
         case "unless":
             return values[guard.args[1]]
+        case "estimated":
+            return exceeds(guard.args[0], values[guard.args[1]], values, guard.data)
         case "balanced":
             row = guard.args[1]
-            split = values.split(row)
+            split, value = values.split(row), values[row]
+            is_square = value.op == "multiply" and value.args[0] is value.args[1]
             return values[guard.args[2]] * size < (
-                abs(split[0]) if split else rows.largest(abs(values[row]))
+                abs(split[0]) if split else rows.largest(value if is_square else abs(value))
             )
     assert guard.op == "tracked", guard.op
     error = ErrorBounds([guard], values, sharp=False)[guard]

@@ -31,10 +31,7 @@ def lower(outputs: Sequence[Node], type: Type) -> Lowered:
 def lower_each(outputs: Sequence[Node], type: Type) -> list[Lowered]:
     """As `lower`, with a separate `doubt` for each output."""
     values = Values(outputs, type)
-    return [
-        Lowered([values[x]], in_any_column([doubt], type))
-        for x, doubt in zip(outputs, doubts(outputs, values), strict=True)
-    ]
+    return [Lowered([values[x]], in_any_column(doubts([x], values), type)) for x in outputs]
 
 
 def lower_wide(outputs: Sequence[Node], type: Type) -> Lowered:

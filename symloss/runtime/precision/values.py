@@ -49,6 +49,12 @@ class Values:
     def __getitem__(self, node: Node) -> Node:
         return self._values[node]
 
+    def of(self, node: Node) -> Node:
+        """The value of a node that the outputs may not need."""
+        if node not in self._values:
+            self._values[node] = self._lower(node, [self.of(arg) for arg in node.args])
+        return self._values[node]
+
     def input(self, node: Node) -> Node:
         """An input before any conversion, as `pick` and `at_label` take their label."""
         return variable(node.data, node.varies, self.input_type)

@@ -4,27 +4,82 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+import operator
+from collections.abc import Hashable, Iterator, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from symloss.check.bound import is_target
+from symloss.check.bound import is_target, sensitive_inputs
 from symloss.runtime import operations as ops
-from symloss.runtime.formula import input_node
-from symloss.runtime.graph import Node, Type, Varies, transform, walk
+from symloss.runtime.formula import directions, input_node
+from symloss.runtime.graph import Node, Type, Varies, apply, constant, rebuild, transform, walk
 from symloss.runtime.signature import Signature
 
-_RANGE_TESTS = (ops.finite, ops.not_huge, ops.not_tiny, ops.not_zero)
+RANGE_TESTS = ("finite", "not_huge", "not_tiny", "not_zero")
 # How far a sum may cancel, or one element or one row outweigh the rest.
-_RATIOS = (4, 16, 64)
+_RATIOS = (2, 4, 8, 16, 64)
+_LARGE_GAINS = (2**10, 2**13, 2**16, 2**19)
+_DEEP_RATIO = 2**12
+_SMALL = tuple(Fraction(1, 2**power) for power in (16, 8, 4, 2, 0))
+_LARGE = (Fraction(1, 8), 1, 4, 12, 24, 2**7, 2**10, 2**14)
+# The smallest limit is nearly a bound. Roundings seldom all add up, so measurement may allow more.
+_ESTIMATE_LIMITS = (8, 10, 12, 14, 16, 18, 20, 22, 24, 28, 32)
+_NEVER_NEGATIVE = ("exp", "sigmoid", "softplus")
+_RING = ("add", "subtract", "negative", "multiply", "times")
 
 
 class Guard(NamedTuple):
-    # The node to wrap, or None for the outputs.
+    """One of `ops.GUARDS`, around a node or, with None, around the outputs."""
+
+    op: str
     node: Node | None
-    wrap: Callable[[Node], Node]
-    # Above 1 for a test that whole data sets of a plausible kind would fail.
-    reluctance: int = 1
+    operands: tuple[Node, ...] = ()
+    data: Hashable = None
+
+    @property
+    def condition(self) -> Node | None:
+        """The test as a formula, unless it depends on the dtype."""
+        match self:
+            case ("unless", _, (condition,), _):
+                return condition
+            case ("uncancelled", Node() as total, (term,), _):
+                return abs(total) < abs(term)
+            case ("balanced", Node() as total, (row, share), _):
+                return share * _size(total) < _size(row)
+        return None
+
+    @property
+    def has_scale(self) -> bool:
+        """Whether it compares a size with a fixed number."""
+        tests = (x for x in self.operands if x.op == "less")
+        return any(side.op == "constant" for test in tests for side in test.args)
+
+
+def guarded(outputs: Sequence[Node], guards: Sequence[Guard]) -> list[Node]:
+    placed: dict[Node, Node] = {}
+
+    def operand(node: Node) -> Node:
+        return transform([node], lambda x, args: placed.get(x, rebuild(x, args)))[0]
+
+    def wrap(node: Node, place: Node | None) -> Node:
+        for guard in (guard for guard in guards if guard.node is place):
+            node = apply(guard.op, node, *map(operand, guard.operands), data=guard.data)
+        return node
+
+    for node in walk(outputs):
+        placed[node] = wrap(rebuild(node, [placed[arg] for arg in node.args]), node)
+    return [wrap(placed[node], None) for node in outputs]
+
+
+def all_of(guards: Sequence[Guard], outputs: Sequence[Node]) -> Guard:
+    """A guard that doubts a sample only where all these would, in one and the same column."""
+    conditions = (x for guard in guards if (x := guard.condition) is not None)
+    condition = functools.reduce(operator.and_, conditions)
+    if Varies.BY_COLUMN in condition.varies and any(
+        Varies.BY_COLUMN not in output.varies for output in outputs
+    ):
+        condition = ops.row_max(ops.where(condition, 1, 0)) > 0
+    return Guard("unless", None, (condition,))
 
 
 def standing_guards(outputs: Sequence[Node]) -> list[Guard]:
@@ -33,10 +88,10 @@ def standing_guards(outputs: Sequence[Node]) -> list[Guard]:
     Nearly every overflow ends in an output that is not finite. A sum of squares is the exception:
     it leaves the range at half the exponent, and its root hides that.
     """
-    guards = [Guard(None, ops.finite)]
+    guards = [Guard("finite", None)]
     for root in walk(outputs):
         if root.op == "sqrt" and root.args[0].op == "row_sum":
-            guards += [Guard(root.args[0], ops.finite), Guard(root.args[0], ops.not_zero)]
+            guards += [Guard("finite", root.args[0]), Guard("not_zero", root.args[0])]
     return guards
 
 
@@ -48,38 +103,92 @@ def candidates(signature: Signature, outputs: Sequence[Node]) -> Iterator[Guard]
     )
     # Later nodes first: among equals, the one nearest the output sees the most.
     for node in reversed(list(itertools.compress(nodes, can_go_wrong))):
-        if node.type is not Type.REAL or node.op == "negative":
-            continue
-        yield from (Guard(node, test) for test in _RANGE_TESTS)
-        if node.data == "log" and Varies.BY_COLUMN not in node.varies:
-            # A large logarithm has more rounding error than its argument accounts for.
-            yield from (Guard(node, functools.partial(_at_most, size)) for size in (12, 24))
+        if node.type is Type.REAL and node.op != "negative":
+            yield from _guards_of(node)
+    for output, ratio in itertools.product(map(_sum_in, outputs), _RATIOS):
+        if output is not None:
+            yield Guard("uncancelled", output, (_gross(output) * Fraction(1, 2 * ratio),))
+    for condition in _suspect_inputs(signature, [x for x in nodes if x not in exact]):
+        yield Guard("unless", None, (condition,))
+    for gain, size in itertools.product(_gains(signature, nodes), _LARGE_GAINS):
+        yield Guard("unless", None, (gain > size,))
+    if not signature.has_rows:
+        for output, limit in itertools.product(outputs, _ESTIMATE_LIMITS):
+            guard = ops.estimated(output, limit, *rounded_inputs(signature, outputs))
+            yield Guard(guard.op, output, guard.args[1:], guard.data)
+
+
+def rounded_inputs(signature: Signature, outputs: Sequence[Node]) -> tuple[list[Node], list[Node]]:
+    """The inputs whose rounding the bound allows for: always, and unless they are 0 or 1."""
+    used = set(walk(outputs))
+    inputs = [x for x in sensitive_inputs(signature) if input_node(x) in used]
+    return (
+        [input_node(x) for x in inputs if not is_target(x, signature)],
+        [input_node(x) for x in inputs if is_target(x, signature)],
+    )
+
+
+def _guards_of(node: Node) -> Iterator[Guard]:
+    yield from (Guard(op, node) for op in RANGE_TESTS)
+    if node.op in ("add", "subtract"):
+        for ratio in (*_RATIOS, _DEEP_RATIO):
+            yield Guard("uncancelled", node, (node.args[0] * Fraction(1, ratio),))
+    if node.op == "row_sum":
         for ratio in _RATIOS:
-            if node.op in ("add", "subtract"):
-                term = node.args[0] * Fraction(1, ratio)
-                yield Guard(node, functools.partial(ops.uncancelled, term=term))
-            if node.op == "row_sum":
-                share = 1 - Fraction(1, ratio)
-                yield Guard(node, functools.partial(ops.balanced, row=node.args[0], share=share))
-    for condition, reluctance in _suspect_inputs(signature, set(nodes) - exact):
-        yield Guard(None, functools.partial(ops.unless, condition=condition), reluctance)
+            yield Guard("balanced", node, (node.args[0], constant(1 - Fraction(1, ratio))))
+    if node.op != "where":
+        yield from (Guard("unless", node, (_size(node) < size,)) for size in _SMALL)
+        yield from (Guard("unless", node, (_size(node) > size,)) for size in _LARGE)
 
 
-def _at_most(size: int, node: Node) -> Node:
-    return ops.unless(node, abs(node) > size)
+def _sum_in(output: Node) -> Node | None:
+    """The last sum on the way to an output."""
+    return next((x for x in reversed(walk([output])) if x.op in ("add", "subtract")), None)
 
 
-def _suspect_inputs(signature: Signature, used: set[Node]) -> Iterator[tuple[Node, int]]:
+def _gross(total: Node) -> Node:
+    """What a sum would come to if none of its terms cancelled, not even inside brackets."""
+
+    def visit(node: Node, sizes: list[Node]) -> Node:
+        if node.varies != total.varies or node.op not in _RING:
+            return node if node.type is Type.BOOL else _size(node)
+        if node.op in ("multiply", "times"):
+            is_plain = all(size is _size(x) for size, x in zip(sizes, node.args, strict=True))
+            return _size(node) if is_plain else sizes[0] * sizes[1]
+        return sizes[0] if node.op == "negative" else sizes[0] + sizes[1]
+
+    return transform([total], visit)[0]
+
+
+def _size(node: Node) -> Node:
+    inner = node.args[0] if node.op == "row_sum" else node
+    is_call = inner.op == "call" and inner.data in _NEVER_NEGATIVE
+    return node if is_call or _is_square(inner) or inner.op == "sqrt" else abs(node)
+
+
+def _is_square(node: Node) -> bool:
+    return node.op == "multiply" and node.args[0] is node.args[1]
+
+
+def _gains(signature: Signature, used: Sequence[Node]) -> list[Node]:
+    """Products of inputs, which can lift the error of an underflow into the normal range."""
+    parameters = [input_node(x) for x in signature.parameters if not x.domain.whole]
+    sizes = [ops.maximum(abs(x), 1) for x in parameters if x in used]
+    gain = functools.reduce(operator.mul, sizes, constant(1))
+    parts = [x for x in map(input_node, directions(signature)) if x in used]
+    return [gain * abs(part) for part in parts] or [gain] * bool(sizes)
+
+
+def _suspect_inputs(signature: Signature, used: Sequence[Node]) -> Iterator[Node]:
     """Inputs for which the bound allows less than usual."""
     arrays = [array for array in signature.arrays if input_node(array) in used]
     for array in arrays:
         if is_target(array, signature) and not array.vector:
-            is_one = ops.equal(input_node(array), 1)
-            yield is_one, 10
-            for prediction in (x for x in arrays if x.name in signature.wrt and not x.vector):
-                yield is_one & (abs(input_node(prediction)) < Fraction(1, 4)), 1
-    squares = {array: ops.row_sum(input_node(array) ** 2) for array in arrays if array.vector}
-    alike = [(a, b) for a, b in itertools.permutations(squares, 2) if a.domain == b.domain]
-    for ratio in _RATIOS:
-        yield from ((ratio * abs(ops.row_max(input_node(x))) < 4, 10) for x in squares)
-        yield from ((2 * ratio * squares[a] < squares[b], 100) for a, b in alike)
+            yield ops.equal(input_node(array), 1)
+    rows = [input_node(array) for array in arrays if array.vector]
+    yield from (abs(ops.row_max(row)) < size for row in rows for size in _SMALL)
+    # A row that is small beside another, or beside a difference, has little rounding to excuse.
+    squares = [ops.row_sum(row**2) for row in rows]
+    sums = [x for x in used if x.op == "row_sum" and _is_square(x.args[0])]
+    for small, large in itertools.product(squares, dict.fromkeys(squares + sums)):
+        yield from (ratio * small < large for ratio in (8, 16, 32, 64, 128, 512))

@@ -33,16 +33,18 @@ def values(nodes: Sequence[Node], points: Points) -> list[np.ndarray]:
     return [x + np.zeros((len(points), 1)) for x in interpret.evaluate(lowered, points.inputs)]
 
 
-def find_failures(formula: Formula, names: Sequence[str], points: Points) -> dict[str, Failures]:
+def find_failures(
+    formula: Formula, names: Sequence[str], points: Points, margin: float = MARGIN
+) -> dict[str, Failures]:
     """For each named output, the points at which it is wrong, by certified arithmetic."""
     nodes = [node for name in names for node in formula.outputs(name)]
     found, expected = values(nodes, points), certified(nodes, points, formula.signature.wrt)
-    errors = iter(measure(formula.signature, nodes, points, found, expected, MARGIN))
+    errors = iter(measure(formula.signature, nodes, points, found, expected, margin))
     failures = {}
     for name in names:
         inaccurate, not_a_limit = np.zeros((2, len(points)), bool)
         for error in itertools.islice(errors, len(formula.outputs(name))):
-            inaccurate |= error.exceeds(MARGIN).any(axis=1)
+            inaccurate |= error.exceeds(margin).any(axis=1)
             # What overflows should do so with the right sign, and not become NaN.
             signed = np.where(error.expected > 0, error.found, -error.found)
             lost = ~(signed > FORMATS[points.type].eps ** -2)
@@ -54,7 +56,7 @@ def find_failures(formula: Formula, names: Sequence[str], points: Points) -> dic
     return failures
 
 
-def suspects(formula: Formula, name: str, pool: Points) -> Points:
+def suspects(formula: Formula, name: str, pool: Points, margin: float = MARGIN) -> Points:
     """The float32 points at which an output strays from its float64 value by more than is allowed.
 
     This screens a hundred times as many points as certified arithmetic could.
@@ -63,7 +65,7 @@ def suspects(formula: Formula, name: str, pool: Points) -> Points:
     wide = replace(pool, type=Type.FLOAT64)
     with np.errstate(all="ignore"):
         found, expected = np.hstack(values(nodes, pool)), np.hstack(values(nodes, wide))
-        excess = abs(found - expected) / (MARGIN * ULPS) - limits.smallest_normal
+        excess = abs(found - expected) / (margin * ULPS) - limits.smallest_normal
         excess = np.where(np.isnan(found), np.inf, excess) - limits.eps * abs(expected)
         strays = ((excess > 0) & (abs(expected) < 2.0 ** (limits.max_power - 3))).any(axis=1)
         wide, expected, excess = wide[strays], expected[strays], excess[strays]

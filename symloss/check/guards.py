@@ -2,47 +2,43 @@
 
 A guard sends a sample on to more precision. Most formulas need none. Where a few cheap tests catch
 every failure and spare everyday inputs, they are used; otherwise the output carries a running
-error bound, which catches any failure at about three times the arithmetic.
+error bound, which catches any failure at several times the arithmetic.
 """
 
 from __future__ import annotations
 
-import functools
 import itertools
+import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from symloss.check.bound import is_target, sensitive_inputs
-from symloss.check.candidates import Guard, candidates, standing_guards
+from symloss.check.breeding import offspring, rescaled
+from symloss.check.candidates import Guard, guarded, rounded_inputs
+from symloss.check.cover import Cover
+from symloss.check.draws import Draws
+from symloss.check.everyday import Everyday, everyday
 from symloss.check.failures import Failures, find_failures, suspects
-from symloss.check.points import Points, sample_points, screening_points, typical_points
-from symloss.runtime import interpret
+from symloss.check.menu import WIDE_SLOWDOWN, Menu, doubted
+from symloss.check.points import Points, joined, sample_points, screening_points
 from symloss.runtime import operations as ops
-from symloss.runtime.formula import OUTPUTS, Formula, input_node
-from symloss.runtime.graph import Node, Type, Varies, rebuild, transform, walk
-from symloss.runtime.precision import lower_each
+from symloss.runtime.formula import OUTPUTS, Formula
+from symloss.runtime.graph import Node, Type, rebuild, transform
 
 _FLOAT64_DRAWS = 3
-_MAX_GUARDS = 12
-# A test that fires on more everyday samples than this is not cheap.
-_MAX_FALSE_ALARMS = 0.08
-_EVERYDAY_LENGTHS = (48, 600)
-# Where a running bound doubts more of them than this, keeping it is a waste.
-_ALWAYS_WIDE_FROM = 0.75
+# How many times longer a sample takes with a running error bound.
+_TRACKED_SLOWDOWN = 4
 # Rounds of looking for samples that slip past the guards, and how many to certify in each.
-_MAX_ROUNDS = 5
-_CERTIFIED_PER_ROUND = 160
-
-
-class _Menu(NamedTuple):
-    """The guards that spare everyday samples, each also on its own, and what each costs."""
-
-    guards: list[Guard]
-    tests: list[Node]
-    costs: np.ndarray
-    is_quiet: np.ndarray
+_MAX_ROUNDS = 14
+_CERTIFIED_PER_ROUND = 64
+# Guards that keep missing more than a few failures are too narrow. So after the first rounds, each
+# such miss makes broad ones more attractive by this factor.
+_FEW, _FREE_ROUNDS, _CAUTION = 12, 3, 1.5
+_OFFSPRING_ELEMENTS = 16_000
+# Offspring crowd where errors are largest, so they leave less room for points that were not drawn.
+_OFFSPRING_MARGIN = 0.8
+# The value goes with the gradient, whose guards cost more and are chosen first.
+_ORDER = ("gradient", "value", "hessian_diagonal", "hessian_product")
 
 
 def place_guards(formula: Formula, seeds: Sequence[int]) -> Formula:
@@ -54,125 +50,98 @@ def place_guards(formula: Formula, seeds: Sequence[int]) -> Formula:
     ]
     failures = [find_failures(formula, OUTPUTS, points) for points in samples]
     pools = [points for seed in seeds for points in screening_points(formula, seed)]
-    guarded = formula
-    for name in OUTPUTS:
-        nodes = _guard_output(formula, name, [found[name] for found in failures], pools)
-        guarded = track(guarded, name) if nodes is None else guarded.with_outputs(name, nodes)
-    return guarded
-
-
-def _guard_output(
-    formula: Formula, name: str, failures: list[Failures], pools: list[Points]
-) -> Sequence[Node] | None:
-    """Guard the known failures, look for more that slip past, and repeat until none does."""
-    plain = formula.outputs(name)
-    menu = functools.cache(lambda: _menu(formula, plain, pools))
-    unexplained: list[Points] | None = None
-    for _ in range(_MAX_ROUNDS):
-        failures = [found for found in failures if len(found.points)]
-        nodes = _cover(plain, failures, menu()) if failures else plain
-        if nodes is None:
-            return None
-        if unexplained is None:
-            unexplained = [suspects(formula, name, pool) for pool in pools]
-        escaped = []
-        for index, points in enumerate(unexplained):
-            slipping = np.flatnonzero(~_doubts(nodes, [points]).any(axis=0))
-            chosen = slipping[:: 1 + len(slipping) * len(pools) // _CERTIFIED_PER_ROUND]
-            if len(chosen):
-                escaped.append(find_failures(formula, [name], points[chosen])[name])
-                unexplained[index] = points[np.setdiff1d(np.arange(len(points)), chosen)]
-        if not any(found.required.any() for found in escaped):
-            return nodes if _everyday_rate(formula, nodes).max() <= 2 * _MAX_FALSE_ALARMS else None
-        failures += escaped
-    return None
+    usual, result = everyday(formula), formula
+    shared: list[Guard] = []
+    for name in _ORDER:
+        search = _Search(formula, name, pools, Draws(np.float32, sum(seeds)))
+        guards = search.run([found[name] for found in failures], usual, shared)
+        nodes = guarded(formula.outputs(name), guards or [])
+        slowdown = np.inf if guards is None else _slowdown(nodes, usual) if guards else 1
+        result = result.with_outputs(name, nodes)
+        if slowdown > _TRACKED_SLOWDOWN:
+            other = track(result, name)
+            result = other if _slowdown(other.outputs(name), usual) < slowdown else result
+        if name == "gradient":
+            shared = guards or []
+    return result
 
 
 def track(formula: Formula, name: str) -> Formula:
     """Give one output a running error bound in place of any other guards."""
-    signature = formula.signature
     nodes = transform(
         formula.outputs(name), lambda x, args: args[0] if x.op in ops.GUARDS else rebuild(x, args)
     )
-    used = set(walk(nodes))
-    inputs = [x for x in sensitive_inputs(signature) if input_node(x) in used]
-    targets = [input_node(x) for x in inputs if is_target(x, signature)]
-    rounded = [input_node(x) for x in inputs if not is_target(x, signature)]
-    tracked = [ops.tracked(x, rounded, targets) for x in nodes]
-    if _everyday_rate(formula, tracked).max() > _ALWAYS_WIDE_FROM:
+    tracked = [ops.tracked(x, *rounded_inputs(formula.signature, nodes)) for x in nodes]
+    if _slowdown(tracked, everyday(formula)) > WIDE_SLOWDOWN:
         return formula.with_outputs(name, [ops.widened(x) for x in nodes])
     return formula.with_outputs(name, tracked)
 
 
-def _cover(nodes: Sequence[Node], failures: list[Failures], menu: _Menu) -> list[Node] | None:
-    """The outputs with a few guards that catch the failures, or None if no few do."""
-    failing = [found.points for found in failures]
+def _slowdown(nodes: Sequence[Node], usual: Sequence[Everyday]) -> float:
+    """About how many times longer everyday samples take than they would without guards."""
+    if nodes[0].op == "widened":
+        return WIDE_SLOWDOWN
+    rate = math.fsum(w for batch in usual for w in batch.weights[doubted(nodes, batch.points)])
+    return (_TRACKED_SLOWDOWN if nodes[0].op == "tracked" else 1) + WIDE_SLOWDOWN * rate
 
-    def missed_by(guards: Sequence[Guard]) -> np.ndarray:
-        return np.asarray(~_doubts(_apply(nodes, guards), failing).any(axis=0))
 
-    chosen = standing = standing_guards(nodes)
-    required = np.concatenate([found.required for found in failures])
-    # A guard that slows everyday samples down is not worth an infinity's sign.
-    catches = _doubts(menu.tests, failing) & (required | menu.is_quiet[:, None])
-    missed = missed_by(chosen)
-    while (
-        len(chosen) < len(standing) + _MAX_GUARDS
-        and (gain := (catches & missed).sum(axis=1) / menu.costs).any()
-    ):
-        best = int(gain.argmax())
-        catches[best] = False
-        # A guard counts only where its value is used, so try it in its place.
-        remaining = missed_by([*chosen, menu.guards[best]])
-        if remaining.sum() < missed.sum():
-            chosen, missed = [*chosen, menu.guards[best]], remaining
-    if (missed & required).any():
+class _Search:
+    """Guard one output's known failures, look for more that slip past, and repeat."""
+
+    def __init__(self, formula: Formula, name: str, pools: Sequence[Points], draws: Draws) -> None:
+        self._formula, self._name, self._draws = formula, name, draws
+        self._unexplained = [suspects(formula, name, pool) for pool in pools]
+        # For each pool, the failures that came from it or were bred from those, oldest first.
+        self._lines: list[list[Points]] = [[] for _ in pools]
+
+    def run(
+        self, failures: list[Failures], usual: Sequence[Everyday], shared: Sequence[Guard]
+    ) -> list[Guard] | None:
+        """The guards, or None if no few will do."""
+        plain, cover = self._formula.outputs(self._name), None
+        guards: list[Guard] = []
+        failures = failures + self._slipping(plain)
+        caution = _CAUTION**-_FREE_ROUNDS
+        for attempt in range(_MAX_ROUNDS):
+            if not (failures := [found for found in failures if len(found.points)]):
+                return guards
+            cover = cover or Cover(Menu(self._formula.signature, plain, usual, shared))
+            if sum(len(found.points) for found in failures) > _FEW or 2 * attempt > _MAX_ROUNDS:
+                caution *= _CAUTION
+            if not cover.add(failures, max(caution, 1)):
+                return None
+            guards = cover.guards
+            failures = self._slipping(guarded(plain, guards))
         return None
-    for guard in chosen[len(standing) : -1]:
-        without = [other for other in chosen if other is not guard]
-        chosen = without if missed_by(without).sum() == missed.sum() else chosen
-    return _apply(nodes, chosen)
 
+    def _slipping(self, nodes: Sequence[Node]) -> list[Failures]:
+        """Failures that the guards let pass, among the pools' suspects and among offspring."""
+        failures = []
+        for index, line in enumerate(self._lines):
+            points = self._unexplained[index]
+            chosen = self._few(np.flatnonzero(~doubted(nodes, points)))
+            self._unexplained[index] = points[np.setdiff1d(np.arange(len(points)), chosen)]
+            line += filter(len, [points[chosen]])
+            if line and len(points := joined([points[chosen], self._bred(nodes, line)])):
+                found = find_failures(self._formula, [self._name], points, _OFFSPRING_MARGIN)
+                failures.append(found[self._name])
+                line += filter(len, [failures[-1].points])
+        return failures
 
-def _menu(formula: Formula, nodes: Sequence[Node], pools: list[Points]) -> _Menu:
-    guards = list(candidates(formula.signature, nodes))
-    tests = [guard.wrap(nodes[0] if guard.node is None else guard.node) for guard in guards]
-    rates = _everyday_rate(formula, tests)
-    cheap = np.flatnonzero(rates <= _MAX_FALSE_ALARMS)
-    guards, tests = [guards[i] for i in cheap], [tests[i] for i in cheap]
-    # Among guards that catch as much, prefer one that is seldom run and seldom fires.
-    extreme = _doubts(tests, [pool[pool.graded][:: 1 + len(pool) // 200] for pool in pools])
-    short_rows = _doubts(tests, [pool[pool.ordinary][:200] for pool in pools])
-    by_column = np.array([Varies.BY_COLUMN in test.varies for test in tests])
-    costs = (1 + 5 * by_column) * (0.25 + extreme.mean(axis=1) + 8 * short_rows.mean(axis=1))
-    costs *= (1 + 200 * rates[cheap]) * [guard.reluctance for guard in guards]
-    return _Menu(guards, tests, costs, rates[cheap] == 0)
+    def _bred(self, nodes: Sequence[Node], line: Sequence[Points]) -> Points:
+        """A few suspects that descend from these, and that the guards let pass."""
+        signature, ancestors = self._formula.signature, joined(line)
+        count = _OFFSPRING_ELEMENTS // ancestors.columns
+        broods = [
+            offspring(signature, ancestors, count // 2, self._draws),
+            # The latest lie nearest the guards' borders.
+            offspring(signature, line[-1], count // 2, self._draws),
+            rescaled(signature, ancestors, count // 8, self._draws),
+        ]
+        children = joined(broods)
+        children = children[~doubted(nodes, children)]
+        children = suspects(self._formula, self._name, children, _OFFSPRING_MARGIN)
+        return children[self._few(np.arange(len(children)))]
 
-
-def _everyday_rate(formula: Formula, nodes: Sequence[Node]) -> np.ndarray:
-    """For each node, the share of everyday samples that its guards doubt."""
-    lengths = _EVERYDAY_LENGTHS if formula.signature.has_rows else (1,)
-    batches = (typical_points(formula.signature, Type.FLOAT32, length) for length in lengths)
-    return np.max([_doubts(nodes, [points]).mean(axis=1) for points in batches], axis=0)
-
-
-def _apply(outputs: Sequence[Node], guards: Sequence[Guard]) -> list[Node]:
-    def guarded(node: Node, place: Node | None) -> Node:
-        for guard in guards:
-            node = guard.wrap(node) if guard.node is place else node
-        return node
-
-    inner = transform(outputs, lambda node, args: guarded(rebuild(node, args), node))
-    return [guarded(node, None) for node in inner]
-
-
-def _doubts(nodes: Sequence[Node], batches: Sequence[Points]) -> np.ndarray:
-    """For each node and each sample of the batches, whether a guard on its way fails."""
-    types = {points.type for points in batches}
-    flags = {type: [each.doubt for each in lower_each(nodes, type)] for type in types}
-    columns = [np.zeros((len(nodes), 0), bool)]
-    for points in filter(len, batches):
-        values = interpret.evaluate(flags[points.type], points.inputs)
-        rows = [np.broadcast_to(x, (len(points), 1))[:, 0] for x in values]
-        columns.append(np.array(rows, bool).reshape(len(nodes), len(points)))
-    return np.hstack(columns)
+    def _few(self, indices: np.ndarray) -> np.ndarray:
+        return indices[:: 1 + len(indices) * len(self._lines) // _CERTIFIED_PER_ROUND]

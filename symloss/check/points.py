@@ -14,7 +14,7 @@ from symloss.check.draws import GRADED_UP_TO, Draws
 from symloss.runtime import interpret
 from symloss.runtime.formula import Formula, directions
 from symloss.runtime.functions import log
-from symloss.runtime.graph import Type, Varies, variable
+from symloss.runtime.graph import Node, Type, Varies, variable, walk
 from symloss.runtime.precision import lower
 from symloss.runtime.signature import NON_NEGATIVE, PROBABILITY, Array, Parameter, Signature
 
@@ -27,6 +27,17 @@ _LONG_ROWS = ((150, 6),)
 _SCREENED_ELEMENTWISE = ((1, 100_000),)
 _SCREENED_ROWS = ((2, 24_000), (4, 12_000))
 _ORDINARY_SHARE = 6
+_DECAYING = (
+    "exp",
+    "invexpm1",
+    "log1mexp",
+    "sigmoid",
+    "softplus",
+    "sech",
+    "ndtr",
+    "log_ndtr",
+    "mills",
+)
 
 
 @dataclass(frozen=True)
@@ -46,6 +57,10 @@ class Points:
         inputs = {name: x[samples] for name, x in self.inputs.items()}
         return Points(self.type, inputs, self.group[samples], self.ordinary[samples])
 
+    @property
+    def columns(self) -> int:
+        return max(x.shape[1] for x in self.inputs.values())
+
     @cached_property
     def magnitude(self) -> np.ndarray:
         return np.hstack([abs(x) for x in self.inputs.values()]).max(axis=1)
@@ -64,7 +79,7 @@ class Points:
 
 
 def sample_points(formula: Formula, type: Type, seed: int, *, long_rows: bool) -> list[Points]:
-    """Ordinary, extreme, nearly equal and infinite inputs, and those near a zero of an output."""
+    """Ordinary, extreme, nearly equal and infinite inputs, and those at a zero or an underflow."""
     sizes = _ROWS + _LONG_ROWS * long_rows if formula.signature.has_rows else _ELEMENTWISE
     return _sample(formula, type, Draws(DTYPES[type], seed), sizes)
 
@@ -84,16 +99,23 @@ def _sample(
             points = _independent(formula.signature, type, draws, count, columns)
             _relate(formula.signature, points, draws)
             if not formula.signature.has_rows:
-                _move_to_zeros(formula, points, draws)
+                _move_to_edges(formula, points, draws)
             _make_infinite(formula.signature, points, draws)
             batches.append(points)
     return batches
 
 
-def typical_points(signature: Signature, type: Type, columns: int = 48) -> Points:
+def joined(batches: Sequence[Points]) -> Points:
+    """Batches of one type and row length as one."""
+    first = batches[0]
+    inputs = {name: np.vstack([x.inputs[name] for x in batches]) for name in first.inputs}
+    group, ordinary = (np.hstack([getattr(x, n) for x in batches]) for n in ("group", "ordinary"))
+    return Points(first.type, inputs, group, ordinary)
+
+
+def typical_points(signature: Signature, type: Type, columns: int = 48, count: int = 250) -> Points:
     """Everyday inputs at the default parameters: what must stay on the fast path."""
     draws, columns = Draws(DTYPES[type], 0), columns if signature.has_rows else 1
-    count = min(400, 12_000 // columns)
     inputs = {}
     for argument in (*signature.inputs, *directions(signature)):
         values = draws.ordinary(
@@ -180,27 +202,44 @@ def _relate(signature: Signature, points: Points, draws: Draws) -> None:
             values[:] = draws.within(array.domain, np.where(chosen, related, values), values)
 
 
-def _move_to_zeros(formula: Formula, points: Points, draws: Draws) -> None:
-    """Move a prediction next to a zero of an output, where cancellation is at its worst."""
+def _move_to_edges(formula: Formula, points: Points, draws: Draws) -> None:
+    """Move a prediction next to a zero of an output, or to where a function turns subnormal.
+
+    Cancellation is at its worst at the first. At the second a factor has few digits left.
+    """
     outputs = [*formula.gradient * 3, formula.value, *formula.hessian_diagonal]
-    nodes = lower(outputs, points.type).outputs
+    decaying = [x for x in walk(outputs) if x.op == "call" and x.data in _DECAYING]
     arrays = [array for array in formula.signature.arrays if array.name in formula.signature.wrt]
-    count = min(len(points) // 4, 1500) // len(arrays)
-    for index, array in enumerate(arrays):
-        samples = slice(len(points) - (index + 1) * count, len(points) - index * count)
-        inputs = points[samples].inputs
-        which = draws.integers(0, len(nodes), (count, 1)).astype(int)
-        ends = [draws.extreme(array.domain, (count, 1), 1, graded=True) for _ in range(3)]
-        ends += [draws.ordinary(array.domain, (count, 1), 1) for _ in range(6)]
-        grid = np.sort(np.hstack(ends), axis=1)
-        for _ in range(draws.limits.nmant // 4):
-            values = interpret.evaluate(nodes, {**inputs, array.name: grid})
-            positive = np.choose(which, [np.broadcast_to(x > 0, grid.shape) for x in values])
-            first = (positive[:, 1:] != positive[:, :1]).argmax(axis=1)[:, None]
-            low, high = (np.take_along_axis(grid, first + step, axis=1) for step in (0, 1))
-            grid = draws.rounded(low + (high - low) * (np.arange(9) / 8))
-        near = grid[:, 4:5] * draws.nudge((count, 1))
-        inputs[array.name][:] = draws.within(array.domain, near, inputs[array.name])
+    end, limits = len(points), draws.limits
+    for nodes, share, most in ((outputs, 4, 1500), (list(map(abs, decaying)), 8, 5000)):
+        count = min(len(points) // share, most) // len(arrays)
+        for array in arrays if nodes else ():
+            powers = draws.integers(limits.minexp - limits.nmant - 2, limits.minexp, (count, 1))
+            level = np.ldexp(float(nodes is not outputs), powers.astype(int))
+            _move_to_level(nodes, level, array, points[end - count : end], draws)
+            end -= count
+
+
+def _move_to_level(
+    nodes: Sequence[Node], level: np.ndarray, array: Array, points: Points, draws: Draws
+) -> None:
+    """Change one array so that in each sample one of the nodes is next to that sample's level."""
+    lowered, rows = lower(nodes, points.type).outputs, (len(points), 1)
+    which = draws.integers(0, len(nodes), rows).astype(int)
+    ends = [draws.extreme(array.domain, rows, 1, graded=True) for _ in range(3)]
+    ends += [draws.ordinary(array.domain, rows, 1) for _ in range(6)]
+    if level.any():
+        ends[-2:] = (draws.within(array.domain, np.full(rows, x), ends[0]) for x in (-800, 800))
+    grid = np.sort(np.hstack(ends), axis=1)
+    for _ in range(draws.limits.nmant // 4):
+        values = interpret.evaluate(lowered, {**points.inputs, array.name: grid})
+        above = np.stack([np.broadcast_to(x > level, grid.shape) for x in values])
+        above = np.take_along_axis(above, which[None], axis=0)[0]
+        first = (above[:, 1:] != above[:, :1]).argmax(axis=1)[:, None]
+        low, high = (np.take_along_axis(grid, first + step, axis=1) for step in (0, 1))
+        grid = draws.rounded(low + (high - low) * (np.arange(9) / 8))
+    near = grid[:, 4:5] * draws.nudge(rows)
+    points.inputs[array.name][:] = draws.within(array.domain, near, points.inputs[array.name])
 
 
 def _make_infinite(signature: Signature, points: Points, draws: Draws) -> None:

@@ -171,7 +171,7 @@ class Route:
         with BUILDING:
             self.describe, self.dispatch = cpu.entry_points().describe, cpu.entry_points().dispatch
             plan = cpu.Plan(self.versions(call.type), call, len(converted))
-            plan.compile_all()
+            plan.compile_all(call)
         return plan
 
 

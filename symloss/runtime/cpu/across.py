@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
+from typing import TypeAlias
 
 from llvmlite import ir
 
 from symloss.runtime.cpu.code import Record, Word, WordLike
-from symloss.runtime.cpu.rows import Group, Rows, Strided, scanned
-from symloss.runtime.cpu.simd import SIZES, State
+from symloss.runtime.cpu.rows import Group, Rows, Strided, Tree, scanned
+from symloss.runtime.cpu.simd import SIZES, WIDTHS, State
 from symloss.runtime.cpu.stages import Known
 from symloss.runtime.graph import Node, Varies
 from symloss.runtime.passes import Pass
@@ -16,6 +18,9 @@ from symloss.runtime.printer import SCALARS
 
 # Up to this length, looking at every column is faster than a gather.
 _LONGEST_SEARCHED = 24
+
+# Makes a pass over so many columns, given the column of each step.
+_Sweep: TypeAlias = Callable[[Word, Callable[[Word], Word]], State]
 
 
 class AcrossRows(Rows):
@@ -60,19 +65,17 @@ class AcrossRows(Rows):
                 picked.value = super().pick(group, row, label)
         return picked.value
 
-    def _stream(self, group: Group, view: Strided) -> tuple[Word, Word]:
-        """Where to prefetch for the first column, and the step to the next.
-
-        A staged array is most likely in C order, so it is fetched in one piece.
-        """
-        staged, vector = view.upcoming != 0, self.simd.width * self.size
-        rows = view.upcoming + group.start * self.columns * self.size
-        columns = view.address + group.start * self.size + 4 * vector
-        return staged.choose(rows, columns), staged.choose(vector, view.column_step)
+    def _prefetch(self, group: Group, step: Pass, column: Word) -> None:
+        """Later rows. A staged array is most likely in C order, so it is fetched in one piece."""
+        for view, _, _ in self._streams(step):
+            staged, vector = view.upcoming != 0, self.simd.width * self.size
+            rows = view.upcoming + group.start * self.columns * self.size
+            columns = view.address + group.start * self.size + 4 * vector
+            start, stride = staged.choose(rows, columns), staged.choose(vector, view.column_step)
+            self.simd.prefetch(start + column * stride, self.size)
 
     def _fold(self, group: Group, step: Pass, uniform: dict[Node, ir.Value]) -> State:
         simd = self.simd
-        streams = [self._stream(group, view) for view, _, _ in self._streams(step)]
 
         def saved(node: Node, column: Word) -> Word:
             return self.scratch[node] + column * (simd.width * SIZES[node.type])
@@ -90,8 +93,7 @@ class AcrossRows(Rows):
             return simd.evaluate(nodes, uniform | staged, functools.partial(fetch, column))
 
         def advance(column: Word, staged: Known, state: State) -> State:
-            for start, stride in streams:
-                simd.prefetch(start + column * stride, self.size)
+            self._prefetch(group, step, column)
             elements = self._elements(
                 step,
                 group.lanes,
@@ -102,4 +104,33 @@ class AcrossRows(Rows):
             )
             return self._merge(step, state, elements, b_is_fresh=True)
 
-        return self._sweep(step, lambda *run: self.stages[step].sweep(*run, early, advance))
+        def over(count: Word, column: Callable[[Word], Word]) -> State:
+            def run(start: Word, stop: Word, state: State) -> State:
+                return self.stages[step].sweep(
+                    start,
+                    stop,
+                    state,
+                    lambda index, *rest: early(column(index), *rest),
+                    lambda index, *rest: advance(column(index), *rest),
+                )
+
+            return self._sweep(step, count, run)
+
+        return self._in_order(step, over)
+
+    def _in_order(self, step: Pass, over: _Sweep) -> State:
+        return over(self.columns, lambda index: index)
+
+
+class AcrossLongRows(AcrossRows):
+    """Folds the columns that each lane of `AlongRows` would, and merges those as it does."""
+
+    def _in_order(self, step: Pass, over: _Sweep) -> State:
+        if not step.folds:
+            return super()._in_order(step, over)
+        lanes = WIDTHS[self.program.type]
+        tree = Tree(self.simd, self._identity(step), lanes)
+        with self.code.loop(0, lanes) as lane:
+            count = (self.columns - lane + (lanes - 1)) // lanes
+            tree[lane] = over(count, lambda index: lane + index * lanes)
+        return tree.root(functools.partial(self._merge, step))

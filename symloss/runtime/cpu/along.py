@@ -8,7 +8,7 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from symloss.runtime.cpu.code import Record, Word, WordLike
-from symloss.runtime.cpu.rows import Group, Rows, Strided
+from symloss.runtime.cpu.rows import Group, Rows, Strided, Tree
 from symloss.runtime.cpu.simd import LOOKAHEAD, SIZES, Lanes, State
 from symloss.runtime.cpu.stages import Known
 from symloss.runtime.graph import Node
@@ -45,16 +45,7 @@ class AlongRows(Rows):
     def _fold(self, group: Group, step: Pass, uniform: dict[Node, ir.Value]) -> State:
         simd, code, builder, width = self.simd, self.code, self.builder, self.simd.width
         identity = self._identity(step)
-        # The rows' states, followed by the inner nodes of a binary tree over them.
-        trees = [code.allocate(x.type, 2 * width) for x in identity]
-
-        def put(index: WordLike, state: State) -> None:
-            for tree, value in zip(trees, state, strict=True):
-                builder.store(value, simd.slot(tree, index))
-
-        def get(index: WordLike) -> State:
-            return [builder.load(simd.slot(tree, index)) for tree in trees]
-
+        tree = Tree(simd, identity, width)
         with code.loop(0, group.lanes.count) as number:
             sample = group.start + number
             labels = {name: self.inputs[name].address[sample] for name in group.labels}
@@ -63,17 +54,20 @@ class AlongRows(Rows):
                 for node, vector in uniform.items()
             }
             row = _Row(sample, number, labels, known)
-            put(number, self._sweep(step, functools.partial(self._run, step, row)))
+            run = functools.partial(self._run, step, row)
+            tree[number] = self._sweep(step, self.columns, run)
         if not step.folds:
             return []
         with code.loop(group.lanes.count, width) as number:
-            put(number, identity)
-        # Each merge halves the lanes that a row takes up, until the root has one lane for each.
-        with code.loop(0, width - 1) as index:
-            pairs = list(zip(get(2 * index), get(2 * index + 1), strict=True))
+            tree[number] = identity
+
+        def halved(first: State, second: State) -> State:
+            """Each merge halves the lanes that a row takes up, until it has one."""
+            pairs = list(zip(first, second, strict=True))
             even, odd = ([simd.unzip(a, b, parity) for a, b in pairs] for parity in (0, 1))
-            put(index + width, self._merge(step, even, odd))
-        return get(2 * width - 2)
+            return self._merge(step, even, odd)
+
+        return tree.root(halved)
 
     def _run(self, step: Pass, row: _Row, start: Word, stop: Word, state: State) -> State:
         simd, is_unmasked = self.simd, step.size <= _LARGEST_UNMASKED

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 from llvmlite import ir
 
-from symloss.runtime.cpu.across import AcrossRows
+from symloss.runtime.cpu.across import AcrossLongRows, AcrossRows
 from symloss.runtime.cpu.along import AlongRows
 from symloss.runtime.cpu.code import DOUBLE, INT, WORD, Code, Record, Word
 from symloss.runtime.cpu.compile import assembly_of, load
 from symloss.runtime.cpu.records import Chunk, Problem, View
-from symloss.runtime.cpu.rows import Group, Strided, runs_across, scanned
+from symloss.runtime.cpu.rows import Direction, Group, Strided, direction_for, scanned
 from symloss.runtime.cpu.simd import LOOKAHEAD, SIZES, WIDTHS, Lanes, Simd, State
 from symloss.runtime.cpu.stages import Known, Stages
 from symloss.runtime.cpu.watching import Watcher
@@ -30,6 +30,11 @@ from symloss.runtime.watches import Watch
 _LARGEST_DOUBLED = 300
 # And so does a second copy of the loop, without weights and masks.
 _LARGEST_PLAIN = 200
+_ROWS: dict[Direction, type[AlongRows | AcrossRows]] = {
+    Direction.ALONG: AlongRows,
+    Direction.ACROSS: AcrossRows,
+    Direction.ACROSS_LONG: AcrossLongRows,
+}
 
 
 @dataclass(frozen=True)
@@ -41,24 +46,27 @@ class Block:
 
 
 @functools.cache
-def compiled(program: Program, across: bool) -> Block:
-    addresses = load(_description(program, across), functools.partial(_write, program, across))
+def compiled(program: Program, direction: Direction) -> Block:
+    addresses = load(
+        _description(program, direction), functools.partial(_write, program, direction)
+    )
     saved = [node for step in schedule(program) for node in step.saves]
-    return Block(addresses("block"), _width(program, across), sum(SIZES[x.type] for x in saved))
+    return Block(addresses("block"), _width(program, direction), sum(SIZES[x.type] for x in saved))
 
 
-def _width(program: Program, across: bool) -> int:
+def _width(program: Program, direction: Direction) -> int:
     """With two registers of samples, one's chain of operations runs while the other's waits."""
     # The width decides the order of a sum, which must not change with a surprise.
     program = program.careful or program
+    across = direction is not Direction.ALONG
     return WIDTHS[program.type] * (2 if across and program.size <= _LARGEST_DOUBLED else 1)
 
 
 def assembly(program: Program, columns: int) -> str:
-    return assembly_of(functools.partial(_write, program, runs_across(program, columns)))
+    return assembly_of(functools.partial(_write, program, direction_for(program, columns)))
 
 
-def _description(program: Program, across: bool) -> str:
+def _description(program: Program, direction: Direction) -> str:
     """The machine graph itself, so that an edit to a user's own function changes the key too."""
     nodes, outputs = flatten(program.outputs + program.watched)
     for position, node in enumerate(walk(program.outputs + program.watched)):
@@ -68,17 +76,19 @@ def _description(program: Program, across: bool) -> str:
             nodes[position] = (*nodes[position][:2], (part, fold.identity, merge), "", 0)
     operands = program.arrays, program.numbers, program.fills_row, program.term is None
     tests = [watch[1:] for watch in program.watches]
-    loops = across, _width(program, across), sorted(scanned(program))
+    loops = direction, _width(program, direction), sorted(scanned(program))
     return repr(("block", nodes, outputs, tests, operands, program.type, loops))
 
 
-def _write(program: Program, across: bool, module: ir.Module, prefix: str, avx512: bool) -> None:
+def _write(
+    program: Program, direction: Direction, module: ir.Module, prefix: str, avx512: bool
+) -> None:
     code = Code(module, prefix + "block", 1, DOUBLE)
-    _BlockWriter(program, across, Simd(code, _width(program, across), avx512)).write()
+    _BlockWriter(program, direction, Simd(code, _width(program, direction), avx512)).write()
 
 
 class _BlockWriter:
-    def __init__(self, program: Program, across: bool, simd: Simd) -> None:
+    def __init__(self, program: Program, direction: Direction, simd: Simd) -> None:
         self.program, self.simd, self.code = program, simd, simd.code
         self.chunk = chunk = Record(Chunk, self.code.arguments[0])
         self.samples, self.columns, self.doubtful = chunk.samples, chunk.columns, chunk.doubtful
@@ -95,7 +105,7 @@ class _BlockWriter:
         }
         self.watcher = Watcher(self.code, simd.avx512, program.type, program.watches)
         self.watches = [x for x in program.watches if x.node.varies is Varies.BY_SAMPLE]
-        self.rows = (AcrossRows if across else AlongRows)(
+        self.rows = _ROWS[direction](
             program, simd, chunk, self.inputs, self.derivatives, self.watcher
         )
         self.valid = self.code.variable(simd.constant(True, Type.BOOL))

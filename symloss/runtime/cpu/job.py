@@ -12,7 +12,7 @@ import numpy as np
 from symloss.runtime.cpu import block, movers, threads
 from symloss.runtime.cpu.movers import Mover, Pattern
 from symloss.runtime.cpu.records import CACHE_LINE, MAX_THREADS, Axis, Job, Operand
-from symloss.runtime.cpu.rows import group_size, runs_across, scanned
+from symloss.runtime.cpu.rows import Direction, direction_for, group_size, scanned
 from symloss.runtime.cpu.simd import WIDTHS
 from symloss.runtime.intake import Call
 from symloss.runtime.program import Program
@@ -54,6 +54,11 @@ def unit_weights(dtype: np.dtype) -> Operand:
     return fixed(_ONES[dtype].ctypes.data)
 
 
+def direction_of(program: Program, call: Call, order: str) -> Direction:
+    adjacent_rows = math.prod(call.samples) if order == "F" else 1
+    return direction_for(program, max(call.columns, 1), adjacent_rows)
+
+
 class JobMaker:
     """`order` is that in which samples are counted, "C" or "F"."""
 
@@ -63,8 +68,9 @@ class JobMaker:
         self.program, self.dtype, self.columns = program, call.dtype, max(call.columns, 1)
         self.shape, self.order, self.operands = call.samples, order, operands
         self.count = math.prod(call.samples)
-        self.across = runs_across(program, self.columns)
-        self.width = block.compiled(program, self.across).width
+        self.direction = direction_of(program, call, order)
+        self.across = self.direction is not Direction.ALONG
+        self.width = block.compiled(program, self.direction).width
         self.group = group_size(program.type, self.columns)
         has_rows = any(isinstance(x, Placed) and x.is_row for x in operands)
         self.chunk = self._chunk(self.columns if has_rows else 1)
@@ -91,7 +97,7 @@ class JobMaker:
     ) -> bytes:
         """The job, with its operands and their axes."""
         samples = range(self.count) if samples is None else samples
-        blocks = [x and block.compiled(x, self.across) for x in (self.program, careful, wide)]
+        blocks = [x and block.compiled(x, self.direction) for x in (self.program, careful, wide)]
         size = wide.size if wide and self.program.always_wide else self.program.size
         work = self.elements * self.dtype.itemsize * (size + _MEMORY_OPERATIONS)
         useful = min(work // _WORK_PER_THREAD, -(-self.count // self.task), MAX_THREADS)
@@ -108,8 +114,11 @@ class JobMaker:
                 operand = operand._replace(axes=8 * (tables + len(axes)))
                 axes += (word for axis in own for word in axis)
             words += operand
+        addresses = [x.address if x else 0 for x in blocks]
         job = Job(
-            *(x.address if x else 0 for x in blocks),
+            block=addresses[0],
+            careful=addresses[1],
+            wide=addresses[2],
             start=samples.start,
             stop=samples.stop,
             task=self.task,

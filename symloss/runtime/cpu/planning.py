@@ -15,10 +15,10 @@ from symloss.runtime.cache import BUILDING
 from symloss.runtime.cpu import block
 from symloss.runtime.cpu.arrays import accustom_allocator, filled, packed_strides, sample_order
 from symloss.runtime.cpu.entry import entry_points
-from symloss.runtime.cpu.job import JobMaker, Placed, fixed, unit_weights
+from symloss.runtime.cpu.job import JobMaker, Placed, direction_of, fixed, unit_weights
 from symloss.runtime.cpu.launch import Recipe
 from symloss.runtime.cpu.records import MAX_UNRESOLVED, Operand, Problem
-from symloss.runtime.cpu.rows import runs_across
+from symloss.runtime.cpu.rows import Direction
 from symloss.runtime.hopeful import hopeful
 from symloss.runtime.intake import Call, check_writable, checked_number, checked_parameter
 from symloss.runtime.program import Program
@@ -27,8 +27,8 @@ from symloss.runtime.signature import LABEL, Array, Parameter
 from symloss.runtime.validation import WEIGHT, first_offender
 from symloss.runtime.versions import Versions
 
-# For each program and schedule, which of the slower blocks some sample has needed in this process.
-_NEEDS: defaultdict[tuple[Program, bool], int] = defaultdict(int)
+# For each program and direction, which of the slower blocks some sample has needed in this process.
+_NEEDS: defaultdict[tuple[Program, Direction], int] = defaultdict(int)
 _SLOWER_BLOCKS = Problem.NEEDS_CAREFUL | Problem.NEEDS_WIDE
 
 
@@ -83,7 +83,7 @@ class Plan:
 
     def _packed(self, samples: range | None = None) -> bytes:
         program = self.maker.program
-        needs = _NEEDS[program, self.maker.across]
+        needs = _NEEDS[program, self.maker.direction]
         careful = program.careful if needs & Problem.NEEDS_CAREFUL else None
         widens = program.always_wide or needs & Problem.NEEDS_WIDE
         return self.maker.pack(careful, self.version.wide if widens else None, samples)
@@ -105,8 +105,8 @@ class Plan:
 
     def _layout(self, call: Call, program: Program) -> Any:
         """Results are in Fortran order where the input is, if that saves a transposition."""
-        across = runs_across(program, call.columns) or not call.signature.has_rows
-        return self.order if across else "C"
+        is_along = direction_of(program, call, self.order) is Direction.ALONG
+        return "C" if is_along and call.signature.has_rows else self.order
 
     def _inputs(self, program: Program, call: Call) -> list[Placed | Operand]:
         return [self._input(array, call) for array in program.arrays]
@@ -123,11 +123,11 @@ class Plan:
         data, is_label = call.arrays[name], array.domain == LABEL
         return Placed(name, call.positions[name], data.dtype, data.strides, array.vector, is_label)
 
-    def compile_all(self) -> None:
+    def compile_all(self, call: Call) -> None:
         """Also for other parameters and reductions, so that those compile nothing later."""
         for version in self.versions.all:
             for program in (hopeful(version.program), version.denominator):
-                block.compiled(program, runs_across(program, self.maker.columns))
+                block.compiled(program, direction_of(program, call, self.order))
 
     def function(self) -> Callable[..., Any]:
         """What runs a call, given its converted arguments."""
@@ -143,13 +143,14 @@ class Plan:
 
     def _short_cut(self) -> Callable[..., Any]:
         """For common calls, all in machine code. It hands over to `_resume` at any surprise."""
-        named = self, "job", self._resume, self.dtype, self._numbers(self.scales)
+        named = {"plan": self, "job_name": "job", "resume": self._resume, "dtype": self.dtype}
+        named["numbers"] = self._numbers(self.scales)
         count = self.returns_total + len(self.shapes)
         returned = self.method.pack([None] * count, len(self.signature.wrt))
         groups = returned or (None,)
         new = [] if self.out_count else self.shapes
         recipe = Recipe(
-            *map(id, named),
+            **{field: id(x) for field, x in named.items()},
             denominator=id(self.denominator) if self.denominator else 0,
             divisor=float(self.divisor),
             lightest=self.count / ORDINARY,
@@ -267,7 +268,7 @@ class Plan:
 
         if problems & _SLOWER_BLOCKS:
             with BUILDING:
-                _NEEDS[self.maker.program, self.maker.across] |= problems & _SLOWER_BLOCKS
+                _NEEDS[self.maker.program, self.maker.direction] |= problems & _SLOWER_BLOCKS
                 self.job = self._packed()
             return run(self.job)
         if unresolved > MAX_UNRESOLVED:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import enum
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,20 +20,42 @@ from symloss.runtime.graph import Node, Type, Varies
 from symloss.runtime.passes import Pass, merge_graph, schedule
 from symloss.runtime.program import Program, in_range
 
+# The columns up to which transposing one array costs less than one pass's work at a row's end.
+_WORTH_TRANSPOSING = {Type.FLOAT32: 130, Type.FLOAT64: 84}
+_LONGEST_TRANSPOSED = 144
+# Longer rows in Fortran order are too many streams for the cache, and are transposed after all.
+_LONGEST_IN_PLACE = 512
+_GROUP_BYTES = 65536
 
-def runs_across(program: Program, columns: int) -> bool:
-    return columns <= _longest_across(program)
+
+class Direction(enum.Enum):
+    """Where a vector's lanes lie."""
+
+    ALONG = "along a row"
+    ACROSS = "across short rows"
+    # It folds in the order of ALONG, so that a row's results do not depend on its layout.
+    ACROSS_LONG = "across long rows, in Fortran order"
+
+
+def direction_for(program: Program, columns: int, adjacent_rows: int = 1) -> Direction:
+    """`adjacent_rows` is how many lie side by side in memory."""
+    if columns <= _longest_across(program):
+        return Direction.ACROSS
+    fills_lanes = schedule(program.careful or program) and adjacent_rows >= WIDTHS[program.type]
+    is_across = fills_lanes and columns <= _LONGEST_IN_PLACE
+    return Direction.ACROSS_LONG if is_across else Direction.ALONG
 
 
 @functools.cache
 def _longest_across(program: Program) -> int:
-    """Transpositions stop paying sooner where there are many, or where there is nothing to fold."""
+    """Transpositions stop paying sooner where there are many, or where there is little to fold."""
     program = program.careful or program
     passes, width = schedule(program), WIDTHS[program.type]
-    if not any(x.folds for x in passes):
+    if not (folding := sum(bool(x.folds) for x in passes)):
         return width // 2 if passes else 0
-    transposed = len(scanned(program)) + sum(program.fills_row)
-    return 4 * width if transposed <= 2 else 5 * width // 2
+    transposed = max(len(scanned(program)) + sum(program.fills_row), 1)
+    longest = _WORTH_TRANSPOSING[program.type] * folding // transposed
+    return min(max(longest, width), _LONGEST_TRANSPOSED)
 
 
 @functools.cache
@@ -42,8 +65,8 @@ def scanned(program: Program) -> set[str]:
 
 
 def group_size(type: Type, columns: int) -> int:
-    """As many long rows as stay in the first-level cache from one pass to the next."""
-    return min(WIDTHS[type], 1 << (16384 // (SIZES[type] * columns) // 2).bit_length())
+    """As many long rows as stay near the core from one pass to the next."""
+    return min(WIDTHS[type], 1 << (_GROUP_BYTES // (SIZES[type] * columns) // 2).bit_length())
 
 
 class Strided(NamedTuple):
@@ -67,6 +90,26 @@ class Group:
 
     def evaluate(self, nodes: Sequence[Node]) -> list[ir.Value]:
         return self.lanes.simd.evaluate(nodes, self.known, functools.partial(self.fetch, self))
+
+
+class Tree:
+    """Room for so many states, followed by the inner nodes of a binary tree over them."""
+
+    def __init__(self, simd: Simd, like: State, leaves: int) -> None:
+        self._simd, self._leaves = simd, leaves
+        self._parts = [simd.code.allocate(x.type, 2 * leaves) for x in like]
+
+    def __setitem__(self, index: WordLike, state: State) -> None:
+        for part, value in zip(self._parts, state, strict=True):
+            self._simd.builder.store(value, self._simd.slot(part, index))
+
+    def __getitem__(self, index: WordLike) -> State:
+        return [self._simd.builder.load(self._simd.slot(part, index)) for part in self._parts]
+
+    def root(self, merge: Callable[[State, State], State]) -> State:
+        with self._simd.code.loop(0, self._leaves - 1) as index:
+            self[index + self._leaves] = merge(self[2 * index], self[2 * index + 1])
+        return self[2 * self._leaves - 2]
 
 
 class Rows(abc.ABC):
@@ -194,13 +237,13 @@ class Rows(abc.ABC):
             write(self.derivatives[index], known[self.program.derivatives[index]])
         return [known[node] for _, state in step.folds for node in state]
 
-    def _sweep(self, step: Pass, run: Callable[[Word, Word, State], State]) -> State:
-        """Make the pass over all columns, one `run(start, stop, state)` after another."""
+    def _sweep(self, step: Pass, count: Word, run: Callable[[Word, Word, State], State]) -> State:
+        """Make the pass over so many columns, one `run(start, stop, state)` after another."""
         stride = self._stride()
         if step.folds:
             merge = functools.partial(self._merge, step)
-            return self.simd.accumulate(self.columns, stride, self._identity(step), merge, run)
+            return self.simd.accumulate(count, stride, self._identity(step), merge, run)
         if not self.stages[step].exist:
-            return run(self.code.word(0), self.columns, [])
-        with self.code.loop(0, self.columns, stride * RUN) as start:
-            return run(start, (start + stride * RUN).at_most(self.columns), [])
+            return run(self.code.word(0), count, [])
+        with self.code.loop(0, count, stride * RUN) as start:
+            return run(start, (start + stride * RUN).at_most(count), [])

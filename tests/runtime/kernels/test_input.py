@@ -35,7 +35,7 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
-@pytest.mark.parametrize("shape", [(1001, 3), (70, 20), (5, 19, 6), (35, 100), (3, 17, 70)])
+@pytest.mark.parametrize("shape", [(1001, 3), (70, 20), (5, 19, 6), (35, 403), (3, 17, 150)])
 def test_any_layout(logistic, softmax, rng, layout, shape):
     z, y = rng.random((2, *shape), np.float32)
     labels = rng.integers(shape[-1], size=shape[:-1])

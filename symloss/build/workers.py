@@ -19,6 +19,7 @@ from symloss.build.importing import Source
 from symloss.build.inputs import Inputs
 from symloss.build.mistakes import CommandError
 from symloss.errors import SymlossError
+from symloss.runtime.cores import core_count
 
 if TYPE_CHECKING:
     from symloss.build.sources import Contents, Entry
@@ -50,7 +51,7 @@ def run(
 ) -> Iterator[tuple[Entry, Done[T] | Failed]]:
     """Each entry with its outcome, as it becomes ready. One failure does not stop the others."""
     total = len(entries)
-    workers = min(_cores(), _MAX_WORKERS, total // _MIN_TASKS_PER_WORKER)
+    workers = min(core_count(), _MAX_WORKERS, total // _MIN_TASKS_PER_WORKER)
     if workers < 2:
         for done, entry in enumerate(entries):
             yield entry, _attempt(task, entry, functools.partial(progress, done, total))
@@ -90,10 +91,6 @@ def _follow_parent() -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=exit_with_parent, daemon=True).start()
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _attempt(task: Task[T], entry: Entry, tell: Callable[[str], None]) -> Done[T] | Failed:

@@ -13,7 +13,7 @@ def weight_of_label(label: sp.Expr, class_weight: sp.Expr) -> sp.Expr:
     return sl.pick(class_weight, label)
 
 
-def _smoothed(target: sp.Expr, class_weight: sp.Expr, smoothing: sp.Expr) -> sp.Expr:
+def smoothed(target: sp.Expr, class_weight: sp.Expr, smoothing: sp.Expr) -> sp.Expr:
     """How many observations of each class a sample stands for."""
     return class_weight * ((1 - smoothing) * target + smoothing / sl.size(target))
 
@@ -35,7 +35,7 @@ def cross_entropy_of_probs(
 
 @sl.likelihood(
     closed_grad=lambda logits, target, class_weight, label_smoothing: _softmax_gradient(
-        logits, _smoothed(target, class_weight, label_smoothing)
+        logits, smoothed(target, class_weight, label_smoothing)
     )
 )
 def soft_cross_entropy(
@@ -46,13 +46,13 @@ def soft_cross_entropy(
     label_smoothing: sl.Probability = 0.0,
 ) -> sp.Expr:
     """Cross-entropy of logits against class probabilities, from the categorical likelihood."""
-    return sl.prod(softmax(logits) ** _smoothed(target, class_weight, label_smoothing))
+    return sl.prod(softmax(logits) ** smoothed(target, class_weight, label_smoothing))
 
 
 @sl.likelihood(
     mean_weight=weight_of_label,
     closed_grad=lambda logits, label, class_weight, label_smoothing: _softmax_gradient(
-        logits, _smoothed(sl.one_hot(label), class_weight, label_smoothing)
+        logits, smoothed(sl.one_hot(label), class_weight, label_smoothing)
     ),
 )
 def cross_entropy(

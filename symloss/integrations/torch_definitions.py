@@ -8,7 +8,7 @@ import sympy as sp
 
 import symloss as sl
 from symloss.catalog.binary import sigmoid
-from symloss.catalog.multiclass import softmax
+from symloss.catalog.multiclass import smoothed, softmax
 
 LOG_FLOOR = -100
 VARIANCE_FLOOR = sp.Rational(1, 10**12)
@@ -74,8 +74,7 @@ def torch_soft_cross_entropy_both(
     label_smoothing: sl.Probability = 0.0,
 ) -> sp.Expr:
     """Cross-entropy of logits against class probabilities."""
-    smoothed = (1 - label_smoothing) * target + label_smoothing / sl.size(target)
-    return -sl.sum(class_weight * smoothed * sp.log(softmax(input)))
+    return -sl.sum(smoothed(target, class_weight, label_smoothing) * sp.log(softmax(input)))
 
 
 @sl.loss

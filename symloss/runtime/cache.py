@@ -29,14 +29,20 @@ def cache_folder() -> Path:
 
 
 @functools.cache
-def _runtime_digest() -> bytes:
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
+def source_digest(*parts: str) -> str:
+    """A hash of some of symloss's own files and folders, the same on every machine."""
+    root, digest = Path(__file__).parents[1], hashlib.sha256()
+    for part in parts:
+        paths = [root / part] if part.endswith(".py") else (root / part).rglob("*.py")
+        for path in sorted(paths, key=Path.as_posix):
+            # Text mode, as a checkout may have changed the line endings.
+            digest.update(path.read_text(encoding="utf-8").encode())
+    return digest.hexdigest()
 
 
 def key_of(description: str) -> str:
     """Any edit or upgrade of the runtime changes every key."""
-    return hashlib.sha256(_runtime_digest() + description.encode()).hexdigest()
+    return hashlib.sha256((source_digest("runtime") + description).encode()).hexdigest()
 
 
 def cached(key: str, make: Callable[[], bytes]) -> bytes:

@@ -15,7 +15,7 @@ from threadpoolctl import ThreadpoolController
 from symloss.errors import InputError
 from symloss.integrations.scores.loss import require_finite, spread_rows
 from symloss.runtime.conversion import as_array
-from symloss.runtime.cpu.threads import default_count
+from symloss.runtime.cores import core_count
 
 _BLOCK_ELEMENTS = 1 << 18
 _MIN_BLOCK_ROWS = 1024
@@ -83,7 +83,7 @@ class Design:
         with (
             _THREADED_PASS,
             _thread_pools().limit(limits=1, user_api="blas"),
-            ThreadPoolExecutor(default_count()) as pool,
+            ThreadPoolExecutor(core_count()) as pool,
         ):
             return _sums(pool.map(run, runs))
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symloss.runtime.cpu import block, movers, threads
+from symloss.runtime.cores import core_count
+from symloss.runtime.cpu import block, movers
 from symloss.runtime.cpu.movers import Mover, Pattern
 from symloss.runtime.cpu.records import CACHE_LINE, MAX_THREADS, Axis, Job, Operand
 from symloss.runtime.cpu.rows import Direction, direction_for, group_size, scanned
@@ -125,7 +126,7 @@ class JobMaker:
             chunk=self.chunk,
             columns=self.columns,
             group=self.group,
-            threads=min(useful, self.n_threads or threads.default_count()) if useful > 1 else 1,
+            threads=min(useful, self.n_threads or core_count()) if useful > 1 else 1,
             releases_gil=work > _WORK_WITH_GIL,
             memory=memory.size,
             doubtful=doubtful,

@@ -33,10 +33,6 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: POOL.__setitem__(0, 0))
 
 
-def default_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def write_worker(module: ir.Module, prefix: str, work: Code) -> Code:
     code = Code(module, prefix + "worker", 1, VOID)
     (mailbox,) = code.arguments

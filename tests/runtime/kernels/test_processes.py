@@ -111,11 +111,12 @@ def test_an_edited_formula_or_runtime_gets_new_code(make_kernel, square, tmp_pat
     edited = make_kernel("square", square.signature.arrays, (), [lambda x, y: x - y, *unused])
     assert edited(3, 1) == 2
 
-    monkeypatch.setattr(cache, "__file__", str(tmp_path / "cache.py"))
-    monkeypatch.setattr(cache, "_runtime_digest", cache._runtime_digest.__wrapped__)
+    (tmp_path / "runtime").mkdir()
+    monkeypatch.setattr(cache, "__file__", str(tmp_path / "runtime" / "cache.py"))
+    monkeypatch.setattr(cache, "source_digest", cache.source_digest.__wrapped__)
     keys = set()
     for source in ("x = 1", "x = 2"):
-        (tmp_path / "any.py").write_text(source)
+        (tmp_path / "runtime" / "any.py").write_text(source)
         keys.add(cache.key_of("the same graph"))
     assert len(keys) == 2
 

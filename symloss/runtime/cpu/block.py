@@ -14,7 +14,7 @@ from symloss.runtime.cpu.code import DOUBLE, INT, WORD, Code, Record, Word
 from symloss.runtime.cpu.compile import assembly_of, load
 from symloss.runtime.cpu.records import Chunk, Problem, View
 from symloss.runtime.cpu.rows import Direction, Group, Strided, direction_for, scanned
-from symloss.runtime.cpu.simd import LOOKAHEAD, SIZES, WIDTHS, Lanes, Simd, State
+from symloss.runtime.cpu.simd import LOOKAHEAD, SIZES, WIDTHS, HoldingSimd, Lanes, Simd, State
 from symloss.runtime.cpu.stages import Known, Stages
 from symloss.runtime.cpu.watching import Watcher
 from symloss.runtime.graph import Node, Type, Varies, variable, walk
@@ -84,7 +84,8 @@ def _write(
     program: Program, direction: Direction, module: ir.Module, prefix: str, avx512: bool
 ) -> None:
     code = Code(module, prefix + "block", 1, DOUBLE)
-    _BlockWriter(program, direction, Simd(code, _width(program, direction), avx512)).write()
+    printer = HoldingSimd if direction is Direction.ALONG and schedule(program) else Simd
+    _BlockWriter(program, direction, printer(code, _width(program, direction), avx512)).write()
 
 
 class _BlockWriter:

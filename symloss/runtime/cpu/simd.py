@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import TypeAlias
 
 from llvmlite import ir
 
 from symloss.runtime.cpu.code import INT, POINTER, VOID, WORD, Code, Word, WordLike, raw
 from symloss.runtime.cpu.records import CACHE_LINE
-from symloss.runtime.graph import Type
+from symloss.runtime.graph import Number, Type
 from symloss.runtime.printer import SCALARS, Printer, mangled
 
 # Sums depend on the width, so it is the same on every machine.
@@ -139,6 +140,17 @@ class Simd(Printer):
 
     def slot(self, array: ir.Value, index: WordLike) -> ir.Value:
         return self.builder.gep(array, [raw(index)])
+
+
+class HoldingSimd(Simd):
+    """Keeps coefficients in registers. In nested loops, LLVM would load each again at every use."""
+
+    def constant(self, value: Number, type: Type) -> ir.Value:
+        vector = super().constant(value, type)
+        # Simple numbers stay visible, as they simplify what they meet.
+        is_coefficient = isinstance(value, Fraction) and value.denominator > 2
+        fills_register = self.avx512 and WIDTHS.get(type) == self.width
+        return self.code.opaque(vector) if is_coefficient and fills_register else vector
 
 
 class Lanes:

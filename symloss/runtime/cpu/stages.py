@@ -17,9 +17,10 @@ from symloss.runtime.cpu.simd import RUN, SIZES, Simd, State
 from symloss.runtime.graph import Node, Type, Varies, walk
 from symloss.runtime.printer import SCALARS
 
-# In cycles. A vector of two registers keeps the core busy through a longer chain.
+# In cycles. Two registers, or a large formula's parallel parts, fill the gaps of a longer chain.
 _LONGEST_CHAIN = 40
-_LONGEST_DOUBLED_CHAIN = 56
+_LONGEST_FILLED_CHAIN = 56
+_LARGE_FORMULA = 50
 _LATENCIES = {"fma": 4, "multiply": 3, "divide": 12, "sqrt": 16, "ldexp": 3, "rint": 3}
 _USUAL_LATENCY = 2
 _MOST_OPERATIONS = 64
@@ -48,7 +49,8 @@ class Stages:
         nodes = _deepest_first(outputs, varies, given)
         widest = max((SIZES.get(node.type, 1) for node in nodes), default=1)
         self._size = simd.width * max(widest, 4)
-        longest = _LONGEST_DOUBLED_CHAIN if self._size > CACHE_LINE else _LONGEST_CHAIN
+        is_filled = self._size > CACHE_LINE or len(nodes) > _LARGE_FORMULA
+        longest = _LONGEST_FILLED_CHAIN if is_filled else _LONGEST_CHAIN
         self._saves, self._slots = _saves(_cut(nodes, longest), outputs)
         room = len(set(self._slots.values())) * RUN * self._size
         self._memory = (simd.code.words((room + CACHE_LINE) // 8) + CACHE_LINE - 1) & -CACHE_LINE

@@ -18,7 +18,7 @@ else:
 
 from symloss.integrations.boosting.callables import BaseMetric, BaseObjective
 from symloss.integrations.boosting.host import Host, rows_of, split_arguments, split_label
-from symloss.integrations.boosting.refit import nearest_level
+from symloss.integrations.boosting.refit import gained_levels
 from symloss.integrations.boosting.training import Training
 from symloss.integrations.scores.loss import Samples, ScoreLoss
 
@@ -268,14 +268,14 @@ class _Refitter:
 
     def begin(self, env: Any) -> None:
         if self.run.refit is None:
-            self.rounds, self.seen = env.model.current_iteration(), self._scores(env.model)
+            self.rounds = env.model.current_iteration()
+            self.seen = {x: table.copy(order="F") for x, table in self._scores(env.model).items()}
             self.leaves = self.run.start_refitting(self.seen)
             scores = self.seen[self.run.data]
             # Beside large scores, only large gains keep their digits.
             size = max(1, 1e-4 * abs(scores).max())
-            self.jitter = (
-                size * np.random.default_rng(0).uniform(0.999, 1.001, scores.shape).squeeze()
-            )
+            jitter = np.random.default_rng(0).uniform(0.999, 1.001, scores.shape)
+            self.jitter = np.asfortranarray(size * jitter, np.float32).squeeze()
 
     def derivatives(self, scores: np.ndarray, data: Any) -> tuple[np.ndarray, np.ndarray]:
         gradient, curvature = self.run.derivatives(scores, data)
@@ -285,11 +285,13 @@ class _Refitter:
         booster = env.model
         # LightGBM drops a round in which nothing splits.
         if booster.current_iteration() > self.rounds:
-            before, self.seen = self.seen, self._scores(booster)
+            scores = self._scores(booster)
             for column, (values, rate) in enumerate(_trees(booster, self.rounds)):
                 levels, level_of_leaf = np.unique(values, return_inverse=True)
-                gains = {x: self.seen[x][:, column] - before[x][:, column] for x in before}
-                groups = {x: nearest_level(levels, gain) for x, gain in gains.items()}
+                groups = {
+                    x: gained_levels(levels, scores[x][:, column], seen[:, column])
+                    for x, seen in self.seen.items()
+                }
                 values = self.leaves.add_tree(column, groups, len(levels), rate)[level_of_leaf]
                 for leaf, value in enumerate(values):
                     booster.set_leaf_output(self.rounds * self.run.count + column, leaf, value)
@@ -300,11 +302,11 @@ class _Refitter:
         env.evaluation_result_list.extend(booster.eval_valid(metrics))
 
     def _scores(self, booster: Any) -> dict[Any, np.ndarray]:
-        """LightGBM's own scores, which it shows only to a metric."""
+        """LightGBM's own scores, which it shows only to a metric and overwrites each round."""
         found = {}
 
         def keep(scores: np.ndarray, data: Any) -> list[Any]:
-            found[data] = self.run.table(scores, data).copy(order="F")
+            found[data] = self.run.table(scores, data)
             return []
 
         booster.eval_train(keep)

@@ -215,10 +215,10 @@ class _Rounds(xgb.callback.TrainingCallback):
         rate = float(re.findall(r'"eta":"([^"]*)"', model.save_config())[0])
         number = model.num_boosted_rounds() - 1
         trees = model[number]
-        leaves = {x: trees.predict(x, pred_leaf=True).astype(np.intp) for x in self.run.samples}
+        leaves = {x: trees.predict(x, pred_leaf=True) for x in self.run.samples}
         for column in range(self.run.count):
             nodes = {x: table.reshape(len(table), -1)[:, column] for x, table in leaves.items()}
-            count = 1 + max(x.max() for x in nodes.values())
+            count = 1 + int(max(x.max() for x in nodes.values()))
             values = self.run.refit.add_tree(column, nodes, count, rate)
             self.refitted[number * self.run.count + column] = values
 

@@ -69,12 +69,12 @@ class Curvature:
 
     def __call__(self, scores: np.ndarray, **options: Any) -> tuple[np.ndarray, np.ndarray]:
         """Both are weighted, and shaped like the scores."""
-        return self._mended.gradient_and_diagonal(scores, self._samples, **options)
+        return self.mended.gradient_and_diagonal(scores, self._samples, **options)
 
     def _bind(self, numbers: Mapping[str, np.ndarray]) -> None:
         """Each of the mended kernel's numbers has a value for each name in `wrt`."""
         named = {_name(key, i): float(x) for key in numbers for i, x in enumerate(numbers[key])}
-        self._mended = ScoreLoss(self._kernel, self._loss.parameters | named)
+        self.mended = ScoreLoss(self._kernel, self._loss.parameters | named)
 
     def _ratio(self, above: np.ndarray, below: np.ndarray) -> np.ndarray:
         """Of the weighted sums, for each name in `wrt`; 1 where there is none."""
@@ -90,10 +90,11 @@ class Curvature:
         Boosters have absolute limits on a leaf's curvature and a split's gain. A loss of very large
         or very small targets falls short of them, and gives a constant model.
         """
-        gradient, curvature = self._mended.gradient_and_diagonal(start, self._samples.unweighted())
+        gradient, curvature = self.mended.gradient_and_diagonal(start, self._samples.unweighted())
         slope, ones = abs(gradient), np.ones_like(gradient)
         if self.is_flat:
-            return self._ratio(ones, slope)
+            # A power of two, so that slopes which cancel in a leaf still do so exactly.
+            return np.exp2(np.round(np.log2(self._ratio(ones, slope))))
         steps = np.divide(slope, curvature, out=np.zeros_like(slope), where=curvature > 0)
         typical, gain = self._ratio(slope, steps), self._ratio(slope * steps, ones)
         return np.maximum(np.where(typical < 1 / 16, 1 / typical, 1), 1e-2 / gain)

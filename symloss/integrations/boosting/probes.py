@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from symloss.integrations.boosting.search import line_minima
+from symloss.integrations.boosting.search import sample_minima
 from symloss.integrations.scores.loss import Samples, ScoreLoss, spread_rows
 from symloss.runtime.signature import LABEL
 
@@ -83,8 +83,7 @@ def _derivatives(loss: ScoreLoss, few: Samples, probes: list[np.ndarray]) -> np.
 
 def _exact_ways(loss: ScoreLoss, few: Samples, start: np.ndarray) -> np.ndarray:
     """The steps to the samples' minima, so exact that they find the narrowest rounded corner."""
-    each = np.arange(len(few))
-    return line_minima(loss, start, few, each, guess=few.fine_length(), precision=1e-15)[:, None]
+    return sample_minima(loss, start, few, few.fine_length(), precision=1e-15)[:, None]
 
 
 def own_minima(loss: ScoreLoss, samples: Samples, start: np.ndarray) -> list[np.ndarray]:
@@ -98,8 +97,7 @@ def own_minima(loss: ScoreLoss, samples: Samples, start: np.ndarray) -> list[np.
     ways = abs(_exact_ways(loss, samples[rows], start[rows]))
     ways = ways[np.isfinite(ways) & (ways > 0)]
     guess = float(np.median(ways)) if ways.size else 1.0
-    each = np.arange(len(samples))
-    steps = line_minima(loss, start, samples, each, guess=guess, precision=_PRECISION)
+    steps = sample_minima(loss, start, samples, guess, _PRECISION)
     minima = np.clip(start[:, 0] + steps, -_FAR, _FAR)
     slack = np.where(np.isfinite(steps), 2 * _PRECISION * abs(steps), 0) + 1e-6 * guess
     # In float32 they widen no other array.

@@ -1,6 +1,8 @@
-"""Many line searches at once: one for each sample, or one for each leaf."""
+"""Many line searches at once, and those that find each sample's own minimum."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,78 +12,51 @@ from symloss.integrations.scores.loss import Samples, ScoreLoss
 _EXPANSIONS = 60
 _HALVINGS = 100
 _NOTHING = 1e-6
-# A kernel plans each new length of array, which takes as long as this many samples do.
-_WORTH_LEAVING_OUT = 8192
 # A slope that has fallen to this share of itself is about to underflow, not to change sign.
 _FADED = 1e-100
 
 
 def line_minima(
-    loss: ScoreLoss,
-    scores: np.ndarray,
-    samples: Samples,
-    groups: np.ndarray,
-    *,
-    column: int = 0,
-    guess: float = 1.0,
-    precision: float = 1e-3,
+    slopes: Callable[[np.ndarray], np.ndarray],
+    first: np.ndarray,
+    guess: float | np.ndarray,
+    precision: float,
+    name: str,
 ) -> np.ndarray:
-    """For each group of samples, the shortest step in one score after which its loss stops falling.
+    """For each line, the shortest step after which the loss stops falling.
 
-    It is infinite where the loss only levels off. `guess` is about the size of a step.
+    It is infinite where the loss only levels off. `slopes` gives the slopes after some steps,
+    `first` holds those before any, and `guess` is about the size of a step. Each step that is tried
+    lies within the bracket that the earlier ones left, until its line is solved.
     """
-    search = _Search(loss, scores, samples, groups, column)
-    count = len(search.first)
-    near, far = np.zeros(count), np.where(search.first != 0, np.inf, 0)
-    last = np.ones(count)
-    for turn in range(_EXPANSIONS + _HALVINGS):
-        is_open = np.isinf(far)
-        unsolved = np.where(is_open, turn < _EXPANSIONS, far - near > precision * far)
-        unsolved &= last > _FADED
+    direction, nothing = np.where(first > 0, -1.0, 1.0), _NOTHING * guess
+    near, far = np.zeros(len(first)), np.where(first != 0, np.inf, 0)
+    last, unsolved = np.ones(len(first)), first != 0
+    for turn in range(1, _EXPANSIONS + _HALVINGS):
         if not unsolved.any():
             break
-        trial = np.where(is_open, np.maximum(guess, 4 * near), (near + far) / 2)
-        share = search.slopes(np.where(unsolved, trial, 0))
+        trial = np.where(far == np.inf, np.maximum(guess, 4 * near), (near + far) / 2)
+        found = slopes(direction * trial * unsolved)
+        with np.errstate(all="ignore"):
+            share = found / first
         falls = unsolved & (share > 0)
         near, last = np.where(falls, trial, near), np.where(falls, share, last)
-        far = np.where(unsolved & ~falls, trial, far)
-        # A group that sits on a kink has a slope but no step.
-        far[far < _NOTHING * guess] = 0
+        far = np.where(unsolved ^ falls, trial, far)
+        # A line that starts on a kink has a slope but no step.
+        far[far < nothing] = 0
+        unsolved = np.where(far == np.inf, turn < _EXPANSIONS, far - near > precision * far)
+        unsolved &= last > _FADED
     if np.any(np.isinf(far) & (last > 0.5)):
-        raise InputError(f"{loss.name} falls without end, so boosting would never settle")
-    return search.direction * np.where(last > _FADED, far, np.inf)
+        raise InputError(f"{name} falls without end, so boosting would never settle")
+    return direction * np.where(last > _FADED, far, np.inf)
 
 
-class _Search:
-    """The groups' slopes, computed on ever fewer samples."""
+def sample_minima(
+    loss: ScoreLoss, scores: np.ndarray, samples: Samples, guess: float, precision: float
+) -> np.ndarray:
+    """The step from each sample's one score to its own minimum."""
 
-    def __init__(
-        self, loss: ScoreLoss, scores: np.ndarray, samples: Samples, groups: np.ndarray, column: int
-    ) -> None:
-        self.loss, self.scores, self.samples, self.groups = loss, scores, samples, groups
-        self.column = column
-        self.gradient = loss.gradient(scores, samples)[:, column]
-        self.first = np.bincount(groups, self.gradient)
-        self.direction = np.where(self.first > 0, -1.0, 1.0)
-        # What the samples that were left out add to each group's slope.
-        self.settled = np.zeros(len(self.first))
+    def slopes(steps: np.ndarray) -> np.ndarray:
+        return loss.gradient(scores + steps[:, None], samples)[:, 0]
 
-    def slopes(self, distances: np.ndarray) -> np.ndarray:
-        """After going these distances downhill, as shares of the first slopes.
-
-        No group may be asked again about a distance beyond one at which it had stopped falling.
-        """
-        scores = self.scores.astype(np.float64)
-        scores[:, self.column] += (self.direction * distances).take(self.groups)
-        gradient = self.loss.gradient(scores, self.samples)[:, self.column]
-        sums = np.bincount(self.groups, gradient, len(self.first))
-        with np.errstate(all="ignore"):
-            shares = (self.settled + sums) / self.first
-        # A sample that passed no kink on the way to a bound keeps its slope anywhere within it.
-        is_bound = (distances == 0) | ~(shares > 0)
-        rows = np.flatnonzero(~is_bound.take(self.groups) | (gradient != self.gradient))
-        if _WORTH_LEAVING_OUT < len(gradient) - len(rows) > len(rows) / 2:
-            self.scores, self.samples = self.scores[rows], self.samples[rows]
-            self.groups, self.gradient = self.groups[rows], self.gradient[rows]
-            self.settled += sums - np.bincount(self.groups, gradient[rows], len(sums))
-        return shares
+    return line_minima(slopes, slopes(np.zeros(len(samples))), guess, precision, loss.name)

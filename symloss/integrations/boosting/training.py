@@ -60,7 +60,7 @@ class Training:
         return start
 
     def start_refitting(self, scores: Mapping[Any, np.ndarray]) -> Refit:
-        self.refit = Refit(self.loss, self.samples[self.data], self.data, scores)
+        self.refit = Refit(self.curvature.mended, self.samples[self.data], self.data, scores)
         return self.refit
 
     def true_scores(self, scores: Any, data: Any) -> np.ndarray:
@@ -71,7 +71,7 @@ class Training:
         table = self.table(self.true_scores(scores, data), data)
         gradient, curvature = self.host.derivatives(self.curvature, table, self.n_threads)
         if self.refit is not None:
-            gradient = self.refit.split_gradient(gradient, curvature).reshape(gradient.shape)
+            gradient = self.refit.split_gradient(gradient).reshape(gradient.shape)
         return gradient, curvature
 
     def mean_loss(self, scores: Any, data: Any) -> float:

@@ -23,7 +23,8 @@ from fractions import Fraction
 from symloss.runtime.formats import FORMATS, LN2
 from symloss.runtime.functions.interpolation import chebyshev_points, interpolate, to_decimal
 from symloss.runtime.functions.logarithmic import log, log1p
-from symloss.runtime.functions.polynomial import Approximation, divided_difference, horner
+from symloss.runtime.functions.mean import polynomial_mean
+from symloss.runtime.functions.polynomial import Approximation, horner
 from symloss.runtime.functions.registry import function
 from symloss.runtime.functions.stirling import (
     HALF_LOG_TWO_PI,
@@ -73,9 +74,8 @@ def _remainder(order: int, a: Node) -> Node:
 
 
 def _mean_remainder(order: int, a: Node, b: Node) -> Node:
-    """The mean over u between `a` and `b`: the divided difference of the antiderivative."""
-    antiderivative = [c / (n + 1) for n, c in enumerate(_remainder_fit(order, a.type))]
-    return divided_difference(_position(a), _position(b), antiderivative, reach=1)
+    """The mean over u between `a` and `b`."""
+    return polynomial_mean(_position(a), _position(b), _remainder_fit(order, a.type))
 
 
 def _in_domain(a: Node, value: Node) -> Node:

@@ -150,10 +150,21 @@ def _multiply(a: Parts, b: Parts) -> Parts:
 
 
 def _horner_step(a: Parts, x: Parts, c: Parts) -> Parts:
-    """The compensated scheme: a third of the work of `fma`, and far shorter chains."""
-    product, product_error = _two_product(a, x)
-    total, total_error = two_sum(product, c[0])
-    return total, product_error + (total_error + c[1])
+    """The compensated scheme: no normalising, and so far shorter chains."""
+    product = a[0] * x[0]
+    total = product + c[0]
+    from_c = total - product
+    # As in `two_sum`, with the product's own rounding taken in by the same operation.
+    error = fma(a[0], x[0], from_c - total) + ((c[0] - from_c) + c[1])
+    return total, _plus_product(_plus_product(error, a[0], x[1]), x[0], a[1])
+
+
+def _fma(a: Parts, b: Parts, c: Parts) -> Parts:
+    """Good to the product's own rounding. A constant of one word may have none, and cancel."""
+    if any(x[0].op == "constant" and is_constant(x[1], 0) for x in (a, b)):
+        return _add(_multiply(a, b), c)
+    total, error = _horner_step(a, b, c)
+    return _normalise(total, error, total)
 
 
 def _dominant_step(a: Parts, x: Parts, c: Parts) -> Parts:
@@ -192,8 +203,27 @@ def _with_high(high: Node, a: Parts) -> Parts:
     return high, where(equal(high, a[0]), a[1], -a[1])
 
 
+def _is_landmark(a: Parts) -> bool:
+    """Whether it is 0 or an infinity, beside which a low part decides nothing."""
+    return a[0].op == "constant" and abs(a[0].data) in (0, math.inf)
+
+
 def _less(a: Parts, b: Parts) -> Parts:
+    if _is_landmark(a) or _is_landmark(b):
+        return (a[0] < b[0],)
     return ((a[0] < b[0]) | (equal(a[0], b[0]) & (a[1] < b[1])),)
+
+
+def _less_equal(a: Parts, b: Parts) -> Parts:
+    if _is_landmark(a) or _is_landmark(b):
+        return (a[0] <= b[0],)
+    return ((a[0] < b[0]) | (equal(a[0], b[0]) & ~(a[1] > b[1])),)
+
+
+def _equal(a: Parts, b: Parts) -> Parts:
+    if _is_landmark(a) or _is_landmark(b):
+        return (equal(a[0], b[0]),)
+    return (equal(a[0], b[0]) & ~(abs(a[1] - b[1]) > 0),)
 
 
 def _where(condition: Parts, a: Parts, b: Parts) -> Parts:
@@ -208,7 +238,7 @@ _OPERATIONS: dict[str, Callable[..., Parts]] = {
     "negative": _negative,
     "abs": lambda a: _with_high(abs(a[0]), a),
     "sqrt": _sqrt,
-    "fma": lambda a, b, c: _add(_multiply(a, b), c),
+    "fma": _fma,
     "horner_step": _horner_step,
     "dominant_step": _dominant_step,
     "horner_end": lambda a: _add((a[0], _ZERO), (where(equal(a[1], a[1]), a[1], 0), _ZERO)),
@@ -219,8 +249,8 @@ _OPERATIONS: dict[str, Callable[..., Parts]] = {
     "exponent": lambda a: (exponent(a[0]), _ZERO),
     "copysign": lambda a, sign: _with_high(copysign(a[0], sign[0]), a),
     "less": _less,
-    "less_equal": lambda a, b: ((a[0] < b[0]) | (equal(a[0], b[0]) & ~(a[1] > b[1])),),
-    "equal": lambda a, b: (equal(a[0], b[0]) & ~(abs(a[1] - b[1]) > 0),),
+    "less_equal": _less_equal,
+    "equal": _equal,
     "where": _where,
     "pick": lambda row, label: (pick(row[0], label[0]), pick(row[1], label[0])),
 }

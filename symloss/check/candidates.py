@@ -22,8 +22,8 @@ _LARGE_GAINS = (2**10, 2**13, 2**16, 2**19)
 _DEEP_RATIO = 2**12
 _SMALL = tuple(Fraction(1, 2**power) for power in (16, 8, 4, 2, 0))
 _LARGE = (Fraction(1, 8), 1, 4, 12, 24, 2**7, 2**10, 2**14)
-# The smallest limit is nearly a bound. Roundings seldom all add up, so measurement may allow more.
-_ESTIMATE_LIMITS = (8, 10, 12, 14, 16, 18, 20, 22, 24, 28, 32)
+# The smallest limit is nearly a bound. At the largest, a miss takes 4.5 standard deviations.
+_ESTIMATE_LIMITS = (8, 10, 12, 14, 16, 18)
 _NEVER_NEGATIVE = ("exp", "sigmoid", "softplus")
 _RING = ("add", "subtract", "negative", "multiply", "times")
 
@@ -50,8 +50,8 @@ class Guard(NamedTuple):
 
     @property
     def has_scale(self) -> bool:
-        """Whether it compares a size with a fixed number."""
-        tests = (x for x in self.operands if x.op == "less")
+        """Whether it compares a size in the data with a fixed number."""
+        tests = (x for x in self.operands if x.op == "less" and Varies.BY_SAMPLE in x.varies)
         return any(side.op == "constant" for test in tests for side in test.args)
 
 
@@ -86,12 +86,12 @@ def standing_guards(outputs: Sequence[Node]) -> list[Guard]:
     """What a formula gets as soon as it needs any guard, since samples could miss their cases.
 
     Nearly every overflow ends in an output that is not finite. A sum of squares is the exception:
-    it leaves the range at half the exponent, and its root hides that.
+    it leaves the range at half the exponent, and its root and their powers hide that.
     """
     guards = [Guard("finite", None)]
     for root in walk(outputs):
         if root.op == "sqrt" and root.args[0].op == "row_sum":
-            guards += [Guard("finite", root.args[0]), Guard("not_zero", root.args[0])]
+            guards += [Guard("not_huge", root), Guard("not_zero", root.args[0])]
     return guards
 
 

@@ -52,15 +52,25 @@ class Cover:
         """
         self._surcharge = _SURCHARGE * caution * self._menu.plain_cost
         self._record(failures)
-        kept = self._greedy(self._missed(self._chosen))
-        afresh = self._greedy(self._needed) if self._chosen else None
-        covers = [
-            self._refined(x + y) for x, y in ((self._chosen, kept), ([], afresh)) if y is not None
-        ]
+        starts = [self._chosen, []] if self._chosen else [[]]
+        covers = [cover for start in starts if (cover := self._completed(start)) is not None]
         if not covers:
             return False
         self._chosen = min(covers, key=self._total)
+        if any(map(self._is_estimate, self._chosen)):
+            # Its slopes are paid for, and it is surer than fixed ratios: the other outputs get one.
+            guards = enumerate(self._menu.guards)
+            loosest = {guard.node: i for i, guard in guards if guard.op == "estimated"}
+            start = [_Choice((i, i), self._menu.costs[i]) for i in loosest.values()]
+            self._chosen = self._completed(start) or self._chosen
         return len(self._chosen) <= _MAX_GUARDS
+
+    def patch(self, failures: Sequence[Failures]) -> bool:
+        """As `add`, but every guard stays, so that no sample is caught less than before."""
+        self._record(failures)
+        more = self._greedy(self._missed(self._chosen))
+        self._chosen += more or []
+        return more is not None
 
     def _record(self, failures: Sequence[Failures]) -> None:
         by_shape: dict[object, list[Failures]] = {}
@@ -87,12 +97,19 @@ class Cover:
             missed &= ~self._caught(choice)
         return missed
 
-    def _refined(self, chosen: list[_Choice]) -> list[_Choice]:
-        """The cover without needless guards, and with cheaper ones where there are any."""
+    def _is_estimate(self, choice: _Choice) -> bool:
+        return self._menu.guards[choice.indices[0]].op == "estimated"
+
+    def _completed(self, start: list[_Choice]) -> list[_Choice] | None:
+        """A cover grown from these guards, less needless ones and with dear ones replaced."""
+        if (rest := self._greedy(self._missed(start))) is None:
+            return None
+        chosen = start + rest
         for steps in (0, 2):
             for choice in sorted(chosen, key=lambda choice: -choice.cost):
                 kept = [other for other in chosen if other is not choice]
-                others = self._greedy(self._missed(kept), self._total([choice]), steps)
+                allowed = 0 if self._is_estimate(choice) and choice in start else steps
+                others = self._greedy(self._missed(kept), self._total([choice]), allowed)
                 chosen = chosen if others is None else kept + others
         return chosen
 
@@ -129,7 +146,7 @@ class Cover:
     def _surcharges(self, indices: np.ndarray) -> np.ndarray:
         """Each guard may be a fluke, the more so if it has two tests or compares with a number."""
         scales = self._has_scale[indices].sum(axis=0) / (1 + (indices[0] == indices[1]))
-        return np.asarray(self._surcharge * (1 + (indices[0] != indices[1]) / 2 + scales))
+        return np.asarray(self._surcharge * (1 + (indices[0] != indices[1]) / 5 + scales))
 
     def _offers(self, missed: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Guards and pairs of tests: their two indices, the failures they catch, and their cost."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,7 +15,7 @@ from symloss.check.points import Points
 from symloss.runtime import interpret
 from symloss.runtime.formats import FORMATS
 from symloss.runtime.formula import Formula
-from symloss.runtime.graph import Node, Type
+from symloss.runtime.graph import Node, Type, walk
 from symloss.runtime.precision import lower_each
 
 # The share of the bound that unguarded samples may use, leaving room for those not drawn.
@@ -28,8 +29,13 @@ class Failures(NamedTuple):
     required: np.ndarray
 
 
+@functools.lru_cache(maxsize=16)
+def _lowered(nodes: tuple[Node, ...], type: Type) -> list[Node]:
+    return [each.outputs[0] for each in lower_each(nodes, type)]
+
+
 def values(nodes: Sequence[Node], points: Points) -> list[np.ndarray]:
-    lowered = [each.outputs[0] for each in lower_each(nodes, points.type)]
+    lowered = _lowered(tuple(nodes), points.type)
     return [x + np.zeros((len(points), 1)) for x in interpret.evaluate(lowered, points.inputs)]
 
 
@@ -73,6 +79,14 @@ def suspects(formula: Formula, name: str, pool: Points, margin: float = MARGIN) 
             change = abs(np.hstack(values(nodes, moved)) - expected)
             excess -= np.nan_to_num(change * (limits.eps / _RELATIVE_STEP))
     return pool[strays][(excess > 0).any(axis=1)]
+
+
+def tips(nodes: Sequence[Node], points: Points) -> np.ndarray:
+    """The float32 points at which a comparison comes out otherwise in float64: those at a kink."""
+    comparisons = [node for node in walk(nodes) if node.op in ("less", "less_equal")]
+    narrow, wide = (values(comparisons, x) for x in (points, replace(points, type=Type.FLOAT64)))
+    differences = [(a != b).any(axis=1) for a, b in zip(narrow, wide, strict=True)]
+    return np.any([np.zeros(len(points), bool), *differences], axis=0)
 
 
 def _moved(formula: Formula, points: Points) -> Iterator[Points]:

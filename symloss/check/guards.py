@@ -18,7 +18,7 @@ from symloss.check.candidates import Guard, guarded, rounded_inputs
 from symloss.check.cover import Cover
 from symloss.check.draws import Draws
 from symloss.check.everyday import Everyday, everyday
-from symloss.check.failures import Failures, find_failures, suspects
+from symloss.check.failures import Failures, find_failures, suspects, tips
 from symloss.check.menu import WIDE_SLOWDOWN, Menu, doubted
 from symloss.check.points import Points, joined, sample_points, screening_points
 from symloss.runtime import operations as ops
@@ -29,14 +29,13 @@ _FLOAT64_DRAWS = 3
 # How many times longer a sample takes with a running error bound.
 _TRACKED_SLOWDOWN = 4
 # Rounds of looking for samples that slip past the guards, and how many to certify in each.
-_MAX_ROUNDS = 14
+_MAX_ROUNDS = 16
 _CERTIFIED_PER_ROUND = 64
-# Guards that keep missing more than a few failures are too narrow. So after the first rounds, each
-# such miss makes broad ones more attractive by this factor.
-_FEW, _FREE_ROUNDS, _CAUTION = 12, 3, 1.5
+_BRED_PER_ROUND = 400
+_STRAGGLERS = 4
 _OFFSPRING_ELEMENTS = 16_000
 # Offspring crowd where errors are largest, so they leave less room for points that were not drawn.
-_OFFSPRING_MARGIN = 0.8
+_OFFSPRING_MARGIN = 0.9
 # The value goes with the gradient, whose guards cost more and are chosen first.
 _ORDER = ("gradient", "value", "hessian_diagonal", "hessian_product")
 
@@ -85,12 +84,17 @@ def _slowdown(nodes: Sequence[Node], usual: Sequence[Everyday]) -> float:
     return (_TRACKED_SLOWDOWN if nodes[0].op == "tracked" else 1) + WIDE_SLOWDOWN * rate
 
 
+def _count(failures: Sequence[Failures]) -> int:
+    return sum(len(found.points) for found in failures)
+
+
 class _Search:
     """Guard one output's known failures, look for more that slip past, and repeat."""
 
     def __init__(self, formula: Formula, name: str, pools: Sequence[Points], draws: Draws) -> None:
         self._formula, self._name, self._draws = formula, name, draws
         self._unexplained = [suspects(formula, name, pool) for pool in pools]
+        self._ordinary = [points[points.ordinary] for points in self._unexplained]
         # For each pool, the failures that came from it or were bred from those, oldest first.
         self._lines: list[list[Points]] = [[] for _ in pools]
 
@@ -98,20 +102,27 @@ class _Search:
         self, failures: list[Failures], usual: Sequence[Everyday], shared: Sequence[Guard]
     ) -> list[Guard] | None:
         """The guards, or None if no few will do."""
-        plain, cover = self._formula.outputs(self._name), None
-        guards: list[Guard] = []
-        failures = failures + self._slipping(plain)
-        caution = _CAUTION**-_FREE_ROUNDS
+        plain = self._formula.outputs(self._name)
+        failures = [found for found in failures if len(found.points)] + self._slipping(plain)
+        if not failures:
+            return []
+        cover, caution = Cover(Menu(self._formula.signature, plain, usual, shared)), 1.0
         for attempt in range(_MAX_ROUNDS):
-            if not (failures := [found for found in failures if len(found.points)]):
-                return guards
-            cover = cover or Cover(Menu(self._formula.signature, plain, usual, shared))
-            if sum(len(found.points) for found in failures) > _FEW or 2 * attempt > _MAX_ROUNDS:
-                caution *= _CAUTION
-            if not cover.add(failures, max(caution, 1)):
+            if not cover.add(failures, caution):
                 return None
-            guards = cover.guards
-            failures = self._slipping(guarded(plain, guards))
+            nodes = guarded(plain, cover.guards)
+            failures = self._slipping(nodes)
+            # Guards that took several rounds get a second look, and may be patched for stragglers.
+            is_hard = attempt >= 2
+            if is_hard and _count(failures) <= _STRAGGLERS:
+                failures += self._slipping(nodes)
+            if not failures:
+                return cover.guards
+            if attempt >= 4 and _count(failures) <= _STRAGGLERS:
+                return cover.guards if cover.patch(failures) else None
+            # Guards that keep missing failures are too narrow, so broad ones grow more attractive.
+            if is_hard and _count(failures) > 5 * _STRAGGLERS:
+                caution *= 1.375 if attempt < _MAX_ROUNDS // 2 else 2
         return None
 
     def _slipping(self, nodes: Sequence[Node]) -> list[Failures]:
@@ -122,14 +133,18 @@ class _Search:
             chosen = self._few(np.flatnonzero(~doubted(nodes, points)))
             self._unexplained[index] = points[np.setdiff1d(np.arange(len(points)), chosen)]
             line += filter(len, [points[chosen]])
-            if line and len(points := joined([points[chosen], self._bred(nodes, line)])):
-                found = find_failures(self._formula, [self._name], points, _OFFSPRING_MARGIN)
+            if len(chosen):
+                found = find_failures(
+                    self._formula, [self._name], points[chosen], _OFFSPRING_MARGIN
+                )
                 failures.append(found[self._name])
-                line += filter(len, [failures[-1].points])
-        return failures
+            if line and len(children := self._bred(nodes, line, self._ordinary[index])):
+                failures.append(Failures(children, np.ones(len(children), bool)))
+                line.append(children)
+        return [found for found in failures if len(found.points)]
 
-    def _bred(self, nodes: Sequence[Node], line: Sequence[Points]) -> Points:
-        """A few suspects that descend from these, and that the guards let pass."""
+    def _bred(self, nodes: Sequence[Node], line: Sequence[Points], ordinary: Points) -> Points:
+        """Descendants of these that fail against float64, and that the guards let pass."""
         signature, ancestors = self._formula.signature, joined(line)
         count = _OFFSPRING_ELEMENTS // ancestors.columns
         broods = [
@@ -138,10 +153,15 @@ class _Search:
             offspring(signature, line[-1], count // 2, self._draws),
             rescaled(signature, ancestors, count // 8, self._draws),
         ]
+        if len(ordinary):
+            broods.append(offspring(signature, ordinary, count, self._draws))
         children = joined(broods)
         children = children[~doubted(nodes, children)]
         children = suspects(self._formula, self._name, children, _OFFSPRING_MARGIN)
-        return children[self._few(np.arange(len(children)))]
+        children = children[
+            np.isfinite(children.magnitude) & ~tips(self._formula.outputs(self._name), children)
+        ]
+        return children[:: 1 + len(children) // _BRED_PER_ROUND]
 
     def _few(self, indices: np.ndarray) -> np.ndarray:
         return indices[:: 1 + len(indices) * len(self._lines) // _CERTIFIED_PER_ROUND]

@@ -24,7 +24,7 @@ from symloss.runtime.precision.values import Values
 from symloss.runtime.signature import Signature
 
 # How many times longer a sample takes in twice the precision.
-WIDE_SLOWDOWN = 16
+WIDE_SLOWDOWN = 20
 # An operation on a row's total, as a share of one on each of its elements.
 _PER_SAMPLE = 0.125
 # What reading, validating and writing take beside the formula.

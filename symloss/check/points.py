@@ -26,6 +26,7 @@ _ROWS = ((1, 60), (2, 300), (3, 180), (5, 60), (12, 24))
 _LONG_ROWS = ((150, 6),)
 _SCREENED_ELEMENTWISE = ((1, 100_000),)
 _SCREENED_ROWS = ((2, 24_000), (4, 12_000))
+_SCREENED_ORDINARY = 30_000
 _ORDINARY_SHARE = 6
 _DECAYING = (
     "exp",
@@ -87,7 +88,13 @@ def sample_points(formula: Formula, type: Type, seed: int, *, long_rows: bool) -
 def screening_points(formula: Formula, seed: int) -> list[Points]:
     """Many more of the same, in float32."""
     sizes = _SCREENED_ROWS if formula.signature.has_rows else _SCREENED_ELEMENTWISE
-    return _sample(formula, Type.FLOAT32, Draws(np.float32, seed), sizes)
+    draws = Draws(np.float32, seed)
+    shortest, *rest = _sample(formula, Type.FLOAT32, draws, sizes)
+    # A miss matters most at ordinary inputs, and they cancel most in short rows.
+    ordinary = _independent(
+        formula.signature, Type.FLOAT32, draws, _SCREENED_ORDINARY, shortest.columns, 1
+    )
+    return [joined([shortest, ordinary]), *rest]
 
 
 def _sample(
@@ -96,7 +103,7 @@ def _sample(
     batches = []
     with np.errstate(all="ignore"):
         for columns, count in sizes:
-            points = _independent(formula.signature, type, draws, count, columns)
+            points = _independent(formula.signature, type, draws, count, columns, _ORDINARY_SHARE)
             _relate(formula.signature, points, draws)
             if not formula.signature.has_rows:
                 _move_to_edges(formula, points, draws)
@@ -132,12 +139,12 @@ def typical_points(signature: Signature, type: Type, columns: int = 48, count: i
 
 
 def _independent(
-    signature: Signature, type: Type, draws: Draws, count: int, columns: int
+    signature: Signature, type: Type, draws: Draws, count: int, columns: int, ordinary_share: int
 ) -> Points:
     groups = max(2, count // 12)
     group = np.where(draws.chance(0.3, (count, 1)), 0, draws.integers(0, groups, (count, 1)))
     group = group[:, 0].astype(int) * bool(signature.parameters)
-    ordinary = np.arange(count) < count // _ORDINARY_SHARE
+    ordinary = np.arange(count) < count // ordinary_share
     # The first few groups have ordinary parameters, and hold the ordinary samples.
     group[ordinary] %= min(4, groups)
     graded = draws.chance(0.75, (count, 1))

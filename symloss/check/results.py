@@ -30,6 +30,8 @@ class Result:
     whole_range: bool
     # For a grade below full: the input, both values, the part at fault and what to do.
     message: str = ""
+    # A sample that missed the bound had passed the guards, so more of them might mend it.
+    escaped: bool = False
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,13 @@ import numpy as np
 
 from symloss.check.blame import explain_failure, explain_undefined
 from symloss.check.bound import ULPS, Errors, measure, near_kink
+from symloss.check.failures import find_failures
+from symloss.check.menu import doubted
 from symloss.check.points import DTYPES, Points, sample_points
 from symloss.check.references import Expected, References
 from symloss.check.results import Checks, Result, worst
 from symloss.runtime.formats import FORMATS
-from symloss.runtime.formula import directions
+from symloss.runtime.formula import Formula, directions
 from symloss.runtime.kernel import Kernel
 from symloss.runtime.signature import Array, Signature
 
@@ -92,6 +94,8 @@ def _grade(
     unresolved = unknown.all(axis=1) if noise else unknown.any(axis=1)
     counts = int((~unresolved).sum()), int(unresolved.sum())
     result = Result(against, points.type.value, name, "full", *counts, not beyond_full.any())
+    if beyond_full.any():
+        result = replace(result, escaped=_escaped(kernel.formula, name, points[beyond_full]))
     is_defining = (against, name) == ("definition", "value")
     if is_defining and (cause := explain_undefined(references.written, points[points.ordinary])):
         return replace(result, grade="fails", message=cause)
@@ -104,12 +108,19 @@ def _grade(
     return result
 
 
+def _escaped(formula: Formula, name: str, points: Points) -> bool:
+    """Whether rounding spoils the output at a sample that its guards let pass."""
+    points = points[~doubted(formula.outputs(name), points)]
+    return bool(len(points) and find_failures(formula, [name], points)[name].required.any())
+
+
 def _merge(results: list[Result]) -> Result:
     grade = worst(result.grade for result in results)
     return replace(
         next(result for result in results if result.grade == grade),
         compared=sum(result.compared for result in results),
         unresolved=sum(result.unresolved for result in results),
+        escaped=any(result.escaped for result in results),
         whole_range=all(result.whole_range for result in results),
     )
 

@@ -48,6 +48,7 @@ def test_a_right_kernel_passes():
 def test_a_flipped_sign_fails():
     checks, faults = check(gradient=(-RIGHT.gradient[0],))
     assert (checks.grade, faults) == ("fails", everywhere("gradient"))
+    assert not any(result.escaped for result in checks.results)
 
 
 @pytest.mark.parametrize("output", ["hessian_diagonal", "hessian_product"])
@@ -59,6 +60,7 @@ def test_a_missing_factor_fails(output):
 def test_sigmoid_minus_target_is_only_absolutely_accurate():
     checks, faults = check(gradient=(sigmoid(Z) - Y,))
     assert checks.grade == "absolute"
+    assert any(result.escaped for result in checks.results)
     assert faults >= everywhere("gradient", ["definition"])
     for part in ("y=1.0", "the definition gives", "`sigmoid(z) - y`", "narrow the domain"):
         assert part in checks.message

@@ -2,7 +2,7 @@
 
 Each rounding is weighted by the result's derivative in the rounded value, so an error that several
 terms share cancels as it does in the result. The same sweep gives the sensitivities to the inputs.
-It is no bound: it knows nothing of underflow, or of values that have lost all their digits.
+It is no bound: it knows nothing of products that underflow, or of values with no digits left.
 """
 
 from __future__ import annotations
@@ -26,9 +26,11 @@ def exceeds(output: Node, limit: Node, values: Values, inputs: Sequence[tuple[st
 
     Roundings are independent, so they add as squares. Inputs are given as `(name, is_prediction)`.
     """
-    zero, size = constant(0, values.type), abs(values[output])
+    limits, zero = FORMATS[values.type], constant(0, values.type)
+    tiny = limits.smallest_normal
+    size = abs(values[output]) + tiny / limits.eps
     # Everything is relative to the result, which keeps the squares in range.
-    unit = 1 / maximum(2.0 ** (FORMATS[values.type].min_power // 2), size)
+    unit = 1 / maximum(2.0 ** (limits.min_power // 2), size)
     kinds, adjoints = dict(inputs), {output: unit}
     squares = sensitivity = zero
     for node in reversed(walk([output])):
@@ -39,12 +41,14 @@ def exceeds(output: Node, limit: Node, values: Values, inputs: Sequence[tuple[st
             moved = value if kinds[node.data] else where(equal(value, 1), 0, value)
             sensitivity += abs(adjoint * moved)
         if weight := _weight(node):
-            squares = fma(adjoint * value * weight, adjoint * value, squares)
+            # A function's result is rounded no finer than the smallest normal number is.
+            term = adjoint * (maximum(tiny, abs(value)) if node.op == "call" else value)
+            squares = fma(term * weight, term, squares)
         for arg, share in zip(node.args, _shares(node, adjoint, values), strict=False):
             if arg.type is not Type.BOOL:
                 adjoints[arg] = adjoints.get(arg, zero) + share
                 if node.op == "call" and FUNCTIONS[node.data].conditioned:
-                    squares = fma(share * values[arg], share * values[arg], squares)
+                    squares = fma(share * values[arg] * weight, share * values[arg], squares)
     allowed = limit * (size * unit + minimum(_MOST_EXCUSED * size * unit, sensitivity))
     return ~(squares <= allowed * allowed)
 

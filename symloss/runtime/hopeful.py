@@ -12,10 +12,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from symloss.runtime.graph import Node, Type, constant, is_constant, rebuild, transform, walk
+from symloss.runtime.formats import neighbour
+from symloss.runtime.graph import Node, Type, constant, is_constant, make, rebuild, transform, walk
 from symloss.runtime.precision import rows
-from symloss.runtime.program import PRESCALE, VALUE_SCALE, Program, array_node
-from symloss.runtime.signature import LABEL, POSITIVE, REAL, Array
+from symloss.runtime.program import VALUE_SCALE, Program, array_node
+from symloss.runtime.signature import LABEL, Array
 from symloss.runtime.validation import contains
 from symloss.runtime.watches import Test, Watch, claims, fewest
 
@@ -56,16 +57,14 @@ def hopeful(program: Program) -> Program:
 class _Hopes:
     def __init__(self, program: Program) -> None:
         arrays = [x for x in program.arrays if isinstance(x, Array) and x.domain != LABEL]
-        inputs = {array_node(x, program.type): x.domain for x in arrays}
-        self._in_domain = {contains(domain, x) for x, domain in inputs.items()}
-        self._measured = {x for x, domain in inputs.items() if domain in (REAL, POSITIVE)}
+        self._in_domain = {contains(x.domain, array_node(x, program.type)) for x in arrays}
         results = set(walk(program.outputs[:-2]))
         self._guards = {x for x in walk([program.doubt]) if x not in results}
         self._signed_zeros = _whose_zero_has_a_sign(program.outputs)
 
     def visit(self, node: Node, below: list[_Hoped]) -> _Hoped:
         args = [x.node for x in below]
-        if node.op == "input" and node.data in (PRESCALE, VALUE_SCALE):
+        if node.op == "input" and node.data == VALUE_SCALE:
             limits = (Watch(node, test, 1.0) for test in (Test.AT_LEAST, Test.AT_MOST))
             return _Hoped(constant(1, node.type), dict.fromkeys(limits))
         if node in self._in_domain and node.op != "constant":
@@ -82,10 +81,12 @@ class _Hopes:
             for side in below:
                 if side.node is constant(node.op == "or", Type.BOOL):
                     return side
+        if node.op in ("add", "subtract") and node in self._signed_zeros:
+            # Dropping a term that has become 0 would change the sign of a zero.
+            varies = args[0].varies | args[1].varies
+            return _under(make(node.op, tuple(args), None, node.type, varies), below)
         simpler = _folded(node, args)
-        truth = (
-            self._expected(simpler, node in self._guards) if simpler.op in _COMPARISONS else None
-        )
+        truth = _expected(simpler, node in self._guards) if simpler.op in _COMPARISONS else None
         if truth is None:
             return _under(simpler, below)
         return _under(constant(truth, Type.BOOL), below, claims(simpler, truth))
@@ -95,30 +96,37 @@ class _Hopes:
         if test.op == "constant":
             taken = if_true if test.data else if_false
             return _under(taken.node, [condition, taken])
-        if test.op == "equal" and is_constant(test.args[1], 0) and is_constant(if_true.node, 0):
-            product = if_false.node
-            # It is 0 already where its factor is, unless it is NaN.
-            if _has_factor(product, test.args[0]) and node not in self._signed_zeros:
-                return _under(product, [condition, if_false], [Watch(product, Test.NUMBER)])
+        if test.op == "less" and is_constant(test.args[0], 0):
+            if_true = _allowing_zero(if_true, test.args[1])
+        if test.op == "equal" and is_constant(test.args[1], 0):
+            factor, product = test.args[0], if_false.node
+            # A product is 0 already where its factor is, unless it is NaN.
+            vanishes = is_constant(if_true.node, 0) and _has_factor(product, factor)
+            if _positive(factor) in if_false.claims:
+                if_false = _allowing_zero(if_false, factor)
+            elif vanishes and node not in self._signed_zeros:
+                return _under(
+                    product, [condition, if_true, if_false], [Watch(product, Test.NUMBER)]
+                )
         for truth, taken, other in ((True, if_true, if_false), (False, if_false, if_true)):
             if _is_special(other.node) and not _is_special(taken.node):
                 return _under(taken.node, [condition, taken], claims(test, truth))
         below = [condition, if_true, if_false]
         return _under(rebuild(node, [x.node for x in below]), below)
 
-    def _expected(self, comparison: Node, is_guard: bool) -> bool | None:
-        """The truth value that a comparison has for all but rare samples, if there is one."""
-        a, b = comparison.args
-        if a is b:
-            return comparison.op != "less"
-        if b.op != "constant":
-            return None
-        if comparison.op == "equal":
-            # A measurement hardly ever hits one value, unless that is 0.
-            return False if math.isinf(b.data) or (a in self._measured and b.data != 0) else None
-        if b.data > _EXTREME and (is_guard or b.data == math.inf):
-            return True
-        return False if is_guard and _is_tiny(comparison) else None
+
+def _expected(comparison: Node, is_guard: bool) -> bool | None:
+    """The truth value that a comparison has for all but rare samples, if there is one."""
+    a, b = comparison.args
+    if a is b:
+        return comparison.op != "less"
+    if b.op != "constant":
+        return None
+    if comparison.op == "equal":
+        return False if math.isinf(b.data) else None
+    if b.data > _EXTREME and (is_guard or b.data == math.inf):
+        return True
+    return False if is_guard and _is_tiny(comparison) else None
 
 
 def _is_tiny(test: Node) -> bool:
@@ -137,6 +145,17 @@ def _limit_unless_zero(node: Node) -> float | None:
 
 def _is_below_max(node: Node) -> bool:
     return node.op == "subtract" and node.args[1] is rows.largest(node.args[0])
+
+
+def _positive(node: Node) -> Watch:
+    return Watch(node, Test.AT_LEAST, neighbour(0.0, node.type, above=True))
+
+
+def _allowing_zero(branch: _Hoped, node: Node) -> _Hoped:
+    """For a branch that is not taken where the node is 0, as in p log(p)."""
+    positive = _positive(node)
+    relaxed = (x._replace(limit=0.0) if x == positive else x for x in branch.claims)
+    return _Hoped(branch.node, dict.fromkeys(relaxed))
 
 
 def _under(node: Node, below: Sequence[_Hoped], more: Sequence[Watch] = ()) -> _Hoped:

@@ -83,7 +83,7 @@ class Program:
 
     @property
     def size(self) -> int:
-        """The number of operations for each element, or for each sample of an elementwise loss."""
+        """The operations for each element, or each sample of an elementwise loss, less watches."""
         return self.operations[Varies.BY_ELEMENT] or self.operations[Varies.BY_SAMPLE]
 
 

@@ -82,6 +82,8 @@ def _bounds(comparison: Node, truth: bool) -> list[Watch] | None:
     value = neighbour(value, node.type, above=not is_upper) if is_strict else value
     if node.op == "negative":
         node, value, is_upper = node.args[0], -value, not is_upper
+    # The bits of -0 would be no limit at all.
+    value += 0.0
     if abs(value) == FORMATS[node.type].largest and is_upper == (value > 0):
         return [Watch(node.args[0] if node.op == "abs" else node, Test.FINITE)]
     if is_upper:

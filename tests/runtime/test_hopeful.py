@@ -10,12 +10,12 @@ from symloss.check.points import sample_points, typical_points
 from symloss.runtime import signature as s
 from symloss.runtime import watches
 from symloss.runtime.formula import Formula
-from symloss.runtime.functions import exp, log1p
-from symloss.runtime.graph import Type
+from symloss.runtime.functions import exp, log, log1p
+from symloss.runtime.graph import Type, constant
 from symloss.runtime.hopeful import hopeful
 from symloss.runtime.interpret import evaluate
 from symloss.runtime.methods import METHODS
-from symloss.runtime.operations import times
+from symloss.runtime.operations import equal, times, where
 from symloss.runtime.program import IGNORING, SCALES, in_range, is_ignored, method_program
 from symloss.runtime.signature import Array, Signature
 
@@ -87,7 +87,7 @@ def test_calm_samples_get_the_careful_results(name):
 @pytest.mark.parametrize("name", FORMULAS)
 def test_everyday_samples_are_calm(name):
     formula = FORMULAS[name]
-    points = typical_points(formula.signature, Type.FLOAT64)[1::2]
+    points = typical_points(formula.signature, Type.FLOAT64)
     for program in programs(formula, Type.FLOAT64):
         assert calm(program, inputs_of(formula, points, spoiled=0)).all()
 
@@ -119,6 +119,24 @@ def test_a_domain_on_both_sides_of_zero_is_watched_at_both_ends():
     assert calm(program, inputs).tolist() == [True] * 4 + [False] * 2
 
 
-def test_a_zero_keeps_its_sign_where_it_is_divided_by():
-    program = program_of(lambda x, y: exp(1 / times(x, y)), s.REAL)
-    assert not differing(program, at([0.0, 2.0], [-1.0, -1.0])).any()
+@pytest.mark.parametrize(
+    "value",
+    [
+        lambda x, y: exp(1 / times(x, y)),
+        lambda x, y: exp(-1 / (where(equal(y, np.inf), x, 0) - x)),
+        lambda x, y: where(equal(x, 0), where(y > 0, constant(np.inf), 0), x * y),
+        lambda x, y: where(-x < 0, np.inf, y),
+    ],
+)
+def test_zeros_and_their_signs(value):
+    program = program_of(value, s.NON_NEGATIVE)
+    assert not differing(program, at([0.0, 0.0, 2.0, 2.0], [-1.0, 1.0, -1.0, 1.0])).any()
+
+
+@pytest.mark.parametrize(
+    "value", [lambda x, y: times(x, log(x) - y), lambda x, y: where(x > 0, x * log(x), y)]
+)
+def test_a_zero_that_the_formula_provides_for_is_calm(value):
+    program, inputs = program_of(value, s.NON_NEGATIVE), at([0.0, 0.5, -1.0], [1.0] * 3)
+    assert calm(program, inputs).tolist() == [True, True, False]
+    assert not differing(program, inputs).any()

@@ -1,4 +1,4 @@
-"""The schedule for short rows, in which nothing ever moves from one lane to another."""
+"""The schedules with a row in each lane, in which nothing ever moves from one lane to another."""
 
 from __future__ import annotations
 

@@ -21,7 +21,7 @@ from symloss.runtime.graph import Node, Type, Varies, variable, walk
 from symloss.runtime.passes import merge_graph, schedule
 from symloss.runtime.portable import flatten
 from symloss.runtime.printer import SCALARS
-from symloss.runtime.program import Program, in_range, is_ignored
+from symloss.runtime.program import PRESCALE, Program, in_range, is_ignored
 from symloss.runtime.signature import LABEL
 from symloss.runtime.validation import WEIGHT
 from symloss.runtime.watches import Watch
@@ -88,6 +88,11 @@ def _write(
     _BlockWriter(program, direction, printer(code, _width(program, direction), avx512)).write()
 
 
+def _is_known_at_once(node: Node) -> bool:
+    """Whether it needs neither a sample nor a pass over a vector parameter."""
+    return all(x.varies is Varies.NEVER for x in walk([node]))
+
+
 class _BlockWriter:
     def __init__(self, program: Program, direction: Direction, simd: Simd) -> None:
         self.program, self.simd, self.code = program, simd, simd.code
@@ -105,20 +110,27 @@ class _BlockWriter:
             for index, name in enumerate(program.numbers, start=1)
         }
         self.watcher = Watcher(self.code, simd.avx512, program.type, program.watches)
-        self.watches = [x for x in program.watches if x.node.varies is Varies.BY_SAMPLE]
+        self.once = [x for x in program.watches if _is_known_at_once(x.node)]
+        self.watches = [
+            x
+            for x in program.watches
+            if Varies.BY_COLUMN not in x.node.varies and x not in self.once
+        ]
         self.rows = _ROWS[direction](
             program, simd, chunk, self.inputs, self.derivatives, self.watcher
         )
         self.valid = self.code.variable(simd.constant(True, Type.BOOL))
         self.doubts = self.code.variable(0)
-        self.weight = variable(WEIGHT.name, Varies.BY_SAMPLE, program.type)
+        self.weights = [
+            variable(WEIGHT.name, Varies.BY_SAMPLE, program.type),
+            variable(PRESCALE, Varies.NEVER, program.type),
+        ]
         needed = [] if self.rows.passes else program.outputs + program.watched
         self.stages = Stages(simd, simd.width, needed, Varies.BY_SAMPLE)
 
     def write(self) -> None:
         simd, builder = self.simd, self.simd.builder
-        once = [x for x in self.program.watches if x.node.varies is Varies.NEVER]
-        self._watch(once, self._start(self.code.word(0)))
+        self._watch(self.once, self._start(self.code.word(0)))
         (total,) = simd.accumulate(
             self.samples,
             self.rows.group_size,
@@ -147,7 +159,7 @@ class _BlockWriter:
             for array in program.arrays
             if array.domain == LABEL
         }
-        known = {self.weight: simd.constant(1, program.type)} if plain else {}
+        known = dict.fromkeys(self.weights, simd.constant(1, program.type)) if plain else {}
         for name in labels:
             simd.prefetch(self.inputs[name].address + start * 8 + LOOKAHEAD, 8)
         for name, label in labels.items():
@@ -164,7 +176,10 @@ class _BlockWriter:
             return self.code.carry(start, stop, self.rows.group_size, state, self._rows)
         # Weights and masks are a good part of a cheap loss's work, so plain vectors go round them.
         if program.careful and program.size <= _LARGEST_PLAIN:
+            # Only the unit weights have no step, as a user's single weight is staged.
             plain = self.inputs[WEIGHT.name].sample_step == 0
+            unscaled = self.simd.builder.fcmp_ordered("==", self.numbers[PRESCALE], DOUBLE(1))
+            plain &= Word(self.code, unscaled)
             if self.values is not None:
                 plain &= self.values.address == 0
             rest = plain.choose(stop & -self.simd.width, start)

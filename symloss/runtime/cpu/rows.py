@@ -113,7 +113,7 @@ class Tree:
 
 
 class Rows(abc.ABC):
-    """What the two schedules share."""
+    """What the schedules share."""
 
     group_size: WordLike
 

@@ -7,6 +7,10 @@ import numpy as np
 import pytest
 
 from symloss.errors import InputError
+from symloss.runtime import signature as s
+from symloss.runtime.functions import log
+from symloss.runtime.operations import row_sum
+from symloss.runtime.signature import Array, Parameter
 
 both_dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
@@ -36,6 +40,14 @@ def test_a_masked_row_of_nan_changes_no_bit(softmax, rng, dtype, columns):
     z[::99, -1] = np.nan
     found = softmax.value_and_grad(z, y, ignore_index=0)
     assert (found[0], found[1].tobytes()) == (expected[0], expected[1].tobytes())
+
+
+def test_a_sum_of_a_vector_parameter_is_watched_after_its_pass(make_kernel):
+    functions = [lambda x, w: row_sum(w * x) + log(row_sum(w)), *[lambda *inputs: [0]] * 3]
+    parameters = [Parameter("w", s.NON_NEGATIVE, vector=True)]
+    kernel = make_kernel("summed", [Array("x", s.REAL, True)], parameters, functions)
+    assert kernel(np.ones((3, 2)), w=[1, 2]) == pytest.approx(3 + np.log(3))
+    assert kernel(np.ones((3, 2)), w=[0, 0]) == -np.inf
 
 
 @pytest.mark.parametrize("weight", [1.0, 0.0, 1e-300, -1.0])

@@ -71,7 +71,8 @@ class _Hopes:
             return _Hoped(constant(True, Type.BOOL), dict.fromkeys(claims(node, True)))
         if node.op == "where":
             return self._select(node, *below)
-        if node in self._guards and (limit := _limit_unless_zero(node)) is not None:
+        limit = _limit_unless_zero(node) if node in self._guards else None
+        if limit is not None and args[1].op == "less":
             size = args[1].args[1]
             claim = Watch(size, Test.ZERO_OR_AT_LEAST, limit)
             return _under(constant(False, Type.BOOL), below[1:], [claim])

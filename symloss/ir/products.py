@@ -48,6 +48,8 @@ def lower_product(product: sp.Expr, lower: Lower, facts: Facts) -> Node:
         return _signed(multiply, lower(by_sample), lower(by_column))
 
     weights = [x for x in factors(rest) if _is_weight(x, facts, all)]
+    # A logarithm of data is 0 at 1, but what counts in y log y is that it is infinite at 0.
+    weights = [x for x in weights if not any(_tames_logarithm(y, [y, x], facts) for y in weights)]
     core = [x for x in factors(rest) if x not in weights]
     # p log p is 0 at p = 0, whoever varies.
     weights += [x for x in core if _tames_logarithm(x, core, facts)]

@@ -13,7 +13,16 @@ Accuracy: full in float32, full in float64.
 
 from symloss.runtime.formula import Formula
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import balanced, equal, finite, ratio, row_sum, times, where
+from symloss.runtime.operations import (
+    equal,
+    finite,
+    ratio,
+    row_sum,
+    times,
+    uncancelled,
+    unless,
+    where,
+)
 from symloss.runtime.portable import require_format
 from symloss.runtime.signature import NON_NEGATIVE, PROBABILITY, Array, Parameter, Signature
 
@@ -28,17 +37,17 @@ def value(probabilities, target, smooth):
 
 
 def gradient(probabilities, target, smooth):
-    total = row_sum(probabilities)
-    total_2 = balanced(total, probabilities, ratio(63, 64))
-    total_3 = smooth + row_sum(target) + total_2
+    total = smooth + row_sum(target)
+    total_2 = unless(total, abs(total) < ratio(1, 16))
+    total_3 = total_2 + row_sum(probabilities)
     quotient = (smooth + 2 * row_sum(target * probabilities)) / total_3
     return [finite(quotient / total_3 - 2 * (1 / total_3) * target)]
 
 
 def hessian_diagonal(probabilities, target, smooth):
-    total = row_sum(probabilities)
-    total_2 = balanced(total, probabilities, ratio(63, 64))
-    total_3 = smooth + row_sum(target) + total_2
+    total = smooth + row_sum(target)
+    total_2 = unless(total, abs(total) < ratio(1, 16))
+    total_3 = total_2 + row_sum(probabilities)
     quotient = (smooth + 2 * row_sum(target * probabilities)) / total_3
     product = 4 * (1 / total_3 / total_3) * target
     return [finite(product - 2 * (quotient / total_3 / total_3))]
@@ -46,15 +55,20 @@ def hessian_diagonal(probabilities, target, smooth):
 
 def hessian_product(probabilities, target, smooth, v):
     v_dot_target = row_sum(v * target)
-    total = row_sum(probabilities)
-    total_2 = smooth + balanced(row_sum(target), target, ratio(63, 64))
-    total_3 = total_2 + balanced(total, probabilities, ratio(63, 64))
-    quotient = v_dot_target / total_3 / total_3
-    quotient_2 = (smooth + 2 * row_sum(target * probabilities)) / total_3
-    product = 1 / total_3 / total_3 * target
-    difference = product - quotient_2 / total_3 / total_3
+    total = smooth + row_sum(target) + row_sum(probabilities)
+    quotient = v_dot_target / total / total
     case = where(equal(v_dot_target, 0), 0, quotient)
-    return [finite(2 * (case + times(row_sum(v), difference)))]
+    total_2 = row_sum(v)
+    product = 1 / total / total * target
+    quotient_2 = (smooth + 2 * row_sum(target * probabilities)) / total
+    quotient_3 = quotient_2 / total / total
+    product_2 = abs(total_2) * (abs(product) + abs(quotient_3))
+    total_3 = case + times(total_2, product - quotient_3)
+    product_3 = (abs(case) + product_2) * ratio(1, 128)
+    total_4 = uncancelled(total_3, product_3)
+    condition = abs(total_4) < abs(case * ratio(1, 16))
+    condition_2 = condition & (abs(smooth) > 24)
+    return [unless(finite(2 * total_4), condition_2)]
 
 
 signature = Signature(

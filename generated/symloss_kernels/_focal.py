@@ -16,7 +16,7 @@ Accuracy: full in float32, full in float64.
 from symloss.runtime.formula import Formula
 from symloss.runtime.functions import exp, sigmoid, softplus
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import equal, finite, not_tiny, not_zero, times, where
+from symloss.runtime.operations import equal, finite, maximum, times, unless, where
 from symloss.runtime.portable import require_format
 from symloss.runtime.signature import BINARY, NON_NEGATIVE, REAL, Array, Parameter, Signature
 
@@ -54,14 +54,16 @@ def hessian_diagonal(logit, label, gamma, pos_weight):
     term_2 = times(sigmoid_product, softplus_neg_product)
     total_2 = total - times(gamma, term) + times(gamma**2, term_2)
     term_3 = times(exp(-times(gamma, softplus(product))), total_2)
-    term_4 = not_zero(times(sigmoid_product, term_3))
-    return [finite(times(where(label_is_1, pos_weight, 1), term_4))]
+    case = where(label_is_1, pos_weight, 1)
+    product_3 = maximum(abs(gamma), 1) * maximum(abs(pos_weight), 1)
+    term_4 = finite(times(case, times(sigmoid_product, term_3)))
+    return [unless(term_4, product_3 > 524288)]
 
 
 def hessian_product(logit, label, gamma, pos_weight, v):
     label_is_1 = equal(label, 1)
     product = logit * where(label_is_1, 1, -1)
-    sigmoid_product = not_zero(sigmoid(product))
+    sigmoid_product = sigmoid(product)
     product_2 = -product
     sigmoid_neg_product = sigmoid(product_2)
     softplus_neg_product = softplus(product_2)
@@ -69,10 +71,11 @@ def hessian_product(logit, label, gamma, pos_weight, v):
     total = sigmoid_neg_product + 2 * (gamma * sigmoid_neg_product)
     term_2 = times(sigmoid_product, softplus_neg_product)
     total_2 = total - times(gamma, term) + times(gamma**2, term_2)
-    exp_term = not_zero(exp(-times(gamma, softplus(product))))
-    term_3 = not_tiny(times(sigmoid_product, times(exp_term, total_2)))
-    term_4 = times(v, times(where(label_is_1, pos_weight, 1), term_3))
-    return [finite(term_4)]
+    term_3 = times(exp(-times(gamma, softplus(product))), total_2)
+    case = where(label_is_1, pos_weight, 1)
+    term_4 = times(v, times(case, times(sigmoid_product, term_3)))
+    product_3 = maximum(abs(gamma), 1) * maximum(abs(pos_weight), 1)
+    return [unless(finite(term_4), product_3 * abs(v) > 524288)]
 
 
 signature = Signature(

@@ -12,7 +12,7 @@ Accuracy: full in float32, full in float64.
 from symloss.runtime.formula import Formula
 from symloss.runtime.functions import exp, expm1
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import equal, finite, not_huge, not_zero, times, where
+from symloss.runtime.operations import equal, finite, not_zero, times, where
 from symloss.runtime.portable import require_format
 from symloss.runtime.signature import POSITIVE, REAL, Array, Signature
 
@@ -30,7 +30,7 @@ def gradient(log_mean, target):
 
 
 def hessian_diagonal(log_mean, target):
-    return [finite(not_huge(target) * exp(-log_mean))]
+    return [finite(target * not_zero(exp(-log_mean)))]
 
 
 def hessian_product(log_mean, target, v):

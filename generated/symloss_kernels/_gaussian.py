@@ -13,7 +13,7 @@ Accuracy: full in float32, full in float64.
 from symloss.runtime.formula import Formula
 from symloss.runtime.functions import exp
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import equal, finite, not_huge, not_zero, times, unless
+from symloss.runtime.operations import equal, finite, not_huge, not_zero, ratio, times, unless
 from symloss.runtime.portable import require_format
 from symloss.runtime.signature import REAL, Array, Signature
 
@@ -29,15 +29,17 @@ def value(location, log_scale, target):
 def gradient(location, log_scale, target):
     exp_term = not_zero(exp(-(2 * log_scale)))
     residual = location - target
-    condition = equal(target, 1) & (abs(log_scale) < 0.25)
-    difference = finite(1 - times(exp_term, residual**2))
-    return [unless(finite(times(exp_term, residual)), condition), unless(difference, condition)]
+    difference = 1 - times(exp_term, residual**2)
+    condition = (abs(difference) < ratio(1, 16)) & equal(target, 1)
+    return [
+        unless(finite(times(exp_term, residual)), condition),
+        unless(finite(difference), condition),
+    ]
 
 
 def hessian_diagonal(location, log_scale, target):
-    exp_term = exp(-(2 * log_scale))
-    product = 2 * times(exp_term, not_huge(location - target) ** 2)
-    return [finite(exp_term), finite(not_zero(product))]
+    exp_term = not_huge(not_zero(exp(-(2 * log_scale))))
+    return [finite(exp_term), finite(2 * times(exp_term, (location - target) ** 2))]
 
 
 def hessian_product(location, log_scale, target, v_location, v_log_scale):

@@ -13,7 +13,7 @@ Accuracy: full in float32, full in float64.
 from symloss.runtime.formula import Formula
 from symloss.runtime.functions import exp
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import equal, finite, not_zero, times, unless, where
+from symloss.runtime.operations import equal, finite, not_zero, ratio, times, unless, where
 from symloss.runtime.portable import require_format
 from symloss.runtime.signature import REAL, Array, Signature
 
@@ -29,9 +29,12 @@ def gradient(location, log_scale, target):
     residual = finite(location - target)
     exp_neg_log_scale = exp(-log_scale)
     case = where(residual > 0, 1, where(residual < 0, -1, 0))
-    condition = equal(target, 1) & (abs(log_scale) < 0.25)
-    difference = finite(1 - times(exp_neg_log_scale, abs(residual)))
-    return [unless(finite(case * exp_neg_log_scale), condition), unless(difference, condition)]
+    difference = 1 - times(exp_neg_log_scale, abs(residual))
+    condition = equal(target, 1) & (abs(difference) < ratio(1, 16))
+    return [
+        unless(finite(case * exp_neg_log_scale), condition),
+        unless(finite(difference), condition),
+    ]
 
 
 def hessian_diagonal(location, log_scale, target):

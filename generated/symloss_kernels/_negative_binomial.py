@@ -22,7 +22,7 @@ from symloss.runtime.functions import (
     trigamma_diff,
 )
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import times, tracked, widened
+from symloss.runtime.operations import estimated, finite, times, unless
 from symloss.runtime.portable import require_format
 from symloss.runtime.signature import COUNT, REAL, Array, Signature
 
@@ -34,7 +34,7 @@ def value(log_mean, log_size, count):
     term = times(count, softplus(log_size - log_mean))
     term_2 = times(exp_log_size, softplus(log_mean - log_size))
     total = term - loggamma_diff(exp_log_size, count) + term_2
-    return tracked(total, [log_mean, log_size], [])
+    return finite(estimated(total, 18, [log_mean, log_size], []))
 
 
 def gradient(log_mean, log_size, count):
@@ -42,13 +42,14 @@ def gradient(log_mean, log_size, count):
     residual = log_mean - log_size
     product = exp_log_size * sigmoid(residual)
     product_2 = count * sigmoid(log_size - log_mean)
-    term = times(exp_log_size, digamma_diff(exp_log_size, count))
-    term_2 = times(exp_log_size, softplus(residual))
-    total = product_2 - term - product + term_2
-    return [
-        tracked(product - product_2, [log_mean, log_size], []),
-        tracked(total, [log_mean, log_size], []),
-    ]
+    difference = product - product_2
+    difference_2 = estimated(difference, 18, [log_mean, log_size], [])
+    term = times(exp_log_size, softplus(residual))
+    condition = (abs(log_mean) < 0.25) & (abs(term) > 1)
+    term_2 = times(exp_log_size, digamma_diff(exp_log_size, count))
+    total = product_2 - term_2 - product + term
+    total_2 = finite(estimated(total, 18, [log_mean, log_size], []))
+    return [unless(finite(difference_2), condition), unless(total_2, condition)]
 
 
 def hessian_diagonal(log_mean, log_size, count):
@@ -57,13 +58,18 @@ def hessian_diagonal(log_mean, log_size, count):
     sigmoid_difference = sigmoid(log_size - log_mean)
     exp_log_size = exp(log_size)
     term = times(sigmoid_difference, count + exp_log_size)
-    term_2 = times(exp_log_size, digamma_diff(exp_log_size, count))
-    total = term_2 + 2 * (exp_log_size * sigmoid_residual)
-    term_3 = times(exp_log_size**2, trigamma_diff(exp_log_size, count))
-    difference = times(exp_log_size, softplus(residual)) - total - term_3
+    term_2 = times(sigmoid_residual, term)
+    term_3 = times(exp_log_size, digamma_diff(exp_log_size, count))
+    total = term_3 + 2 * (exp_log_size * sigmoid_residual)
+    term_4 = times(exp_log_size**2, trigamma_diff(exp_log_size, count))
+    difference = times(exp_log_size, softplus(residual)) - total - term_4
     product = count * (sigmoid_difference * sigmoid_residual)
     product_2 = exp_log_size * sigmoid_difference * sigmoid_residual
-    return [widened(times(sigmoid_residual, term)), widened(difference + product + product_2)]
+    total_2 = difference + product + product_2
+    return [
+        finite(estimated(term_2, 18, [log_mean, log_size], [])),
+        finite(estimated(total_2, 18, [log_mean, log_size], [])),
+    ]
 
 
 def hessian_product(log_mean, log_size, count, v_log_mean, v_log_size):
@@ -76,18 +82,17 @@ def hessian_product(log_mean, log_size, count, v_log_mean, v_log_size):
     difference = count * sigmoid_difference - product
     difference_2 = times(v_log_mean, term) - times(v_log_size, difference)
     term_2 = times(sigmoid_residual, difference_2)
-    term_3 = times(exp_log_size, digamma_diff(exp_log_size, count))
-    term_4 = times(exp_log_size, softplus(residual))
-    term_5 = times(exp_log_size**2, trigamma_diff(exp_log_size, count))
+    term_3 = estimated(term_2, 18, [log_mean, log_size, v_log_mean, v_log_size], [])
+    term_4 = times(exp_log_size, digamma_diff(exp_log_size, count))
+    term_5 = times(exp_log_size, softplus(residual))
+    term_6 = times(exp_log_size**2, trigamma_diff(exp_log_size, count))
     product_2 = count * (sigmoid_difference * sigmoid_residual)
-    total = term_4 - (term_3 + 2 * product) - term_5 + product_2
+    total = term_5 - (term_4 + 2 * product) - term_6 + product_2
     product_3 = exp_log_size * sigmoid_difference * sigmoid_residual
-    term_6 = times(v_log_mean, times(sigmoid_residual, difference))
-    difference_3 = times(v_log_size, total + product_3) - term_6
-    return [
-        tracked(term_2, [log_mean, log_size, v_log_mean, v_log_size], []),
-        tracked(difference_3, [log_mean, log_size, v_log_mean, v_log_size], []),
-    ]
+    term_7 = times(v_log_mean, times(sigmoid_residual, difference))
+    difference_3 = times(v_log_size, total + product_3) - term_7
+    difference_4 = estimated(difference_3, 18, [log_mean, log_size, v_log_mean, v_log_size], [])
+    return [finite(term_3), finite(difference_4)]
 
 
 signature = Signature(

@@ -12,7 +12,7 @@ Accuracy: full in float32, full in float64.
 
 from symloss.runtime.formula import Formula
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import finite, not_tiny, not_zero, sqrt
+from symloss.runtime.operations import finite, not_zero, sqrt
 from symloss.runtime.portable import require_format
 from symloss.runtime.signature import POSITIVE, REAL, Array, Parameter, Signature
 
@@ -20,9 +20,9 @@ require_format(1)
 
 
 def value(prediction, target, delta):
-    square = not_tiny((prediction - target) / delta) ** 2
-    product = delta**2 * (square * not_tiny(1 / (1 + sqrt(1 + square))))
-    return finite(product)
+    square = ((prediction - target) / delta) ** 2
+    product = delta**2 * (square * (1 / (1 + sqrt(1 + square))))
+    return finite(not_zero(product))
 
 
 def gradient(prediction, target, delta):

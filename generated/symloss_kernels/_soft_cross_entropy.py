@@ -18,12 +18,12 @@ from symloss.runtime.kernel import Kernel
 from symloss.runtime.operations import (
     below_max,
     finite,
-    not_tiny,
     others,
     row_length,
     row_rest,
     row_sum,
     times,
+    unless,
 )
 from symloss.runtime.portable import require_format
 from symloss.runtime.signature import NON_NEGATIVE, PROBABILITY, REAL, Array, Parameter, Signature
@@ -63,10 +63,11 @@ def hessian_product(logits, target, class_weight, label_smoothing, v):
     product = label_smoothing * (1 / row_length())
     product_2 = class_weight * (product + (1 - label_smoothing) * target)
     exp_shifted = exp(below_max(logits))
-    normaliser = 1 / (1 + not_tiny(row_rest(exp_shifted)))
+    normaliser = 1 / (1 + row_rest(exp_shifted))
     softmax = exp_shifted * normaliser
-    product_3 = v * (others(exp_shifted) * normaliser)
-    term = times(softmax, others(v * softmax) - product_3)
+    safe_v = unless(v, abs(v) > 1024)
+    product_3 = safe_v * (others(exp_shifted) * normaliser)
+    term = times(softmax, others(safe_v * softmax) - product_3)
     return [finite(-times(row_sum(product_2), term))]
 
 

@@ -18,12 +18,12 @@ from symloss.runtime.operations import (
     at_label,
     below_max,
     finite,
-    not_tiny,
     not_zero,
     others,
     pick,
     row_rest,
     times,
+    unless,
     where,
 )
 from symloss.runtime.portable import require_format
@@ -68,7 +68,7 @@ def hessian_diagonal(logits, label, gamma):
     total = times(invexpm1(pick_term), pick_term) - 2 + term
     one_minus_softmax = others(exp_shifted) * normaliser
     one_minus_softmax_at_label = pick(one_minus_softmax, label)
-    product = not_tiny(total * one_minus_softmax_at_label)
+    product = not_zero(total * one_minus_softmax_at_label)
     term_2 = times(gamma, times(invexpm1_neg_pick_term, product))
     difference = times(pick(softmax, label), one_minus_term) - term_2
     term_3 = times(gamma, times(invexpm1_neg_pick_term, total))
@@ -95,14 +95,16 @@ def hessian_product(logits, label, gamma, v):
     one_minus_softmax_at_label = pick(one_minus_softmax, label)
     product = total * one_minus_softmax_at_label
     term_2 = times(gamma, times(invexpm1_neg_pick_term, product))
-    difference = times(pick(softmax, label), one_minus_term) - term_2
     others_term = others(v * softmax)
+    others_term_at_label = pick(others_term, label)
+    condition = abs(others_term_at_label) > 128
     product_2 = pick(v, label) * one_minus_softmax_at_label
-    difference_2 = pick(others_term, label) - product_2
-    term_3 = times(invexpm1_neg_pick_term, difference_2 * total)
+    difference = unless(others_term_at_label, condition) - product_2
+    difference_2 = times(pick(softmax, label), one_minus_term) - term_2
+    term_3 = times(invexpm1_neg_pick_term, difference * total)
     product_3 = one_minus_term * (others_term - v * one_minus_softmax)
     term_4 = times(exp_term, times(gamma, term_3) + product_3)
-    term_5 = -times(exp_term, not_zero(difference) * difference_2)
+    term_5 = -times(exp_term, difference_2 * difference)
     case = where(at_label(label), term_5, -times(softmax, term_4))
     return [finite(case)]
 

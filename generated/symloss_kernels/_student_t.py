@@ -20,6 +20,7 @@ from symloss.runtime.operations import (
     not_huge,
     not_tiny,
     not_zero,
+    ratio,
     times,
     unless,
     where,
@@ -39,15 +40,16 @@ def value(location, log_scale, target, df):
 
 def gradient(location, log_scale, target, df):
     exp_term = exp(-(2 * log_scale))
-    safe_df = not_tiny(df)
     residual = location - target
-    inverse_total = 1 / (1 + exp_term / safe_df * residual * residual)
-    quotient = exp_term * inverse_total * (1 + safe_df) / safe_df
-    condition = equal(target, 1) & (abs(location) < 0.25)
-    product = -((times(exp_term, residual**2) - 1) * inverse_total)
+    inverse_total = 1 / (1 + exp_term / df * residual * residual)
+    quotient = not_zero(exp_term * inverse_total * (1 + df)) / df
+    term = times(exp_term, residual**2)
+    difference = term - 1
+    condition = abs(difference) < abs(term * ratio(1, 16))
+    condition_2 = condition & equal(target, 1)
     return [
-        unless(finite(not_zero(quotient * residual)), condition),
-        unless(finite(product), condition),
+        unless(finite(quotient * residual), condition_2),
+        unless(finite(-(difference * inverse_total)), condition_2),
     ]
 
 
@@ -58,9 +60,9 @@ def hessian_diagonal(location, log_scale, target, df):
     residual = location - target
     inverse_total = 1 / (1 + quotient * residual * residual)
     difference = df * exp_term - times(exp_term**2, residual**2)
-    product = total * inverse_total * difference * inverse_total
+    product = not_zero(total * inverse_total * difference)
     product_2 = quotient * not_tiny(residual * inverse_total) ** 2 * total
-    return [finite(not_zero(product) / df / df), finite(2 * product_2)]
+    return [finite(product * inverse_total / df / df), finite(2 * product_2)]
 
 
 def hessian_product(location, log_scale, target, df, v_location, v_log_scale):
@@ -71,13 +73,13 @@ def hessian_product(location, log_scale, target, df, v_location, v_log_scale):
     inverse_total = 1 / (1 + quotient * residual * residual)
     product = quotient * v_log_scale * residual
     difference = df * exp_term - times(exp_term**2, residual**2)
-    quotient_2 = not_huge(v_location / df) * difference / df
+    quotient_2 = v_location / df * difference / df
     product_2 = 2 * where(equal(v_log_scale, 0), 0, product)
     difference_2 = product_2 - where(equal(v_location, 0), 0, quotient_2)
-    product_3 = total * inverse_total * difference_2 * inverse_total
-    product_4 = exp_term * inverse_total * total * inverse_total
+    product_3 = -(total * inverse_total * difference_2 * inverse_total)
+    product_4 = not_zero(exp_term * inverse_total * total) * inverse_total
     difference_3 = v_location - times(v_log_scale, residual)
-    return [finite(-not_zero(product_3)), finite(-(2 * (product_4 * residual / df * difference_3)))]
+    return [finite(product_3), finite(-(2 * (product_4 * residual / df * difference_3)))]
 
 
 signature = Signature(

@@ -42,8 +42,7 @@ def gradient(input, held, target, weight):
     difference = case - where(equal(target, 0), 0, target / input)
     condition = held * (1 - held) < ratio(1, 1000000000000)
     product = 1000000000000 * (input - target)
-    term = times(weight, where(condition, product, difference))
-    return [finite(term)]
+    return [times(weight, where(condition, product, difference))]
 
 
 def hessian_diagonal(input, held, target, weight):

@@ -16,7 +16,7 @@ Accuracy: full in float32, full in float64.
 from symloss.runtime.formula import Formula
 from symloss.runtime.functions import log, log1p
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import finite, maximum, not_zero, ratio, times, where
+from symloss.runtime.operations import finite, maximum, not_tiny, ratio, times, where
 from symloss.runtime.portable import require_format
 from symloss.runtime.signature import PROBABILITY, REAL, Array, Signature
 
@@ -24,14 +24,13 @@ require_format(1)
 
 
 def value(input, held, target, weight):
-    product = (held - input) * (held + input - 2 * target)
+    product = (held - input) * not_tiny(held + input - 2 * target)
     one_minus_target = 1 - target
     total = maximum(log(held), -100) * target + 500000000000 * product
-    total_2 = total + maximum(log1p(-held), -100) * one_minus_target
+    total_2 = -(total + maximum(log1p(-held), -100) * one_minus_target)
     total_3 = -(target * log(input) + one_minus_target * log1p(-input))
     condition = held * (1 - held) < ratio(1, 1000000000000)
-    case = where(condition, -not_zero(total_2), total_3)
-    return finite(times(weight, case))
+    return finite(times(weight, where(condition, total_2, total_3)))
 
 
 def gradient(input, held, target, weight):

@@ -15,7 +15,7 @@ Accuracy: full in float32, full in float64.
 from symloss.runtime.formula import Formula
 from symloss.runtime.functions import sigmoid, softplus
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import finite, not_huge, not_zero, times
+from symloss.runtime.operations import equal, finite, not_huge, not_zero, ratio, times, unless
 from symloss.runtime.portable import require_format
 from symloss.runtime.signature import NON_NEGATIVE, PROBABILITY, REAL, Array, Signature
 
@@ -25,19 +25,24 @@ require_format(1)
 def value(input, target, weight, pos_weight):
     term = times(not_huge(pos_weight), softplus(-input))
     total = times(target, term) + times(1 - target, softplus(input))
-    return finite(times(not_huge(weight), total))
+    term_2 = times(weight, total)
+    condition = (abs(weight) > 1024) & (abs(term_2) < ratio(1, 65536))
+    return unless(finite(term_2), condition)
 
 
 def gradient(input, target, weight, pos_weight):
-    product = target * (not_huge(pos_weight) * sigmoid(-input))
+    product = target * (pos_weight * sigmoid(-input))
     difference = product - (1 - target) * sigmoid(input)
-    return [finite(-times(not_huge(weight), difference))]
+    term = -times(unless(weight, abs(weight) > 16384), difference)
+    condition = (abs(pos_weight) > 16384) & equal(target, 1)
+    return [unless(finite(term), condition)]
 
 
 def hessian_diagonal(input, target, weight, pos_weight):
-    product = not_zero(sigmoid(-input) * sigmoid(input))
-    product_2 = weight * ((1 - target + target * pos_weight) * product)
-    return [finite(product_2)]
+    total = 1 - target + target * pos_weight
+    total_2 = unless(total, abs(total) > 16384)
+    product = total_2 * (sigmoid(-input) * sigmoid(input))
+    return [finite(unless(weight, abs(weight) > 16384) * product)]
 
 
 def hessian_product(input, target, weight, pos_weight, v):

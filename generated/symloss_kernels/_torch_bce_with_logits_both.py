@@ -22,7 +22,6 @@ from symloss.runtime.operations import (
     not_zero,
     ratio,
     times,
-    uncancelled,
     unless,
     where,
 )
@@ -39,30 +38,42 @@ def value(input, target, weight, pos_weight):
 
 
 def gradient(input, target, weight, pos_weight):
+    safe_weight = not_huge(weight)
     product = pos_weight * (target * sigmoid(-input))
-    term = -times(weight, product - (1 - target) * sigmoid(input))
-    condition = equal(weight, 1) & (abs(input) < 0.25)
-    term_2 = times(pos_weight, softplus(-input))
-    difference = not_zero(term_2 - softplus(input))
-    difference_2 = uncancelled(difference, term_2 * ratio(1, 64))
-    return [unless(finite(term), condition), unless(finite(times(weight, difference_2)), condition)]
+    difference = product - (1 - target) * sigmoid(input)
+    term = times(pos_weight, softplus(-input))
+    difference_2 = term - softplus(input)
+    magnitude = abs(difference_2)
+    condition = magnitude < abs(term * ratio(1, 64))
+    condition_2 = condition & equal(pos_weight, 1)
+    term_2 = finite(-times(safe_weight, difference))
+    condition_3 = magnitude < abs(term * ratio(1, 16))
+    condition_4 = condition_3 & equal(safe_weight, 1)
+    term_3 = finite(times(safe_weight, difference_2))
+    return [
+        unless(unless(term_2, condition_2), condition_4),
+        unless(unless(term_3, condition_2), condition_4),
+    ]
 
 
 def hessian_diagonal(input, target, weight, pos_weight):
-    total = not_huge(1 - target + pos_weight * target)
+    total = 1 - target + pos_weight * target
     term = times(sigmoid(input), times(sigmoid(-input), total))
-    return [finite(times(weight, not_zero(term))), finite(0)]
+    condition = (abs(input) > 24) & (abs(total) > 16384)
+    term_2 = finite(times(unless(weight, abs(weight) > 16384), term))
+    return [unless(term_2, condition), unless(finite(0), condition)]
 
 
 def hessian_product(input, target, weight, pos_weight, v_input, v_target):
     sigmoid_input = sigmoid(input)
     sigmoid_neg_input = sigmoid(-input)
-    term = times(sigmoid_neg_input, 1 - target + pos_weight * target)
-    total = sigmoid_input + pos_weight * sigmoid_neg_input
-    case = where(equal(pos_weight, 1), 1, total)
-    term_2 = times(v_input, times(sigmoid_input, term))
-    term_3 = times(weight, not_zero(term_2 - times(v_target, case)))
-    return [finite(term_3), finite(-times(v_input, not_huge(times(weight, case))))]
+    safe_pos_weight = not_huge(pos_weight)
+    total = 1 - target + safe_pos_weight * target
+    term = times(sigmoid_input, times(sigmoid_neg_input, total))
+    total_2 = sigmoid_input + safe_pos_weight * sigmoid_neg_input
+    case = where(equal(safe_pos_weight, 1), 1, total_2)
+    difference = not_zero(times(v_input, term) - times(v_target, case))
+    return [finite(times(weight, difference)), finite(-times(v_input, times(weight, case)))]
 
 
 signature = Signature(

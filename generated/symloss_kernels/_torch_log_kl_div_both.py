@@ -12,7 +12,7 @@ Accuracy: full in float32, full in float64.
 from symloss.runtime.formula import Formula
 from symloss.runtime.functions import exp
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import finite, not_huge, not_zero, times
+from symloss.runtime.operations import finite, not_zero, times
 from symloss.runtime.portable import require_format
 from symloss.runtime.signature import REAL, Array, Signature
 
@@ -24,18 +24,18 @@ def value(input, target):
 
 
 def gradient(input, target):
-    exp_target = exp(target)
-    return [finite(-exp_target), finite(not_zero(times(exp_target, 1 - input + target)))]
+    exp_target = not_zero(exp(target))
+    return [finite(-exp_target), finite(times(exp_target, 1 - input + target))]
 
 
 def hessian_diagonal(input, target):
-    return [finite(0), finite(not_zero(times(exp(target), 2 - input + target)))]
+    return [finite(0), finite(times(not_zero(exp(target)), 2 - input + target))]
 
 
 def hessian_product(input, target, v_input, v_target):
-    exp_target = exp(target)
-    difference = not_huge(v_input - times(v_target, 2 - input + target))
-    return [finite(-times(v_target, exp_target)), finite(-not_zero(times(exp_target, difference)))]
+    exp_target = not_zero(exp(target))
+    difference = v_input - times(v_target, 2 - input + target)
+    return [finite(-times(v_target, exp_target)), finite(-times(exp_target, difference))]
 
 
 signature = Signature(

@@ -19,12 +19,13 @@ from symloss.runtime.operations import (
     equal,
     finite,
     maximum,
-    not_tiny,
+    not_huge,
     not_zero,
     ratio,
     row_sum,
     sqrt,
     times,
+    uncancelled,
     unless,
     where,
 )
@@ -35,103 +36,114 @@ require_format(1)
 
 
 def value(anchor, positive, negative, margin):
-    norm = sqrt(not_zero(finite(row_sum((anchor - negative) ** 2))))
-    square = (anchor - positive) ** 2
-    total = balanced(not_zero(finite(row_sum(square))), square, 0.75)
-    maximum_term = finite(maximum(0, margin - norm + sqrt(total)))
-    condition = 128 * row_sum(negative**2) < row_sum(anchor**2)
-    return unless(maximum_term, condition)
+    total = not_zero(row_sum((anchor - negative) ** 2))
+    norm = sqrt(not_zero(row_sum((anchor - positive) ** 2)))
+    total_2 = margin - not_huge(sqrt(total)) + not_huge(norm)
+    condition = 64 * row_sum(negative**2) < total
+    condition_2 = condition & (16 * row_sum(positive**2) < total)
+    return unless(finite(maximum(0, total_2)), condition_2)
 
 
 def gradient(anchor, positive, negative, margin):
-    safe_anchor = not_zero(anchor)
-    residual = safe_anchor - not_zero(negative)
-    residual_dot_residual = not_zero(finite(row_sum(residual**2)))
-    norm = sqrt(residual_dot_residual)
-    residual_2 = safe_anchor - positive
-    residual_2_dot_residual_2 = not_zero(finite(row_sum(residual_2**2)))
-    square = (anchor - positive) ** 2
-    residual_2_dot_residual_2_2 = balanced(residual_2_dot_residual_2, square, 0.75)
-    norm_2 = sqrt(residual_2_dot_residual_2_2)
-    condition = not_zero(margin) - norm + norm_2 >= 0
+    residual = anchor - negative
+    residual_squared = residual**2
+    residual_dot_residual = not_zero(row_sum(residual_squared))
+    norm = not_huge(sqrt(residual_dot_residual))
+    residual_2 = anchor - positive
+    residual_2_squared = residual_2**2
+    residual_2_dot_residual_2 = not_zero(row_sum(residual_2_squared))
+    norm_2 = not_huge(sqrt(residual_2_dot_residual_2))
+    condition = margin - norm + norm_2 >= 0
     product = 0.5 * where(equal(residual_dot_residual, 0), 0, 1 / norm)
     case = where(condition, -product, 0)
-    condition_2 = equal(residual_2_dot_residual_2_2, 0)
-    product_2 = 0.5 * where(condition_2, 0, 1 / norm_2)
-    case_2 = where(condition, product_2, 0)
-    condition_3 = 128 * row_sum(negative**2) < row_sum(anchor**2)
-    product_3 = finite(2 * (residual * case + residual_2 * case_2))
+    case_2 = where(equal(residual_2_dot_residual_2, 0), 0, 1 / norm_2)
+    case_3 = where(condition, 0.5 * case_2, 0)
+    product_2 = ratio(15, 16) * residual_2_dot_residual_2
+    condition_2 = ratio(15, 16) * residual_dot_residual < residual_squared
+    condition_3 = condition_2 & (product_2 < residual_2_squared)
+    product_3 = finite(2 * (residual * case + residual_2 * case_3))
+    condition_4 = 16 * row_sum(negative**2) < residual_dot_residual
+    condition_5 = 16 * row_sum(positive**2) < residual_dot_residual
+    condition_6 = condition_4 & condition_5
+    product_4 = unless(finite(-(2 * case_3 * residual_2)), condition_3)
+    product_5 = unless(finite(-(2 * case * residual)), condition_3)
     return [
-        unless(product_3, condition_3),
-        unless(finite(-(2 * case_2 * residual_2)), condition_3),
-        unless(finite(-(2 * case * residual)), condition_3),
+        unless(unless(product_3, condition_3), condition_6),
+        unless(product_4, condition_6),
+        unless(product_5, condition_6),
     ]
 
 
 def hessian_diagonal(anchor, positive, negative, margin):
-    square = (anchor - not_zero(negative)) ** 2
-    total = not_zero(finite(row_sum(square)))
-    total_2 = balanced(total, (anchor - negative) ** 2, ratio(15, 16))
-    norm = sqrt(total_2)
+    square = (anchor - negative) ** 2
+    total = not_zero(row_sum(square))
+    norm = not_huge(sqrt(total))
     square_2 = (anchor - positive) ** 2
-    total_3 = not_zero(finite(row_sum(square_2)))
-    total_4 = balanced(total_3, square_2, 0.75)
-    norm_2 = sqrt(total_4)
+    total_2 = not_zero(row_sum(square_2))
+    norm_2 = not_huge(sqrt(total_2))
     condition = margin - norm + norm_2 >= 0
-    case = where(equal(total_4, 0), 0, 1 / norm_2)
-    case_2 = not_tiny(where(condition, case, 0))
-    case_3 = where(equal(total_2, 0), 0, 1 / norm)
+    case = where(equal(total_2, 0), 0, 1 / norm_2)
+    case_2 = where(condition, case, 0)
+    case_3 = where(equal(total, 0), 0, 1 / norm)
     case_4 = where(condition, -case_3, 0)
     case_5 = where(condition, 0.25 * (case_3**2 * case_3), 0)
-    case_6 = not_tiny(where(condition, -(0.25 * (case**2 * case)), 0))
+    case_6 = where(condition, -(0.25 * (case**2 * case)), 0)
     product = 4 * (square * case_5 + square_2 * case_6)
-    condition_2 = 128 * row_sum(negative**2) < row_sum(anchor**2)
-    total_5 = finite(case_2 + 4 * case_6 * square_2)
+    condition_2 = 8 * row_sum(negative**2) < total_2
+    condition_3 = condition_2 & (8 * row_sum(positive**2) < total)
+    total_3 = case_2 + 4 * case_6 * square_2
+    total_4 = finite(uncancelled(total_3, case_2 * ratio(1, 16)))
+    total_5 = case_4 + 4 * case_5 * square
+    total_6 = finite(uncancelled(total_5, case_4 * ratio(1, 16)))
     return [
-        unless(finite(case_2 + case_4 + product), condition_2),
-        unless(total_5, condition_2),
-        unless(finite(case_4 + 4 * case_5 * square), condition_2),
+        unless(finite(case_2 + case_4 + product), condition_3),
+        unless(total_4, condition_3),
+        unless(total_6, condition_3),
     ]
 
 
 def hessian_product(anchor, positive, negative, margin, v_anchor, v_positive, v_negative):
     residual = anchor - negative
     residual_squared = residual**2
-    residual_dot_residual = not_zero(finite(row_sum(residual_squared)))
-    residual_dot_residual_2 = balanced(residual_dot_residual, residual_squared, ratio(63, 64))
-    norm = sqrt(residual_dot_residual_2)
+    residual_dot_residual = not_zero(row_sum(residual_squared))
+    residual_dot_residual_2 = balanced(residual_dot_residual, residual_squared, 0.75)
+    norm = not_huge(sqrt(residual_dot_residual_2))
     residual_2 = anchor - positive
     residual_2_squared = residual_2**2
-    residual_2_dot_residual_2 = not_zero(finite(row_sum(residual_2_squared)))
-    residual_2_dot_residual_2_2 = balanced(residual_2_dot_residual_2, residual_2_squared, 0.75)
-    norm_2 = sqrt(residual_2_dot_residual_2_2)
+    residual_2_dot_residual_2 = not_zero(row_sum(residual_2_squared))
+    residual_2_dot_residual_2_2 = balanced(residual_2_dot_residual_2, residual_2_squared, ratio(15, 16))
+    norm_2 = not_huge(sqrt(residual_2_dot_residual_2_2))
     condition = margin - norm + norm_2 >= 0
     case = where(equal(residual_dot_residual_2, 0), 0, 1 / norm)
     case_2 = where(condition, -(0.5 * case), 0)
     term = times(v_negative, case_2)
-    safe_v_positive = not_zero(v_positive)
     condition_2 = equal(residual_2_dot_residual_2_2, 0)
     case_3 = where(condition_2, 0, 1 / norm_2)
     case_4 = where(condition, 0.5 * case_3, 0)
-    term_2 = times(safe_v_positive, case_4)
+    term_2 = times(v_positive, case_4)
     total = row_sum(times(v_anchor - v_negative, residual))
     product = total * where(condition, 0.25 * (case**2 * case), 0)
-    product_2 = -not_zero(0.25 * (case_3**2 * case_3))
-    total_2 = row_sum(times(v_anchor - safe_v_positive, residual_2))
-    product_3 = total_2 * where(condition, product_2, 0)
-    product_4 = 4 * (product * residual + product_3 * residual_2)
+    product_2 = product * residual
+    case_5 = where(condition, -(0.25 * (case_3**2 * case_3)), 0)
+    product_3 = row_sum(times(v_anchor - v_positive, residual_2)) * case_5
+    total_2 = product_2 + product_3 * residual_2
     total_3 = where(condition, case_3, 0) + where(condition, -case, 0)
-    total_4 = 2 * -(term + term_2) + product_4
-    condition_3 = 128 * row_sum(negative**2) < row_sum(anchor**2)
+    total_4 = 2 * -(term + term_2) + 4 * total_2
+    condition_3 = 8 * row_sum(positive**2) < residual_2_dot_residual_2_2
+    condition_4 = 8 * row_sum(negative**2) < residual_dot_residual_2
+    condition_5 = condition_4 & condition_3
     total_5 = finite(total_4 + times(v_anchor, total_3))
-    product_5 = 2 * (term_2 - times(v_anchor, case_4))
-    difference = finite(product_5 - 4 * product_3 * residual_2)
-    product_6 = 2 * (term - times(v_anchor, case_2))
-    difference_2 = finite(product_6 - 4 * product * residual)
+    condition_6 = 0.5 * residual_2_dot_residual_2_2 < residual_2_squared
+    condition_7 = abs(total_2) < abs(product_2 * ratio(1, 64))
+    condition_8 = condition_6 & condition_7
+    product_4 = 2 * (term_2 - times(v_anchor, case_4))
+    difference = finite(product_4 - 4 * product_3 * residual_2)
+    product_5 = 2 * (term - times(v_anchor, case_2))
+    difference_2 = finite(product_5 - 4 * product * residual)
     return [
-        unless(total_5, condition_3),
-        unless(difference, condition_3),
-        unless(difference_2, condition_3),
+        unless(unless(total_5, condition_5), condition_8),
+        unless(unless(difference, condition_5), condition_8),
+        unless(unless(difference_2, condition_5), condition_8),
     ]
 
 

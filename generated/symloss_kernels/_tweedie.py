@@ -33,11 +33,10 @@ def value(log_mean, target, power_):
 
 
 def gradient(log_mean, target, power_):
-    exp_term = exp(-times(power_ - 1, log_mean))
+    exp_term = not_zero(exp(-times(power_ - 1, log_mean)))
     difference = exp(times(2 - power_, log_mean)) - times(target, exp_term)
     term = times(exp_term, expm1(log_mean))
-    case = not_zero(where(equal(target, 1), term, difference))
-    return [finite(case)]
+    return [finite(where(equal(target, 1), term, difference))]
 
 
 def hessian_diagonal(log_mean, target, power_):

@@ -15,18 +15,7 @@ Accuracy: full in float32, full in float64.
 from symloss.runtime.formula import Formula
 from symloss.runtime.functions import exp, expm1, log
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import (
-    equal,
-    finite,
-    not_huge,
-    not_tiny,
-    not_zero,
-    ratio,
-    times,
-    uncancelled,
-    unless,
-    where,
-)
+from symloss.runtime.operations import equal, finite, not_zero, times, unless, where
 from symloss.runtime.portable import require_format
 from symloss.runtime.signature import BINARY, POSITIVE, REAL, Array, Signature
 
@@ -34,72 +23,65 @@ require_format(1)
 
 
 def value(log_scale, log_shape, time, event):
-    safe_log_scale = not_tiny(log_scale)
-    log_time = log(time)
-    difference = safe_log_scale - unless(log_time, abs(log_time) > 24)
-    difference_2 = uncancelled(difference, log_scale * ratio(1, 64))
-    product = difference_2 * expm1(log_shape)
-    product_2 = (log_scale - log_shape) * ratio(1, 16)
-    total = safe_log_scale - log_shape + product
-    exp_term = exp(-not_zero(times(exp(log_shape), difference_2)))
-    total_2 = uncancelled(total, product_2) + exp_term
-    return finite(where(equal(event, 1), total_2, exp_term))
+    difference = log_scale - log(time)
+    difference_2 = not_zero(unless(difference, abs(difference) > 24))
+    exp_term = exp(-times(exp(log_shape), difference_2))
+    total = log_scale - log_shape + difference_2 * expm1(log_shape)
+    return finite(where(equal(event, 1), total + exp_term, exp_term))
 
 
 def gradient(log_scale, log_shape, time, event):
     event_is_1 = equal(event, 1)
-    exp_log_shape = exp(log_shape)
+    exp_log_shape = not_zero(exp(log_shape))
     log_time = log(time)
-    difference = not_huge(log_scale - unless(log_time, abs(log_time) > 24))
-    difference_2 = uncancelled(difference, log_scale * ratio(1, 64))
-    term = -not_zero(times(exp_log_shape, difference_2))
+    difference = not_zero(log_scale - unless(log_time, abs(log_time) > 24))
+    term = -times(exp_log_shape, difference)
     expm1_term = expm1(term)
     exp_term = exp(term)
     term_2 = -times(exp_log_shape, expm1_term)
     case = where(event_is_1, term_2, -(exp_term * exp_log_shape))
-    total = -(1 + times(exp_log_shape, difference_2 * expm1_term))
-    term_3 = -times(exp_log_shape, times(exp_term, difference_2))
+    total = -(1 + times(exp_log_shape, difference * expm1_term))
+    term_3 = -times(exp_log_shape, times(exp_term, difference))
     return [finite(case), finite(where(event_is_1, total, term_3))]
 
 
 def hessian_diagonal(log_scale, log_shape, time, event):
-    exp_log_shape = not_tiny(exp(log_shape))
-    exp_log_shape_squared = exp_log_shape**2
-    log_time = log(time)
-    difference = not_huge(log_scale - unless(log_time, abs(log_time) > 12))
-    difference_2 = uncancelled(difference, log_scale * ratio(1, 64))
-    term = -times(exp_log_shape, difference_2)
+    exp_log_shape = exp(log_shape)
+    exp_log_shape_2 = unless(exp_log_shape, exp_log_shape > 1024)
+    exp_log_shape_2_squared = exp_log_shape_2**2
+    difference = log_scale - log(time)
+    difference_2 = unless(difference, abs(difference) > 24)
+    term = -times(exp_log_shape_2, difference_2)
     exp_term = exp(term)
-    term_2 = times(exp_log_shape_squared, difference_2)
-    term_3 = times(exp_log_shape, expm1(term))
-    product = not_zero((term_2 - exp_log_shape) * difference_2)
-    product_2 = difference_2 * (times(exp_term, term_2) - term_3)
-    term_4 = times(exp_term, product)
+    term_2 = times(exp_log_shape_2_squared, difference_2)
+    term_3 = times(exp_log_shape_2, expm1(term))
+    term_4 = times(exp_term, (term_2 - exp_log_shape_2) * difference_2)
+    product = difference_2 * (times(exp_term, term_2) - term_3)
     return [
-        finite(exp_log_shape_squared * exp_term),
-        finite(where(equal(event, 1), product_2, term_4)),
+        finite(exp_log_shape_2_squared * exp_term),
+        finite(where(equal(event, 1), product, term_4)),
     ]
 
 
 def hessian_product(log_scale, log_shape, time, event, v_log_scale, v_log_shape):
     exp_log_shape = exp(log_shape)
-    exp_log_shape_squared = not_huge(exp_log_shape**2)
-    log_time = log(time)
-    difference = log_scale - unless(log_time, abs(log_time) > 24)
-    term = -times(exp_log_shape, difference)
+    exp_log_shape_squared = exp_log_shape**2
+    difference = log_scale - log(time)
+    difference_2 = unless(difference, abs(difference) > 24)
+    term = -times(exp_log_shape, difference_2)
     exp_term = exp(term)
     event_is_1 = equal(event, 1)
-    term_2 = times(exp_log_shape_squared, difference)
+    term_2 = times(exp_log_shape_squared, difference_2)
     term_3 = times(exp_log_shape, expm1(term))
-    difference_2 = not_tiny(times(exp_term, term_2) - term_3)
-    difference_3 = not_tiny(term_2 - exp_log_shape)
-    term_4 = times(exp_term, difference_3)
-    case = where(event_is_1, difference_2, term_4)
+    difference_3 = times(exp_term, term_2) - term_3
+    difference_4 = term_2 - exp_log_shape
+    term_4 = times(exp_term, difference_4)
+    case = where(event_is_1, difference_3, term_4)
     term_5 = times(v_log_scale, exp_log_shape_squared * exp_term)
-    term_6 = times(exp_term, difference_3 * difference)
-    case_2 = where(event_is_1, difference * difference_2, term_6)
-    total = times(v_log_scale, case) + times(v_log_shape, case_2)
-    return [finite(term_5 + times(v_log_shape, case)), finite(not_zero(total))]
+    term_6 = times(exp_term, difference_4 * difference_2)
+    case_2 = where(event_is_1, difference_2 * difference_3, term_6)
+    term_7 = times(v_log_shape, not_zero(case_2))
+    return [finite(term_5 + times(v_log_shape, case)), finite(times(v_log_scale, case) + term_7)]
 
 
 signature = Signature(

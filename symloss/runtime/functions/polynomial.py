@@ -32,19 +32,6 @@ def horner(x: Node, coefficients: Sequence[Number], reach: float = math.inf) -> 
     return horner_end(chain)
 
 
-def divided_difference(a: Node, b: Node, coefficients: Sequence[Number], reach: float) -> Node:
-    """(P(b) - P(a)) / (b - a) without cancellation. The coefficients start at the first power."""
-    slopes = [power * c for power, c in enumerate(coefficients, start=1)]
-    last = _wide_terms(slopes, a.type, reach)
-    tail = Type.FLOAT64 if a.type is Type.DOUBLE_DOUBLE else a.type
-    quotient = partial = constant(coefficients[-1], tail)
-    for power in reversed(range(len(coefficients) - 1)):
-        type = a.type if power < last else tail
-        partial = horner_step(convert(partial, type), convert(a, type), coefficients[power])
-        quotient = horner_step(convert(quotient, type), convert(b, type), partial)
-    return horner_end(quotient)
-
-
 def _wide_terms(coefficients: Sequence[Number], type: Type, reach: float) -> int:
     """Double-double leaves the terms after so many, which are tiny, to plain float64."""
     if type is not Type.DOUBLE_DOUBLE or reach == math.inf:

@@ -41,7 +41,8 @@ def verify(kernel: Kernel, references: References, seed: int) -> Checks:
 def _check_batch(kernel: Kernel, references: References, points: Points) -> Iterator[Result]:
     found = run(kernel, points)
     ordinary = points[points.ordinary]
-    found_ordinary = {name: [x[:, points.ordinary] for x in found[name]] for name in found}
+    # On their own they take the hopeful program, which hostile neighbours keep them from.
+    found_ordinary = run(kernel, ordinary)
     for against, some, values, expected in (
         ("definition", points, found, references.definition(points)),
         ("finite differences", ordinary, found_ordinary, references.finite_differences(ordinary)),

@@ -14,6 +14,7 @@ import numpy as np
 
 from symloss.errors import InputError, InputTypeError
 from symloss.runtime.conversion import as_array, as_parameter, refuse_masked
+from symloss.runtime.cores import Team
 from symloss.runtime.graph import Type
 from symloss.runtime.methods import Method
 from symloss.runtime.signature import IGNORED_LABEL, LABEL, REDUCTIONS, Array, Parameter, Signature
@@ -38,7 +39,9 @@ def convert(signature: Signature, method: Method, arguments: Sequence[Any]) -> l
     ]
 
 
-def _thread_count(n_threads: Any) -> int:
+def _thread_count(n_threads: Any) -> int | Team:
+    if isinstance(n_threads, Team):
+        return n_threads
     if not hasattr(n_threads, "__index__") or operator.index(n_threads) < 1:
         raise InputError(f"`n_threads` takes a whole number from 1 up, or None, not {n_threads!r}")
     return operator.index(n_threads)
@@ -70,7 +73,7 @@ class Call:
     numbers: dict[str, float]
     ignored: int | None
     reduction: str
-    n_threads: int | None
+    n_threads: int | Team | None
     dtype: np.dtype
     # The shape of a per-sample array, and K.
     samples: tuple[int, ...]

@@ -74,19 +74,44 @@ def tiny_calls():
 
 def busy_core():
     """Means over many calls, as the stalls that matter here are rare and long."""
-    slowdowns = []
+    interfaces = {"": _kernel_with_threads, ", in PyTorch's threads": _adapter_with_threads}
     spin = f"import os\nos.sched_setaffinity(0, {timing.cores()[-1:]})\nwhile True: pass"
     with subprocess.Popen([sys.executable, "-c", spin]) as hog:
         try:
-            for power in range(4, 8):
-                call = _call("bce_with_logits", (3 * 10**power,))[1]
-                turns = [[_mean_time(call, n) for n in (None, 1)] for _ in range(3)]
-                together, alone = np.sum(turns, axis=0)
-                slowdowns.append(float(together / alone))
+            worst = {
+                name: max(_slowdown(prepare(3 * 10**power)) for power in range(4, 8))
+                for name, prepare in interfaces.items()
+            }
         finally:
             hog.kill()
     what = "A core held by another process: all threads over one, worst from 3e4 to 3e7 elements"
-    yield Figure(what, f"{max(slowdowns):.2f}×", "1.5×", max(slowdowns) <= 1.5)
+    for name, slowdown in worst.items():
+        yield Figure(what + name, f"{slowdown:.2f}×", "1.5×", slowdown <= 1.5)
+
+
+def _kernel_with_threads(size):
+    return _call("bce_with_logits", (size,))[1]
+
+
+def _adapter_with_threads(size):
+    import torch
+
+    from symloss.integrations.torch import binary_cross_entropy_with_logits
+
+    arrays = torch.randn(size, requires_grad=True), torch.rand(size)
+
+    def call(n_threads):
+        if torch.get_num_threads() != (wanted := n_threads or len(timing.cores())):
+            torch.set_num_threads(wanted)
+        return binary_cross_entropy_with_logits(*arrays)
+
+    return call
+
+
+def _slowdown(call):
+    turns = [[_mean_time(call, n) for n in (None, 1)] for _ in range(3)]
+    together, alone = np.sum(turns, axis=0)
+    return float(together / alone)
 
 
 def _mean_time(call, n_threads):

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from symloss.errors import InputTypeError
+from symloss.runtime.cores import Team, team_of
 from symloss.runtime.kernel import Kernel
 from symloss.runtime.signature import LABEL
 
-# PyTorch's workers spin for a while after each layer. Below this many elements, taking a core from
-# one of them costs more than the core's help is worth.
-_THREADED_ELEMENTS = 1 << 18
+# PyTorch's own loops stay on one thread below this many elements.
+_THREADED_ELEMENTS = 1 << 15
 _NUMPY_RESULTS = (np.ndarray, np.generic)
 
 
@@ -47,7 +47,8 @@ def run(
         if out is None and method != "value" and not arguments[index].is_contiguous():
             # Autograd would copy a gradient that is laid out unlike its tensor.
             out = _one_or_all(empty_derivatives(call, arguments))
-    threads = 1 if arguments[wrt[0]].numel() < _THREADED_ELEMENTS else torch.get_num_threads()
+    first = arguments[wrt[0]]
+    threads = _threads() if first.numel() >= _THREADED_ELEMENTS and first.is_cpu else 1
     results = getattr(kernel, method)(
         *arrays[:count], reduction=reduction, n_threads=threads, out=out, **options
     )
@@ -56,6 +57,12 @@ def run(
     elif type(results[-1]) is tuple:
         results = (results[0], *results[1])
     return list(map(_tensor, results))
+
+
+def _threads() -> Team | int:
+    """PyTorch's own where they can be had, as they hold the cores and the last layer's output."""
+    count = torch.get_num_threads()
+    return (count > 1 and team_of(torch._C.__file__, count)) or count
 
 
 def _one_or_all(tensors: Sequence[Tensor]) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 from llvmlite import ir
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
+from symloss.runtime.cores import Team
 from symloss.runtime.cpu import layouts, threads
 from symloss.runtime.cpu.code import DOUBLE, WORD, Code
 from symloss.runtime.cpu.compile import immortal, load
@@ -76,6 +77,7 @@ def _process() -> Process:
         int_type=id(int),
         str_type=id(str),
         none_type=id(type(None)),
+        team_type=id(Team),
         none=id(None),
         new_array=table[_NEW_FROM_DESCR],
         new_scalar=table[_SCALAR],
@@ -92,6 +94,10 @@ def _write(module: ir.Module, prefix: str, avx512: bool) -> None:
     layouts.write_apart(apart)
     work = write_work(module, prefix)
     launch = Code(module, prefix + "launch", 5, DOUBLE)
-    write_launch(launch, work, threads.write_worker(module, prefix, work))
+    worker, member = (
+        threads.write_worker(module, prefix, work),
+        threads.write_member(module, prefix, work),
+    )
+    write_launch(launch, work, worker, member)
     write_run(run, launch)
     Completion(complete, launch).write()

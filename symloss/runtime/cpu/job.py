@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symloss.runtime.cores import core_count
+from symloss.runtime.cores import Team, core_count
 from symloss.runtime.cpu import block, movers
 from symloss.runtime.cpu.movers import Mover, Pattern
 from symloss.runtime.cpu.records import CACHE_LINE, MAX_THREADS, Axis, Job, Operand
 from symloss.runtime.cpu.rows import Direction, direction_for, group_size, scanned
 from symloss.runtime.cpu.simd import WIDTHS
 from symloss.runtime.intake import Call
+from symloss.runtime.passes import schedule
 from symloss.runtime.program import Program
 
 # These fix the order of a sum, so they depend on nothing but the shape and the dtype.
@@ -25,9 +26,12 @@ _MAX_CHUNK_ELEMENTS = 1 << 20
 _TASK_ELEMENTS = 4096
 _MAX_TASKS = 512
 
-# Work is counted in operations on one byte of an element; a core does some 150,000 a microsecond.
-_MEMORY_OPERATIONS = 12
-_WORK_PER_THREAD = 700_000
+# Work is counted in operations on one byte of an element; a core does some 600,000 a microsecond.
+_MEMORY_OPERATIONS = 8
+_FOLD_OPERATIONS = 12
+_TRANSPOSING_OPERATIONS = 16
+# Calling on a second thread takes two microseconds.
+_WORK_PER_THREAD = 1_400_000
 _WORK_WITH_GIL = 400_000
 
 _ONES = {np.dtype(dtype): np.ones(_CHUNK_SAMPLES, dtype) for dtype in (np.float32, np.float64)}
@@ -100,7 +104,9 @@ class JobMaker:
         samples = range(self.count) if samples is None else samples
         blocks = [x and block.compiled(x, self.direction) for x in (self.program, careful, wide)]
         size = wide.size if wide and self.program.always_wide else self.program.size
-        work = self.elements * self.dtype.itemsize * (size + _MEMORY_OPERATIONS)
+        size += _MEMORY_OPERATIONS + _TRANSPOSING_OPERATIONS * self.across
+        size += _FOLD_OPERATIONS * sum(bool(x.folds) for x in schedule(self.program))
+        work = self.elements * self.dtype.itemsize * size
         useful = min(work // _WORK_PER_THREAD, -(-self.count // self.task), MAX_THREADS)
         memory = _Memory()
         memory.reserve(max(x.scratch * self._group_elements(x.width) for x in blocks if x))
@@ -126,13 +132,23 @@ class JobMaker:
             chunk=self.chunk,
             columns=self.columns,
             group=self.group,
-            threads=min(useful, self.n_threads or core_count()) if useful > 1 else 1,
+            **self._threads(useful),
             releases_gil=work > _WORK_WITH_GIL,
             memory=memory.size,
             doubtful=doubtful,
             operands=len(self.operands),
         )
         return struct.pack(f"{tables + len(axes)}q", *job, *words, *axes)
+
+    def _threads(self, useful: int) -> dict[str, int]:
+        wanted = 1 if useful < 2 else self.n_threads or core_count()
+        team = wanted if isinstance(wanted, Team) else Team(0, 0, 0)
+        return {
+            "threads": min(max(useful, 1), wanted.size if isinstance(wanted, Team) else wanted),
+            "team_size": team.size,
+            "parallel": team.parallel,
+            "member_number": team.member_number,
+        }
 
     def _group_elements(self, width: int) -> int:
         return self.columns * width if self.across else self.group * _round_up(self.columns, width)

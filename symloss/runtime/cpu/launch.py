@@ -52,7 +52,7 @@ class Recipe(NamedTuple):
         return struct.pack("".join("qd"[isinstance(x, float)] for x in words), *words)
 
 
-def write_launch(code: Code, work: Code, worker: Code) -> None:
+def write_launch(code: Code, work: Code, worker: Code, member: Code) -> None:
     """`launch(pool, job, numbers, arrays, report)`: the sum of the terms."""
     pool, job_address, numbers, arrays, report_address = code.arguments
     address = code.words(len(Share._fields))
@@ -73,11 +73,15 @@ def write_launch(code: Code, work: Code, worker: Code) -> None:
     with code.loop(0, job.threads) as thread:
         (share.cursors + thread * CACHE_LINE).store(first_task(share, thread))
 
-    seats = threads.start_workers(code, pool, worker, job.threads)
+    seats = threads.start_workers(code, pool, worker, (job.team_size != 0).choose(1, job.threads))
     thread_state = code.variable(0)
     with code.when(job.releases_gil != 0):
         thread_state.value = code.call("PyEval_SaveThread")
-    threads.work_together(code, pool, work, address, seats)
+    with code.either(job.team_size != 0) as (lent, own):
+        with lent:
+            threads.work_in_team(code, member, address)
+        with own:
+            threads.work_together(code, pool, work, address, seats)
     with code.when(job.releases_gil != 0):
         code.call("PyEval_RestoreThread", thread_state.value, result=VOID)
 

@@ -31,7 +31,7 @@ def write_dispatch(code: Code, describe: Code) -> None:
 
 
 def write_describe(code: Code) -> None:
-    """Arrays count by dtype, shape and strides, numbers by value, strings and None by identity."""
+    """Arrays count by dtype, shape and strides, numbers by value, and the rest by identity."""
     process, arguments, count = builtin_arguments(code)
     layout, length = code.words(_MAX_LAYOUT_WORDS), code.variable(0)
     overflow = code.words(1)
@@ -62,6 +62,7 @@ def write_describe(code: Code) -> None:
             with is_not:
                 value, known = code.variable(argument), (type == process.str_type)
                 known |= (type == process.none_type) | (type == process.float_type)
+                known |= type == process.team_type
                 give_up_when(~known & (type != process.int_type))
                 with code.when(type == process.float_type):
                     value.value = (argument + HEAD)[0]

@@ -18,6 +18,7 @@ class Process(NamedTuple):
     int_type: int
     str_type: int
     none_type: int
+    team_type: int
     none: int
     # NumPy's PyArray_NewFromDescr and PyArray_Scalar.
     new_array: int

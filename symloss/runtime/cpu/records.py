@@ -27,6 +27,10 @@ class Job(NamedTuple):
     # The rows that go through each pass together, where lanes run along a row.
     group: int
     threads: int
+    # The fields of the `Team` that lends them, or 0.
+    team_size: int
+    parallel: int
+    member_number: int
     releases_gil: int
     # Each thread's memory, in bytes. It starts with the block's scratch.
     memory: int

@@ -12,7 +12,7 @@ import sys
 
 from llvmlite import ir
 
-from symloss.runtime.cpu.code import INT, VOID, Code, Record, Word
+from symloss.runtime.cpu.code import INT, VOID, WORD, Code, Record, Word
 from symloss.runtime.cpu.compile import immortal
 from symloss.runtime.cpu.records import MAX_THREADS, Job, Share
 
@@ -20,6 +20,7 @@ from symloss.runtime.cpu.records import MAX_THREADS, Job, Share
 _STATE, _LOCK, _SEAT = range(3)
 _IDLE, _BUSY, _ASLEEP = range(3)
 _MAILBOX_BYTES = 128
+_ENVIRONMENT_WORDS = 32
 # Both wait for some 100 microseconds before they sleep. An idle worker yields its core at each
 # poll. A caller does not, as another process would then keep it for a whole time slice.
 _WORKER_POLLS = 300
@@ -61,6 +62,32 @@ def write_worker(module: ir.Module, prefix: str, work: Code) -> Code:
     return code
 
 
+def write_member(module: ir.Module, prefix: str, work: Code) -> Code:
+    """What each thread of an OpenMP team runs. It gets its own floating-point mode back."""
+    code = Code(module, prefix + "member", 1, VOID)
+    share = Record(Share, code.arguments[0])
+    job, own_environment = Record(Job, share.job), code.words(_ENVIRONMENT_WORDS)
+    number = code.call(job.member_number, result=INT)
+    seat = Word(code, code.builder.zext(number.value, WORD))
+    with code.when(seat < job.threads):
+        code.call("fegetenv", own_environment, result=INT)
+        code.call("fesetenv", share.environment, result=INT)
+        code.call(work, code.arguments[0], seat, result=VOID)
+        code.call("fesetenv", own_environment, result=INT)
+    code.leave()
+    return code
+
+
+def work_in_team(code: Code, member: Code, address: Word) -> None:
+    """The whole team is called, as OpenMP would end the threads that a smaller one leaves over."""
+    share = Record(Share, address)
+    job = Record(Job, share.job)
+    share.environment = code.words(_ENVIRONMENT_WORDS)
+    code.call("fegetenv", share.environment, result=INT)
+    size = code.builder.trunc(job.team_size.value, INT)
+    code.call(job.parallel, code.address_of(member.function), address, size, INT(0), result=VOID)
+
+
 def start_workers(code: Code, pool: Word, worker: Code, threads: Word) -> Word:
     """Grow the pool, under the GIL. Returns the threads there are, if the system refuses more."""
     with code.loop(pool[0] + 1, threads) as seat, code.when(pool[0] + 1 == seat):
@@ -82,7 +109,7 @@ def _held_lock(code: Code) -> Word:
 
 def work_together(code: Code, pool: Word, work: Code, address: Word, seats: Word) -> None:
     share = Record(Share, address)
-    share.finished, share.environment = 0, code.words(32)
+    share.finished, share.environment = 0, code.words(_ENVIRONMENT_WORDS)
     posted = code.words(Record(Job, share.job).threads)
     with code.when(seats > 1):
         code.call("fegetenv", share.environment, result=INT)

@@ -6,9 +6,10 @@ import ctypes
 import functools
 import os
 import sys
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
+_TEAM_FUNCTIONS = ("GOMP_parallel", "omp_get_thread_num", "clock_gettime")
 # Among the flags that Linux keeps for a process.
 _FORKED_WITHOUT_EXEC = 0x40
 
@@ -17,17 +18,17 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-@dataclass(frozen=True)
-class Team:
+class Team(NamedTuple):
     """As `n_threads`: run on so many of a library's OpenMP threads.
 
     Those spin for milliseconds after that library's own work, and keep ours off their cores.
     """
 
-    size: int
-    # The addresses of GOMP_parallel and omp_get_thread_num.
+    team_size: int
+    # The addresses of `_TEAM_FUNCTIONS`.
     parallel: int
     member_number: int
+    clock: int
 
 
 def team_of(library: str, size: int) -> Team | None:
@@ -41,9 +42,9 @@ def _team(library: str, size: int, process: int) -> Team | None:
     if sys.platform != "linux" or _may_be_forked():
         return None
     loaded = ctypes.CDLL(library)
-    functions = [getattr(loaded, name, None) for name in ("GOMP_parallel", "omp_get_thread_num")]
+    functions = [getattr(loaded, name, None) for name in _TEAM_FUNCTIONS]
     addresses = [ctypes.cast(x, ctypes.c_void_p).value or 0 for x in functions if x]
-    return Team(size, *addresses) if len(addresses) == 2 else None
+    return Team(size, *addresses) if all(functions) else None
 
 
 def _may_be_forked() -> bool:

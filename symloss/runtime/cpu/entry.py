@@ -13,7 +13,7 @@ from llvmlite import ir
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from symloss.runtime.cores import Team
-from symloss.runtime.cpu import layouts, threads
+from symloss.runtime.cpu import layouts, team, threads
 from symloss.runtime.cpu.code import DOUBLE, WORD, Code
 from symloss.runtime.cpu.compile import immortal, load
 from symloss.runtime.cpu.driver import write_work
@@ -96,7 +96,7 @@ def _write(module: ir.Module, prefix: str, avx512: bool) -> None:
     launch = Code(module, prefix + "launch", 5, DOUBLE)
     worker, member = (
         threads.write_worker(module, prefix, work),
-        threads.write_member(module, prefix, work),
+        team.write_member(module, prefix, work),
     )
     write_launch(launch, work, worker, member)
     write_run(run, launch)

@@ -142,13 +142,9 @@ class JobMaker:
 
     def _threads(self, useful: int) -> dict[str, int]:
         wanted = 1 if useful < 2 else self.n_threads or core_count()
-        team = wanted if isinstance(wanted, Team) else Team(0, 0, 0)
-        return {
-            "threads": min(max(useful, 1), wanted.size if isinstance(wanted, Team) else wanted),
-            "team_size": team.size,
-            "parallel": team.parallel,
-            "member_number": team.member_number,
-        }
+        if isinstance(wanted, Team):
+            return {"threads": min(useful, wanted.team_size), **wanted._asdict()}
+        return {"threads": min(max(useful, 1), wanted), **dict.fromkeys(Team._fields, 0)}
 
     def _group_elements(self, width: int) -> int:
         return self.columns * width if self.across else self.group * _round_up(self.columns, width)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from symloss.runtime.cpu import objects, threads
+from symloss.runtime.cpu import objects, team, threads
 from symloss.runtime.cpu.code import DOUBLE, INT, VOID, Code, Record, Word
 from symloss.runtime.cpu.driver import Total, each_operand, first_task
 from symloss.runtime.cpu.objects import BYTES_DATA, as_array, builtin_arguments
@@ -73,13 +73,14 @@ def write_launch(code: Code, work: Code, worker: Code, member: Code) -> None:
     with code.loop(0, job.threads) as thread:
         (share.cursors + thread * CACHE_LINE).store(first_task(share, thread))
 
-    seats = threads.start_workers(code, pool, worker, (job.team_size != 0).choose(1, job.threads))
+    borrows = team.is_ready(code, pool, job)
+    seats = threads.start_workers(code, pool, worker, borrows.choose(1, job.threads))
     thread_state = code.variable(0)
     with code.when(job.releases_gil != 0):
         thread_state.value = code.call("PyEval_SaveThread")
-    with code.either(job.team_size != 0) as (lent, own):
+    with code.either(borrows) as (lent, own):
         with lent:
-            threads.work_in_team(code, member, address)
+            team.work_together(code, pool, member, address)
         with own:
             threads.work_together(code, pool, work, address, seats)
     with code.when(job.releases_gil != 0):

@@ -9,6 +9,8 @@ from typing import NamedTuple
 MAX_UNRESOLVED = 1024
 MAX_THREADS = 256
 CACHE_LINE = 64
+# Room for C's fenv_t.
+ENVIRONMENT_WORDS = 32
 
 
 class Job(NamedTuple):
@@ -31,6 +33,7 @@ class Job(NamedTuple):
     team_size: int
     parallel: int
     member_number: int
+    clock: int
     releases_gil: int
     # Each thread's memory, in bytes. It starts with the block's scratch.
     memory: int
@@ -128,3 +131,5 @@ class Share(NamedTuple):
     # The caller's floating-point mode, and how many workers have finished.
     environment: int
     finished: int
+    # The nanoseconds for which the caller worked, as a member of a team.
+    worked: int

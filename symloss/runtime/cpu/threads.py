@@ -12,15 +12,14 @@ import sys
 
 from llvmlite import ir
 
-from symloss.runtime.cpu.code import INT, VOID, WORD, Code, Record, Word
+from symloss.runtime.cpu.code import INT, VOID, Code, Record, Word
 from symloss.runtime.cpu.compile import immortal
-from symloss.runtime.cpu.records import MAX_THREADS, Job, Share
+from symloss.runtime.cpu.records import ENVIRONMENT_WORDS, MAX_THREADS, Job, Share
 
 # A mailbox is (state, lock to sleep on, seat). Any state but these is the address of a share.
 _STATE, _LOCK, _SEAT = range(3)
 _IDLE, _BUSY, _ASLEEP = range(3)
 _MAILBOX_BYTES = 128
-_ENVIRONMENT_WORDS = 32
 # Both wait for some 100 microseconds before they sleep. An idle worker yields its core at each
 # poll. A caller does not, as another process would then keep it for a whole time slice.
 _WORKER_POLLS = 300
@@ -28,7 +27,8 @@ _CALLER_POLLS = 200_000
 _NAP_MICROSECONDS = 20
 _YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 
-# The number of workers and a lock that is never released; then the mailboxes, from seat 1.
+# The number of workers, a lock that is never released and the time up to which no team is borrowed;
+# then the mailboxes, from seat 1.
 POOL = immortal((ctypes.c_int64 * (MAX_THREADS * _MAILBOX_BYTES // 8))())
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: POOL.__setitem__(0, 0))
@@ -62,32 +62,6 @@ def write_worker(module: ir.Module, prefix: str, work: Code) -> Code:
     return code
 
 
-def write_member(module: ir.Module, prefix: str, work: Code) -> Code:
-    """What each thread of an OpenMP team runs. It gets its own floating-point mode back."""
-    code = Code(module, prefix + "member", 1, VOID)
-    share = Record(Share, code.arguments[0])
-    job, own_environment = Record(Job, share.job), code.words(_ENVIRONMENT_WORDS)
-    number = code.call(job.member_number, result=INT)
-    seat = Word(code, code.builder.zext(number.value, WORD))
-    with code.when(seat < job.threads):
-        code.call("fegetenv", own_environment, result=INT)
-        code.call("fesetenv", share.environment, result=INT)
-        code.call(work, code.arguments[0], seat, result=VOID)
-        code.call("fesetenv", own_environment, result=INT)
-    code.leave()
-    return code
-
-
-def work_in_team(code: Code, member: Code, address: Word) -> None:
-    """The whole team is called, as OpenMP would end the threads that a smaller one leaves over."""
-    share = Record(Share, address)
-    job = Record(Job, share.job)
-    share.environment = code.words(_ENVIRONMENT_WORDS)
-    code.call("fegetenv", share.environment, result=INT)
-    size = code.builder.trunc(job.team_size.value, INT)
-    code.call(job.parallel, code.address_of(member.function), address, size, INT(0), result=VOID)
-
-
 def start_workers(code: Code, pool: Word, worker: Code, threads: Word) -> Word:
     """Grow the pool, under the GIL. Returns the threads there are, if the system refuses more."""
     with code.loop(pool[0] + 1, threads) as seat, code.when(pool[0] + 1 == seat):
@@ -109,7 +83,7 @@ def _held_lock(code: Code) -> Word:
 
 def work_together(code: Code, pool: Word, work: Code, address: Word, seats: Word) -> None:
     share = Record(Share, address)
-    share.finished, share.environment = 0, code.words(_ENVIRONMENT_WORDS)
+    share.finished, share.environment = 0, code.words(ENVIRONMENT_WORDS)
     posted = code.words(Record(Job, share.job).threads)
     with code.when(seats > 1):
         code.call("fegetenv", share.environment, result=INT)

@@ -1,0 +1,65 @@
+"""Running a job on another library's OpenMP threads.
+
+OpenMP waits for every member, even one that has lost its core to another process. After such a
+stall our own threads serve for a while, as those are never waited for.
+"""
+
+from __future__ import annotations
+
+from llvmlite import ir
+
+from symloss.runtime.cpu.code import INT, VOID, WORD, Code, Record, Word
+from symloss.runtime.cpu.records import ENVIRONMENT_WORDS, Job, Share
+
+_CLOCK_MONOTONIC = 1
+# The pool's word that holds the time up to which no team is borrowed.
+_SHUNNED_UNTIL = 2
+_STALL_NANOSECONDS = 250_000
+# So stalls take no more than one part in this many of the time.
+_SHUNNING_FACTOR = 32
+
+
+def is_ready(code: Code, pool: Word, job: Record) -> Word:
+    ready = code.variable(job.team_size != 0)
+    with code.when(ready.value):
+        ready.value = _now(code, job) >= pool[_SHUNNED_UNTIL]
+    return ready.value
+
+
+def write_member(module: ir.Module, prefix: str, work: Code) -> Code:
+    """What each thread of the team runs. It gets its own floating-point mode back."""
+    code = Code(module, prefix + "member", 1, VOID)
+    share = Record(Share, code.arguments[0])
+    job, own_environment = Record(Job, share.job), code.words(ENVIRONMENT_WORDS)
+    number = code.call(job.member_number, result=INT)
+    seat = Word(code, code.builder.zext(number.value, WORD))
+    start = _now(code, job)
+    with code.when(seat < job.threads):
+        code.call("fegetenv", own_environment, result=INT)
+        code.call("fesetenv", share.environment, result=INT)
+        code.call(work, code.arguments[0], seat)
+        code.call("fesetenv", own_environment, result=INT)
+    with code.when(seat == 0):
+        share.worked = _now(code, job) - start
+    code.leave()
+    return code
+
+
+def work_together(code: Code, pool: Word, member: Code, address: Word) -> None:
+    """The whole team is called, as OpenMP would end the threads that a smaller one leaves over."""
+    share = Record(Share, address)
+    job = Record(Job, share.job)
+    share.environment = code.words(ENVIRONMENT_WORDS)
+    code.call("fegetenv", share.environment, result=INT)
+    size, start = code.builder.trunc(job.team_size.value, INT), _now(code, job)
+    code.call(job.parallel, code.address_of(member.function), address, size, INT(0), result=VOID)
+    now = _now(code, job)
+    waited = now - start - share.worked
+    with code.when(waited > _STALL_NANOSECONDS):
+        pool[_SHUNNED_UNTIL] = now + waited * _SHUNNING_FACTOR
+
+
+def _now(code: Code, job: Record) -> Word:
+    time = code.words(2)
+    code.call(job.clock, INT(_CLOCK_MONOTONIC), time, result=INT)
+    return time[0] * 10**9 + time[1]

@@ -24,7 +24,7 @@ def _touch(typing_context, address, write):
         ahead = builder.inttoptr(builder.add(arguments[0], arguments[0].type(_LOOKAHEAD)), pointer)
         kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
         prefetch = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
-        builder.call(prefetch, [ahead, number(0), number(2), number(1)])
+        builder.call(prefetch, [ahead, number(0), number(3), number(1)])
         with builder.if_else(arguments[1]) as (writing, reading):
             with writing:
                 builder.store(line([1] * line.count), here, align=_LINE)

@@ -10,7 +10,7 @@ from llvmlite import ir
 
 from symloss.runtime.cpu.code import Record, Word, WordLike
 from symloss.runtime.cpu.rows import Group, Rows, Strided, Tree, scanned
-from symloss.runtime.cpu.simd import SIZES, WIDTHS, State
+from symloss.runtime.cpu.simd import LOOKAHEAD, SIZES, WIDTHS, State
 from symloss.runtime.cpu.stages import Known
 from symloss.runtime.graph import Node, Varies
 from symloss.runtime.passes import Pass
@@ -18,6 +18,7 @@ from symloss.runtime.printer import SCALARS
 
 # Up to this length, looking at every column is faster than a gather.
 _LONGEST_SEARCHED = 24
+_FEW_STREAMS = 3
 
 # Makes a pass over so many columns, given the column of each step.
 _Sweep: TypeAlias = Callable[[Word, Callable[[Word], Word]], State]
@@ -70,7 +71,8 @@ class AcrossRows(Rows):
         for view, _, _ in self._streams(step):
             staged, vector = view.upcoming != 0, self.simd.width * self.size
             rows = view.upcoming + group.start * self.columns * self.size
-            columns = view.address + group.start * self.size + 4 * vector
+            ahead = (self.columns <= _FEW_STREAMS).choose(LOOKAHEAD, 4 * vector)
+            columns = view.address + group.start * self.size + ahead
             start, stride = staged.choose(rows, columns), staged.choose(vector, view.column_step)
             self.simd.prefetch(start + column * stride, self.size)
 

@@ -9,7 +9,7 @@ from llvmlite import ir
 
 from symloss.runtime.cpu.code import Record, Word, WordLike
 from symloss.runtime.cpu.rows import Group, Rows, Strided, Tree
-from symloss.runtime.cpu.simd import LOOKAHEAD, SIZES, Lanes, State
+from symloss.runtime.cpu.simd import SIZES, Lanes, State
 from symloss.runtime.cpu.stages import Known
 from symloss.runtime.graph import Node
 from symloss.runtime.passes import Pass
@@ -99,10 +99,12 @@ class AlongRows(Rows):
 
     def _prefetch(self, step: Pass, row: _Row, column: Word) -> None:
         for view, is_output, user in self._streams(step):
-            ahead: WordLike = LOOKAHEAD
-            if user is not step:
-                ahead = 0 if is_output else view.sample_step * self.group_size
-            self.simd.prefetch(self._address(view, row, column) + ahead, self.size)
+            address = self._address(view, row, column)
+            if user is step:
+                self.simd.look_ahead(address, self.size)
+            else:
+                later = 0 if is_output else view.sample_step * self.group_size
+                self.simd.prefetch(address + later, self.size)
 
     def _saved(self, node: Node, row: _Row, column: Word) -> Word:
         return self.scratch[node] + (row.number * self._padded() + column) * SIZES[node.type]

@@ -14,7 +14,7 @@ from symloss.runtime.cpu.code import DOUBLE, INT, WORD, Code, Record, Word
 from symloss.runtime.cpu.compile import assembly_of, load
 from symloss.runtime.cpu.records import Chunk, Problem, View
 from symloss.runtime.cpu.rows import Direction, Group, Strided, direction_for, scanned
-from symloss.runtime.cpu.simd import LOOKAHEAD, SIZES, WIDTHS, HoldingSimd, Lanes, Simd, State
+from symloss.runtime.cpu.simd import SIZES, WIDTHS, HoldingSimd, Lanes, Simd, State
 from symloss.runtime.cpu.stages import Known, Stages
 from symloss.runtime.cpu.watching import Watcher
 from symloss.runtime.graph import Node, Type, Varies, variable, walk
@@ -161,7 +161,7 @@ class _BlockWriter:
         }
         known = dict.fromkeys(self.weights, simd.constant(1, program.type)) if plain else {}
         for name in labels:
-            simd.prefetch(self.inputs[name].address + start * 8 + LOOKAHEAD, 8)
+            simd.look_ahead(self.inputs[name].address + start * 8, 8)
         for name, label in labels.items():
             inside = builder.icmp_unsigned("<", label, simd.splat(self.columns))
             known[in_range(name)] = builder.and_(inside, lanes.mask)
@@ -222,7 +222,7 @@ class _BlockWriter:
             self.valid.value, builder.or_(valid, builder.not_(lanes.mask))
         )
         for node, view in stores:
-            self.simd.prefetch(view.address + offset + LOOKAHEAD, SIZES[program.type])
+            self.simd.look_ahead(view.address + offset, SIZES[program.type])
             lanes.store(view.address + offset, group.known[node])
         if program.has_doubt:
             self._list_doubtful(group.start, self.simd.bits(builder.and_(doubt, lanes.mask)))
@@ -252,7 +252,7 @@ class _BlockWriter:
                 return builder.sitofp(group.labels[node.data], simd.shaped(scalar))
             case "input":
                 address = self.inputs[node.data].address + group.start * SIZES[node.type]
-                simd.prefetch(address + LOOKAHEAD, SIZES[node.type])
+                simd.look_ahead(address, SIZES[node.type])
                 return group.lanes.load(address, scalar)
             case "pick" if node.args[0].op == "at_label":
                 pair = (group.labels[x.data] for x in (node.args[0].args[0], node.args[1]))

@@ -12,7 +12,7 @@ from llvmlite import ir
 
 from symloss.runtime.cpu.code import DOUBLE, INT, VOID, WORD, Code, Word, WordLike
 from symloss.runtime.cpu.compile import load
-from symloss.runtime.cpu.simd import LOOKAHEAD, Lanes, Simd
+from symloss.runtime.cpu.simd import Lanes, Simd
 from symloss.runtime.graph import Type
 from symloss.runtime.printer import SCALARS, Printer, mangled
 
@@ -87,7 +87,7 @@ class _MoverWriter:
             source, target = _at(self.source, *place), _at(self.target, *place)
             if pattern is Pattern.COPY:
                 lanes = Lanes(self.simd, length - inner)
-                self.simd.prefetch(source + LOOKAHEAD, self.mover.source.itemsize)
+                self.simd.look_ahead(source, self.mover.source.itemsize)
                 lanes.store(target, self._read(lanes, source))
                 return
             value = _convert(Printer(self.code.builder), source.load(self.stored), self.mover)

@@ -94,10 +94,15 @@ class Simd(Printer):
         name = f"llvm.masked.gather.{mangled(vector)}.v{self.width}p0"
         return self.call(name, vector, pointers, INT(1), mask, vector(None))
 
-    def prefetch(self, address: Word, itemsize: int) -> None:
-        """Ask for a vector's worth of data in the second-level cache. Any address is harmless."""
+    def prefetch(self, address: Word, itemsize: int, level: int = 2) -> None:
+        """Ask for a vector's worth of data in this level of the cache. Any address is harmless."""
         for offset in range(0, self.width * itemsize, CACHE_LINE):
-            self.call("llvm.prefetch.p0", VOID, (address + offset).pointer, INT(0), INT(2), INT(1))
+            pointer = (address + offset).pointer
+            self.call("llvm.prefetch.p0", VOID, pointer, INT(0), INT(4 - level), INT(1))
+
+    def look_ahead(self, address: Word, itemsize: int) -> None:
+        """Prefetch for a stream that has reached this address."""
+        self.prefetch(address + LOOKAHEAD, itemsize, level=1)
 
     def accumulate(
         self,

@@ -111,9 +111,7 @@ def hessian_product(anchor, positive, negative, margin, v_anchor, v_positive, v_
     residual_2 = anchor - positive
     residual_2_squared = residual_2**2
     residual_2_dot_residual_2 = not_zero(row_sum(residual_2_squared))
-    residual_2_dot_residual_2_2 = balanced(
-        residual_2_dot_residual_2, residual_2_squared, ratio(15, 16)
-    )
+    residual_2_dot_residual_2_2 = balanced(residual_2_dot_residual_2, residual_2_squared, ratio(15, 16))
     norm_2 = not_huge(sqrt(residual_2_dot_residual_2_2))
     condition = margin - norm + norm_2 >= 0
     case = where(equal(residual_dot_residual_2, 0), 0, 1 / norm)

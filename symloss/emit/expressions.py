@@ -15,6 +15,8 @@ _MAX_WIDTH = 58
 # A longer name is not repeated in the names of what is computed from it.
 _MAX_QUOTED_NAME = 18
 _MAX_NAME = 30
+# Of a name and its expression, leaving room in a line of 100 for the indent and a number.
+_MAX_STATEMENT = 90
 
 _COMPARISON, _OR, _AND, _SUM, _PRODUCT, _UNARY, _POWER, _ATOM = range(8)
 _INFIX = {
@@ -71,6 +73,8 @@ class Printer:
 
     def _name(self, node: Node) -> None:
         stem = suggest_name(node, self._name_of)[:_MAX_NAME]
+        if len(stem) + len(self._texts[node].code) > _MAX_STATEMENT:
+            stem = suggest_name(node, lambda operand: "")
         name = next(
             name
             for number in range(1, len(self._taken) + 2)

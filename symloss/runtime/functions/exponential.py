@@ -79,7 +79,7 @@ def _cap(x: Node) -> Node:
     return x if is_capped else minimum(saturation(x.type), x)
 
 
-@function(slopes=lambda x: [exp(x)], exact=lambda x: x.exp(), error=1)
+@function(slopes=lambda x: [exp(x)], exact=lambda x: x.exp(), error=1, exact_at_zero=True)
 def exp(x: Node) -> Node:
     return Exponential.of(_clamp(x)).value
 

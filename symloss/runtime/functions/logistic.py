@@ -50,7 +50,9 @@ def _exact_ratio(x: Any) -> Any:
     return _exact_sigmoid(x) / _exact_softplus(x)
 
 
-@function(slopes=lambda x: [sigmoid(x) * sigmoid(-x)], exact=_exact_sigmoid, error=2)
+@function(
+    slopes=lambda x: [sigmoid(x) * sigmoid(-x)], exact=_exact_sigmoid, error=2, exact_at_zero=True
+)
 def sigmoid(x: Node) -> Node:
     larger = 1 / (1 + _decay(x))
     if x.op == "negative":

@@ -26,6 +26,8 @@ class Function:
     # else of eps * |f|.
     error: float
     conditioned: bool
+    # The body has no error at 0, where models start, although its value there is not 0.
+    exact_at_zero: bool = False
 
     def __call__(self, *operands: Operand) -> Node:
         type = next((x.type for x in operands if isinstance(x, Node)), Type.REAL)
@@ -40,9 +42,11 @@ def function(
     exact: Callable[..., Any],
     error: float,
     conditioned: bool = False,
+    exact_at_zero: bool = False,
 ) -> Callable[[Callable[..., Node]], Function]:
     def register(body: Callable[..., Node]) -> Function:
-        FUNCTIONS[body.__name__] = Function(body.__name__, body, slopes, exact, error, conditioned)
-        return FUNCTIONS[body.__name__]
+        name = body.__name__
+        FUNCTIONS[name] = Function(name, body, slopes, exact, error, conditioned, exact_at_zero)
+        return FUNCTIONS[name]
 
     return register

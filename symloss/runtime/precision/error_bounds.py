@@ -220,6 +220,8 @@ class ErrorBounds:
         scale, carried = size, self._zero
         if self._sharp:
             scale = where(_is_infinite(self.size(node.args[0])) & _is_infinite(size), 0, size)
+        if self._sharp and function.exact_at_zero:
+            scale = where(equal(self._reach(node.args[0]), 0), 0, scale)
         for arg, error, slope in zip(node.args, errors, slopes, strict=True):
             if function.conditioned:
                 # `maximum` drops the NaN of 0 * inf, where the limit is 0.

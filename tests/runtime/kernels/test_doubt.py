@@ -9,7 +9,7 @@ from flint import arb, ctx
 from symloss.runtime import exact
 from symloss.runtime import signature as s
 from symloss.runtime.cpu.records import MAX_UNRESOLVED
-from symloss.runtime.functions import exp
+from symloss.runtime.functions import exp, sigmoid
 from symloss.runtime.operations import at_label, pick, row_sum, uncancelled, where, widened
 from symloss.runtime.signature import Array, Parameter
 
@@ -48,6 +48,17 @@ def test_every_tier_is_accurate_and_weighted(cancelling, rng, exact_samples, dty
     value, gradient = cancelling.value_and_grad(x, sample_weight=w)
     np.testing.assert_allclose(value, np.average(reference(x), weights=w), rtol=tolerance)
     np.testing.assert_allclose(gradient, w * np.expm1(x) / w.sum(dtype=float), rtol=tolerance)
+
+
+@both_dtypes
+def test_an_exact_cancellation_at_a_start_of_zero_needs_no_arb(make_kernel, exact_samples, dtype):
+    def value(x, y):
+        return widened(1 - exp(-2 * x) * y * y + (2 * sigmoid(x) - 1))
+
+    arrays = Array("x", s.REAL), Array("y", s.REAL)
+    kernel = make_kernel("start", arrays, (), [value, *[lambda *inputs: [0]] * 3])
+    assert kernel(np.zeros(3, dtype), dtype([1, -1, 2]), reduction="none").tolist() == [0, 0, -3]
+    assert not exact_samples
 
 
 def test_more_exact_samples_than_one_run_reports(cancelling, rng):

@@ -111,39 +111,36 @@ def hessian_product(anchor, positive, negative, margin, v_anchor, v_positive, v_
     residual_2 = anchor - positive
     residual_2_squared = residual_2**2
     residual_2_dot_residual_2 = not_zero(row_sum(residual_2_squared))
-    residual_2_dot_residual_2_2 = balanced(residual_2_dot_residual_2, residual_2_squared, ratio(15, 16))
-    norm_2 = not_huge(sqrt(residual_2_dot_residual_2_2))
+    total = balanced(residual_2_dot_residual_2, residual_2_squared, ratio(15, 16))
+    norm_2 = not_huge(sqrt(total))
     condition = margin - norm + norm_2 >= 0
     case = where(equal(residual_dot_residual_2, 0), 0, 1 / norm)
     case_2 = where(condition, -(0.5 * case), 0)
     term = times(v_negative, case_2)
-    condition_2 = equal(residual_2_dot_residual_2_2, 0)
-    case_3 = where(condition_2, 0, 1 / norm_2)
+    case_3 = where(equal(total, 0), 0, 1 / norm_2)
     case_4 = where(condition, 0.5 * case_3, 0)
     term_2 = times(v_positive, case_4)
-    total = row_sum(times(v_anchor - v_negative, residual))
-    product = total * where(condition, 0.25 * (case**2 * case), 0)
+    total_2 = row_sum(times(v_anchor - v_negative, residual))
+    product = total_2 * where(condition, 0.25 * (case**2 * case), 0)
     product_2 = product * residual
     case_5 = where(condition, -(0.25 * (case_3**2 * case_3)), 0)
     product_3 = row_sum(times(v_anchor - v_positive, residual_2)) * case_5
-    total_2 = product_2 + product_3 * residual_2
-    total_3 = where(condition, case_3, 0) + where(condition, -case, 0)
-    total_4 = 2 * -(term + term_2) + 4 * total_2
-    condition_3 = 8 * row_sum(positive**2) < residual_2_dot_residual_2_2
-    condition_4 = 8 * row_sum(negative**2) < residual_dot_residual_2
-    condition_5 = condition_4 & condition_3
-    total_5 = finite(total_4 + times(v_anchor, total_3))
-    condition_6 = 0.5 * residual_2_dot_residual_2_2 < residual_2_squared
-    condition_7 = abs(total_2) < abs(product_2 * ratio(1, 64))
-    condition_8 = condition_6 & condition_7
+    total_3 = product_2 + product_3 * residual_2
+    total_4 = where(condition, case_3, 0) + where(condition, -case, 0)
+    total_5 = 2 * -(term + term_2) + 4 * total_3
+    condition_2 = 8 * row_sum(negative**2) < residual_dot_residual_2
+    condition_3 = condition_2 & (8 * row_sum(positive**2) < total)
+    total_6 = finite(total_5 + times(v_anchor, total_4))
+    condition_4 = abs(total_3) < abs(product_2 * ratio(1, 64))
+    condition_5 = (0.5 * total < residual_2_squared) & condition_4
     product_4 = 2 * (term_2 - times(v_anchor, case_4))
     difference = finite(product_4 - 4 * product_3 * residual_2)
     product_5 = 2 * (term - times(v_anchor, case_2))
     difference_2 = finite(product_5 - 4 * product * residual)
     return [
-        unless(unless(total_5, condition_5), condition_8),
-        unless(unless(difference, condition_5), condition_8),
-        unless(unless(difference_2, condition_5), condition_8),
+        unless(unless(total_6, condition_3), condition_5),
+        unless(unless(difference, condition_3), condition_5),
+        unless(unless(difference_2, condition_3), condition_5),
     ]
 
 

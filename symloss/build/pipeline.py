@@ -87,5 +87,5 @@ def _check(formula: Formula, references: References, seed: int) -> Checks:
 
 def _inaccurate(checks: Checks) -> list[str]:
     """The outputs that more guards might mend."""
-    results = (x for x in checks.results if x.against == "definition" and x.escaped)
+    results = (x for x in checks.results if x.escaped)
     return sorted({result.output for result in results})

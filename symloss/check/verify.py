@@ -95,7 +95,7 @@ def _grade(
     unresolved = unknown.all(axis=1) if noise else unknown.any(axis=1)
     counts = int((~unresolved).sum()), int(unresolved.sum())
     result = Result(against, points.type.value, name, "full", *counts, not beyond_full.any())
-    if beyond_full.any():
+    if against == "definition" and beyond_full.any():
         result = replace(result, escaped=_escaped(kernel.formula, name, points[beyond_full]))
     is_defining = (against, name) == ("definition", "value")
     if is_defining and (cause := explain_undefined(references.written, points[points.ordinary])):

@@ -208,9 +208,8 @@ def _free_of_nan(formula: Formula, arrays: Sequence[Array], type: Type) -> Node:
     for array in arrays:
         if takes_nan(array, signature):
             labels = [label for row, label in picks if row.data == owners.get(array, array.name)]
-            entries += [pick(array_node(array, type), x) for x in labels] or [
-                array_node(array, type)
-            ]
+            node = array_node(array, type)
+            entries += [pick(node, x) for x in labels] or [node]
     return _all(equal(entry, entry) for entry in entries)
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symloss.errors import InputError
+from symloss.runtime.formats import FORMATS
 from symloss.runtime.graph import Node, Type, constant
 from symloss.runtime.operations import equal, rint
 from symloss.runtime.signature import LABEL, REAL, Array, Domain, Signature
@@ -36,7 +37,7 @@ def contains(domain: Domain, x: Any, nan: bool = False) -> Any:
             tests.append(x > domain.low if domain.low_open else x >= domain.low)
         if domain.high_open and domain.high == math.inf and isinstance(x, Node):
             # LLVM would turn `x < inf` and the test beside it into a slow look at the bits.
-            tests.append(x <= float(np.finfo(x.type.value).max))
+            tests.append(x <= FORMATS[x.type].largest)
         elif domain.high_open or domain.high < math.inf:
             tests.append(x < domain.high if domain.high_open else x <= domain.high)
         if domain.whole:

@@ -12,7 +12,15 @@ from symloss.runtime.cpu import objects, team, threads
 from symloss.runtime.cpu.code import DOUBLE, INT, VOID, Code, Record, Word
 from symloss.runtime.cpu.driver import Total, each_operand, first_task
 from symloss.runtime.cpu.objects import BYTES_DATA, as_array, builtin_arguments
-from symloss.runtime.cpu.records import CACHE_LINE, MAX_UNRESOLVED, Job, Problem, Report, Share
+from symloss.runtime.cpu.records import (
+    CACHE_LINE,
+    ENVIRONMENT_WORDS,
+    MAX_UNRESOLVED,
+    Job,
+    Problem,
+    Report,
+    Share,
+)
 
 _REPORT_WORDS = len(Report._fields) + MAX_UNRESOLVED
 
@@ -75,6 +83,9 @@ def write_launch(code: Code, work: Code, worker: Code, member: Code) -> None:
 
     borrows = team.is_ready(code, pool, job)
     seats = threads.start_workers(code, pool, worker, borrows.choose(1, job.threads))
+    share.environment = code.words(ENVIRONMENT_WORDS)
+    with code.when(borrows | (seats > 1)):
+        code.call("fegetenv", share.environment, result=INT)
     thread_state = code.variable(0)
     with code.when(job.releases_gil != 0):
         thread_state.value = code.call("PyEval_SaveThread")

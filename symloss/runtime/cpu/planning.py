@@ -19,6 +19,7 @@ from symloss.runtime.cpu.job import JobMaker, Placed, direction_of, fixed, unit_
 from symloss.runtime.cpu.launch import Recipe
 from symloss.runtime.cpu.records import MAX_UNRESOLVED, Operand, Problem
 from symloss.runtime.cpu.rows import Direction
+from symloss.runtime.formats import FORMATS
 from symloss.runtime.hopeful import hopeful
 from symloss.runtime.intake import Call, check_writable, checked_number, checked_parameter
 from symloss.runtime.program import Program
@@ -41,7 +42,7 @@ class Plan:
         self.dtype, self.samples, self.count = call.dtype, call.samples, math.prod(call.samples)
         self.reduction, self.positions = call.reduction, call.positions
         self.returns_total = call.method.has_value and not call.keeps_values
-        self.largest = float(np.finfo(call.dtype).max)
+        self.largest = FORMATS[call.type].largest
         self.run, self.apart = entry_points().run, entry_points().apart
         self.vector_parameters = [x for x in self.signature.parameters if x.name in call.arrays]
         # Vector parameters that were given as one number.

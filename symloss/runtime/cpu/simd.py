@@ -50,11 +50,10 @@ class Simd(Printer):
         return self._by_register(op[:3], type, a, b)
 
     def _by_register(self, instruction: str, type: Type, *operands: ir.Value) -> ir.Value:
-        lanes = 64 // SIZES[type]
+        lanes = WIDTHS[type]
         name = f"llvm.x86.avx512.{instruction}.{'ps' if type is Type.FLOAT32 else 'pd'}.512"
         parts = []
-        for start in range(0, self.width, lanes):
-            args = [self.shuffle(x, x, range(start, start + lanes)) for x in operands]
+        for args in zip(*(self.registers(x, type) for x in operands), strict=True):
             mask = [args[0], ir.IntType(lanes)(-1)] if "mask" in instruction else []
             parts.append(self.call(name, args[0].type, *args, *mask, INT(_CURRENT_ROUNDING)))
         while len(parts) > 1:
@@ -62,10 +61,10 @@ class Simd(Printer):
             parts = [self.shuffle(a, b, range(2 * a.type.count)) for a, b in pairs]
         return parts[0]
 
-    def registers(self, vector: ir.Value) -> list[ir.Value]:
-        """A wider vector in parts of this width."""
-        starts = range(0, vector.type.count, self.width)
-        return [self.shuffle(vector, vector, range(i, i + self.width)) for i in starts]
+    def registers(self, vector: ir.Value, type: Type) -> list[ir.Value]:
+        """A vector in parts, each of as many lanes as one register of that type has."""
+        starts = range(0, vector.type.count, WIDTHS[type])
+        return [self.shuffle(vector, vector, range(i, i + WIDTHS[type])) for i in starts]
 
     def shuffle(self, a: ir.Value, b: ir.Value, lanes: Sequence[int]) -> ir.Value:
         return self.builder.shuffle_vector(a, b, integers(INT, lanes))

@@ -49,8 +49,6 @@ def work_together(code: Code, pool: Word, member: Code, address: Word) -> None:
     """The whole team is called, as OpenMP would end the threads that a smaller one leaves over."""
     share = Record(Share, address)
     job = Record(Job, share.job)
-    share.environment = code.words(ENVIRONMENT_WORDS)
-    code.call("fegetenv", share.environment, result=INT)
     size, start = code.builder.trunc(job.team_size.value, INT), _now(code, job)
     code.call(job.parallel, code.address_of(member.function), address, size, INT(0), result=VOID)
     now = _now(code, job)

@@ -14,7 +14,7 @@ from llvmlite import ir
 
 from symloss.runtime.cpu.code import INT, VOID, Code, Record, Word
 from symloss.runtime.cpu.compile import immortal
-from symloss.runtime.cpu.records import ENVIRONMENT_WORDS, MAX_THREADS, Job, Share
+from symloss.runtime.cpu.records import MAX_THREADS, Job, Share
 
 # A mailbox is (state, lock to sleep on, seat). Any state but these is the address of a share.
 _STATE, _LOCK, _SEAT = range(3)
@@ -83,10 +83,8 @@ def _held_lock(code: Code) -> Word:
 
 def work_together(code: Code, pool: Word, work: Code, address: Word, seats: Word) -> None:
     share = Record(Share, address)
-    share.finished, share.environment = 0, code.words(ENVIRONMENT_WORDS)
+    share.finished = 0
     posted = code.words(Record(Job, share.job).threads)
-    with code.when(seats > 1):
-        code.call("fegetenv", share.environment, result=INT)
     with code.loop(1, seats) as seat:
         mailbox = pool + seat * _MAILBOX_BYTES
         posted[seat] = mailbox.exchange(_IDLE, address).choose(1, 0)

@@ -32,7 +32,8 @@ class Watcher:
     def _note(self, watch: Watch, value: ir.Value, mask: ir.Value) -> None:
         simd, builder, test = self._simd, self._simd.builder, watch.test
         running = self._running[test, watch.limit]
-        for part, selected in zip(simd.registers(value), simd.registers(mask), strict=True):
+        parts = (simd.registers(x, self._type) for x in (value, mask))
+        for part, selected in zip(*parts, strict=True):
             old = running.value
             if test is Test.HOLDS:
                 new = builder.select(part, old, simd.constant(1, self._type))
@@ -46,7 +47,8 @@ class Watcher:
     def surprised(self, total: ir.Value) -> Word:
         """Whether a watch has failed, or the total of the terms is not finite."""
         failures = [self._failed(*key, x.value) for key, x in self._running.items()]
-        failures += [self._failed(Test.FINITE, 0, x) for x in self._simd.registers(total)]
+        parts = self._simd.registers(total, self._type)
+        failures += [self._failed(Test.FINITE, 0, x) for x in parts]
         return functools.reduce(operator.or_, map(self._simd.bits, failures)) != 0
 
     def _ordered(self, test: Test, value: ir.Value) -> ir.Value:

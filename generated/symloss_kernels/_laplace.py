@@ -26,8 +26,8 @@ def value(location, log_scale, target):
 
 
 def gradient(location, log_scale, target):
-    residual = finite(location - target)
-    exp_neg_log_scale = exp(-log_scale)
+    residual = location - target
+    exp_neg_log_scale = not_zero(exp(-log_scale))
     case = where(residual > 0, 1, where(residual < 0, -1, 0))
     difference = 1 - times(exp_neg_log_scale, abs(residual))
     condition = equal(target, 1) & (abs(difference) < ratio(1, 16))

@@ -13,6 +13,7 @@ from symloss.check.bound import is_target, sensitive_inputs
 from symloss.runtime import operations as ops
 from symloss.runtime.formula import directions, input_node
 from symloss.runtime.graph import Node, Type, Varies, apply, constant, rebuild, transform, walk
+from symloss.runtime.precision.guards import is_never_negative, is_square
 from symloss.runtime.signature import Signature
 
 RANGE_TESTS = ("finite", "not_huge", "not_tiny", "not_zero")
@@ -24,7 +25,6 @@ _SMALL = tuple(Fraction(1, 2**power) for power in (16, 8, 4, 2, 0))
 _LARGE = (Fraction(1, 8), 1, 4, 12, 24, 2**7, 2**10, 2**14)
 # The smallest limit is nearly a bound. At the largest, a miss takes 4.5 standard deviations.
 _ESTIMATE_LIMITS = (8, 10, 12, 14, 16, 18)
-_NEVER_NEGATIVE = ("exp", "sigmoid", "softplus")
 _RING = ("add", "subtract", "negative", "multiply", "times")
 
 
@@ -161,13 +161,7 @@ def _gross(total: Node) -> Node:
 
 
 def _size(node: Node) -> Node:
-    inner = node.args[0] if node.op == "row_sum" else node
-    is_call = inner.op == "call" and inner.data in _NEVER_NEGATIVE
-    return node if is_call or _is_square(inner) or inner.op == "sqrt" else abs(node)
-
-
-def _is_square(node: Node) -> bool:
-    return node.op == "multiply" and node.args[0] is node.args[1]
+    return node if is_never_negative(node) else abs(node)
 
 
 def _gains(signature: Signature, used: Sequence[Node]) -> list[Node]:
@@ -189,6 +183,6 @@ def _suspect_inputs(signature: Signature, used: Sequence[Node]) -> Iterator[Node
     yield from (abs(ops.row_max(row)) < size for row in rows for size in _SMALL)
     # A row that is small beside another, or beside a difference, has little rounding to excuse.
     squares = [ops.row_sum(row**2) for row in rows]
-    sums = [x for x in used if x.op == "row_sum" and _is_square(x.args[0])]
+    sums = [x for x in used if x.op == "row_sum" and is_square(x.args[0])]
     for small, large in itertools.product(squares, dict.fromkeys(squares + sums)):
         yield from (ratio * small < large for ratio in (8, 16, 32, 64, 128, 512))

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from symloss.runtime.formats import neighbour
 from symloss.runtime.graph import Node, Type, constant, is_constant, make, rebuild, transform, walk
+from symloss.runtime.operations import where
 from symloss.runtime.precision import rows
 from symloss.runtime.program import VALUE_SCALE, Program, array_node
 from symloss.runtime.signature import LABEL, Array
@@ -36,9 +37,11 @@ class _Hoped(NamedTuple):
 def hopeful(program: Program) -> Program:
     if program.always_wide:
         return program
-    hoped = transform(program.outputs, _Hopes(program).visit)
+    undoubting = replace(program, term=_doubted_or_not(program))
+    hoped = transform(undoubting.outputs, _Hopes(undoubting).visit)
     *results, valid, doubt = (x.node for x in hoped)
-    term = None if program.term is None else results[0]
+    # The 0 of a doubtful sample is its term less itself, so that a NaN still reaches the total.
+    term = None if program.term is None else where(doubt, results[0] - results[0], results[0])
     derivatives = results[term is not None :]
     # The terms are added up in any case, and a total that is not finite is a surprise.
     totalled = [] if term is None else [term]
@@ -52,6 +55,11 @@ def hopeful(program: Program) -> Program:
         watches=tuple(watches),
         careful=program,
     )
+
+
+def _doubted_or_not(program: Program) -> Node | None:
+    term = program.term
+    return term.args[2] if term is not None and program.has_doubt else term
 
 
 class _Hopes:
@@ -131,7 +139,7 @@ def _expected(comparison: Node, is_guard: bool) -> bool | None:
 
 
 def _is_tiny(test: Node) -> bool:
-    if test.op != "less" or test.args[0].op != "abs" or test.args[1].op != "constant":
+    if test.op != "less" or test.args[1].op != "constant":
         return False
     return 0 < test.args[1].data < 1 / _EXTREME
 

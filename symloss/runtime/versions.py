@@ -7,6 +7,7 @@ import functools
 from symloss.runtime.formats import rounded
 from symloss.runtime.formula import Formula
 from symloss.runtime.graph import Type, Varies, is_constant
+from symloss.runtime.hopeful import hopeful
 from symloss.runtime.intake import Call
 from symloss.runtime.methods import Method
 from symloss.runtime.program import Program, denominator_program, method_program
@@ -15,7 +16,7 @@ from symloss.runtime.specialise import specialise
 from symloss.runtime.validation import WEIGHT
 
 # The share of the work that may remain, if the defaults are to be worth a program of their own.
-_WORTHWHILE = 0.95
+_WORTHWHILE = 0.965
 
 
 class Version:
@@ -49,7 +50,7 @@ class Versions:
         self.all = [Version(formula, method, type)]
         if self._defaults:
             special = Version(specialise(formula, self._defaults), method, type)
-            if _saves_work(special.program, self.all[0].program):
+            if _saves_work(hopeful(special.program), hopeful(self.all[0].program)):
                 self.all.append(special)
 
     def choose(self, call: Call) -> Version:

@@ -15,7 +15,7 @@ from symloss.runtime.graph import Type, constant
 from symloss.runtime.hopeful import hopeful
 from symloss.runtime.interpret import evaluate
 from symloss.runtime.methods import METHODS
-from symloss.runtime.operations import equal, times, where
+from symloss.runtime.operations import equal, not_huge, not_zero, times, where
 from symloss.runtime.program import IGNORING, SCALES, in_range, is_ignored, method_program
 from symloss.runtime.signature import Array, Signature
 
@@ -90,6 +90,12 @@ def test_everyday_samples_are_calm(name):
     points = typical_points(formula.signature, Type.FLOAT64)
     for program in programs(formula, Type.FLOAT64):
         assert calm(program, inputs_of(formula, points, spoiled=0)).all()
+
+
+def test_range_guards_are_watches_beside_a_value_too():
+    program = program_of(lambda x, y: not_zero(exp(x)) * not_huge(y), s.REAL)
+    assert program.careful.has_doubt and not program.has_doubt
+    assert calm(program, at([0, -200, 0], [1, 1, -1e80])).tolist() == [True, False, False]
 
 
 def test_every_watch_of_bce_is_needed():

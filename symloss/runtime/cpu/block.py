@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+import numpy as np
 from llvmlite import ir
 
 from symloss.runtime.cpu.across import AcrossLongRows, AcrossRows
 from symloss.runtime.cpu.along import AlongRows
 from symloss.runtime.cpu.code import DOUBLE, INT, WORD, Code, Record, Word
 from symloss.runtime.cpu.compile import assembly_of, load
+from symloss.runtime.cpu.movers import converted
 from symloss.runtime.cpu.records import Chunk, Problem, View
 from symloss.runtime.cpu.rows import Direction, Group, Strided, direction_for, scanned
 from symloss.runtime.cpu.simd import SIZES, WIDTHS, HoldingSimd, Lanes, Simd, State
@@ -28,13 +32,29 @@ from symloss.runtime.watches import Watch
 
 # Beyond this many operations, wider vectors gain less than they cost to compile.
 _LARGEST_DOUBLED = 300
-# And so does a second copy of the loop, without weights and masks.
-_LARGEST_PLAIN = 200
+# And so do copies of the loop without masks, without weights, or for other dtypes.
+_LARGEST_COPIED = 200
 _ROWS: dict[Direction, type[AlongRows | AcrossRows]] = {
     Direction.ALONG: AlongRows,
     Direction.ACROSS: AcrossRows,
     Direction.ACROSS_LONG: AcrossLongRows,
 }
+
+
+class _Loop(enum.Enum):
+    MASKED = enum.auto()
+    # Of whole vectors.
+    WHOLE = enum.auto()
+    # Of whole vectors, without weights or values to store.
+    PLAIN = enum.auto()
+
+
+class Reading(NamedTuple):
+    """How a block goes through its arrays."""
+
+    direction: Direction
+    # The arrays that it converts itself, with their dtypes.
+    converts: tuple[tuple[str, np.dtype], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -46,12 +66,22 @@ class Block:
 
 
 @functools.cache
-def compiled(program: Program, direction: Direction) -> Block:
-    addresses = load(
-        _description(program, direction), functools.partial(_write, program, direction)
-    )
-    saved = [node for step in schedule(program) for node in step.saves]
-    return Block(addresses("block"), _width(program, direction), sum(SIZES[x.type] for x in saved))
+def compiled(program: Program, reading: Reading) -> Block:
+    addresses = load(_description(program, reading), functools.partial(_write, program, reading))
+    scratch = sum(SIZES[node.type] for step in schedule(program) for node in step.saves)
+    return Block(addresses("block"), _width(program, reading.direction), scratch)
+
+
+def is_cheap(program: Program) -> bool:
+    """Whether it often runs, and masks, weights and conversions are a good part of its work."""
+    often_runs = program.careful is not None or program.arrays == (WEIGHT,)
+    return often_runs and not schedule(program) and program.size <= _LARGEST_COPIED
+
+
+def adds_up_weights(program: Program) -> bool:
+    """True of an elementwise `value`, in which no derivative waits for the mean's denominator."""
+    is_of_weights_alone = program.arrays == (WEIGHT,)
+    return not (program.derivatives or is_of_weights_alone or any(x.vector for x in program.arrays))
 
 
 def _width(program: Program, direction: Direction) -> int:
@@ -63,10 +93,10 @@ def _width(program: Program, direction: Direction) -> int:
 
 
 def assembly(program: Program, columns: int) -> str:
-    return assembly_of(functools.partial(_write, program, direction_for(program, columns)))
+    return assembly_of(functools.partial(_write, program, Reading(direction_for(program, columns))))
 
 
-def _description(program: Program, direction: Direction) -> str:
+def _description(program: Program, reading: Reading) -> str:
     """The machine graph itself, so that an edit to a user's own function changes the key too."""
     nodes, outputs = flatten(program.outputs + program.watched)
     for position, node in enumerate(walk(program.outputs + program.watched)):
@@ -76,16 +106,17 @@ def _description(program: Program, direction: Direction) -> str:
             nodes[position] = (*nodes[position][:2], (part, fold.identity, merge), "", 0)
     operands = program.arrays, program.numbers, program.fills_row, program.term is None
     tests = [watch[1:] for watch in program.watches]
-    loops = direction, _width(program, direction), sorted(scanned(program))
+    loops = reading, _width(program, reading.direction), sorted(scanned(program))
     return repr(("block", nodes, outputs, tests, operands, program.type, loops))
 
 
 def _write(
-    program: Program, direction: Direction, module: ir.Module, prefix: str, avx512: bool
+    program: Program, reading: Reading, module: ir.Module, prefix: str, avx512: bool
 ) -> None:
+    direction = reading.direction
     code = Code(module, prefix + "block", 1, DOUBLE)
     printer = HoldingSimd if direction is Direction.ALONG and schedule(program) else Simd
-    _BlockWriter(program, direction, printer(code, _width(program, direction), avx512)).write()
+    _BlockWriter(program, reading, printer(code, _width(program, direction), avx512)).write()
 
 
 def _is_known_at_once(node: Node) -> bool:
@@ -94,8 +125,9 @@ def _is_known_at_once(node: Node) -> bool:
 
 
 class _BlockWriter:
-    def __init__(self, program: Program, direction: Direction, simd: Simd) -> None:
+    def __init__(self, program: Program, reading: Reading, simd: Simd) -> None:
         self.program, self.simd, self.code = program, simd, simd.code
+        self.converts = dict(reading.converts)
         self.chunk = chunk = Record(Chunk, self.code.arguments[0])
         self.samples, self.columns, self.doubtful = chunk.samples, chunk.columns, chunk.doubtful
         count = len(program.arrays) + (program.term is not None) + len(program.derivatives)
@@ -116,7 +148,7 @@ class _BlockWriter:
             for x in program.watches
             if Varies.BY_COLUMN not in x.node.varies and x not in self.once
         ]
-        self.rows = _ROWS[direction](
+        self.rows = _ROWS[reading.direction](
             program, simd, chunk, self.inputs, self.derivatives, self.watcher
         )
         self.valid = self.code.variable(simd.constant(True, Type.BOOL))
@@ -131,11 +163,11 @@ class _BlockWriter:
     def write(self) -> None:
         simd, builder = self.simd, self.simd.builder
         self._watch(self.once, self._start(self.code.word(0)))
-        (total,) = simd.accumulate(
+        total, *weight = simd.accumulate(
             self.samples,
             self.rows.group_size,
-            [simd.constant(0, self.program.type)],
-            lambda a, b: [builder.fadd(a[0], b[0])],
+            [simd.constant(0, self.program.type)] * (1 + adds_up_weights(self.program)),
+            lambda a, b: list(map(builder.fadd, a, b)),
             self._run,
         )
         invalid = simd.bits(self.valid.value) != (1 << simd.width) - 1
@@ -144,22 +176,28 @@ class _BlockWriter:
         if self.program.careful:
             with self.code.when(self.watcher.surprised(total), likely=False):
                 self.chunk.problems, self.chunk.doubts = Problem.NEEDS_CAREFUL.value, 0
+        self.chunk.weight = self._sum_of_lanes(*weight) if weight else DOUBLE(0)
+        self.code.leave(self._sum_of_lanes(total))
+
+    def _sum_of_lanes(self, total: ir.Value) -> ir.Value:
+        simd, builder = self.simd, self.simd.builder
         total = builder.fpext(total, simd.shaped(DOUBLE))
         while (half := total.type.count // 2) > 0:
             low, high = (simd.shuffle(total, total, range(i, i + half)) for i in (0, half))
             total = builder.fadd(low, high)
-        self.code.leave(builder.extract_element(total, INT(0)))
+        return builder.extract_element(total, INT(0))
 
-    def _start(self, start: Word, plain: bool = False) -> Group:
+    def _start(self, start: Word, loop: _Loop = _Loop.MASKED) -> Group:
         program, simd, builder = self.program, self.simd, self.simd.builder
         size = self.rows.group_size
-        lanes = Lanes(simd, size if plain else (self.samples - start).at_most(size))
+        lanes = Lanes(simd, (self.samples - start).at_most(size) if loop is _Loop.MASKED else size)
         labels = {
             array.name: lanes.load(self.inputs[array.name].address + start * 8, WORD)
             for array in program.arrays
             if array.domain == LABEL
         }
-        known = dict.fromkeys(self.weights, simd.constant(1, program.type)) if plain else {}
+        ones = self.weights if loop is _Loop.PLAIN else ()
+        known = dict.fromkeys(ones, simd.constant(1, program.type))
         for name in labels:
             simd.look_ahead(self.inputs[name].address + start * 8, 8)
         for name, label in labels.items():
@@ -171,43 +209,43 @@ class _BlockWriter:
 
     def _run(self, start: Word, stop: Word, state: State) -> State:
         """Compute a run of vectors of samples, and add their terms to the state."""
-        program = self.program
-        if self.rows.passes:
-            return self.code.carry(start, stop, self.rows.group_size, state, self._rows)
-        # Weights and masks are a good part of a cheap loss's work, so plain vectors go round them.
-        if program.careful and program.size <= _LARGEST_PLAIN:
-            # Only the unit weights have no step, as a user's single weight is staged.
-            plain = self.inputs[WEIGHT.name].sample_step == 0
-            unscaled = self.simd.builder.fcmp_ordered("==", self.numbers[PRESCALE], DOUBLE(1))
-            plain &= Word(self.code, unscaled)
-            if self.values is not None:
-                plain &= self.values.address == 0
-            rest = plain.choose(stop & -self.simd.width, start)
-            start, state = rest, self._sweep(start, rest, state, plain=True)
-        return self._sweep(start, stop, state, plain=False)
+        if not is_cheap(self.program):
+            if self.stages.exist:
+                return self._sweep(start, stop, state, _Loop.MASKED)
+            return self.code.carry(start, stop, self.rows.group_size, state, self._group)
+        # Only the unit weights have no step, as a user's single weight is staged.
+        plain = self.inputs[WEIGHT.name].sample_step == 0
+        unscaled = self.simd.builder.fcmp_ordered("==", self.numbers[PRESCALE], DOUBLE(1))
+        plain &= Word(self.code, unscaled)
+        if self.values is not None:
+            plain &= self.values.address == 0
+        whole = stop & -self.simd.width
+        rest = plain.choose(whole, start)
+        state = self._sweep(start, rest, state, _Loop.PLAIN)
+        state = self._sweep(rest, whole, state, _Loop.WHOLE)
+        return self.code.carry(whole, stop, self.simd.width, state, self._group)
 
-    def _rows(self, start: Word, state: State) -> State:
+    def _group(self, start: Word, state: State) -> State:
         group = self._start(start)
         self.rows.run_passes(group)
-        return [self._finish(group, state[0], self.values)]
+        return self._finish(group, state, _Loop.MASKED)
 
-    def _sweep(self, start: Word, stop: Word, state: State, *, plain: bool) -> State:
+    def _sweep(self, start: Word, stop: Word, state: State, loop: _Loop) -> State:
         def group(start: Word, staged: Known) -> Group:
-            started = self._start(start, plain)
+            started = self._start(start, loop)
             started.known.update(staged)
             return started
 
-        values = None if plain else self.values
         return self.stages.sweep(
             start,
             stop,
             state,
             lambda at, staged, nodes: group(at, staged).evaluate(nodes),
-            lambda at, staged, total: [self._finish(group(at, staged), total[0], values)],
+            lambda at, staged, totals: self._finish(group(at, staged), totals, loop),
         )
 
-    def _finish(self, group: Group, total: ir.Value, values: Strided | None) -> ir.Value:
-        """Store what there is one of for each sample, and add the terms to the total."""
+    def _finish(self, group: Group, totals: State, loop: _Loop) -> State:
+        """Store what there is one of for each sample, and add to the totals."""
         program, builder, lanes = self.program, self.simd.builder, group.lanes
         offset = group.start * SIZES[program.type]
         outputs = zip(program.derivatives, self.derivatives, program.fills_row, strict=True)
@@ -227,14 +265,18 @@ class _BlockWriter:
         if program.has_doubt:
             self._list_doubtful(group.start, self.simd.bits(builder.and_(doubt, lanes.mask)))
         if program.term is None:
-            return total
-        term = group.known[program.term]
-        if values is not None:
+            return totals
+        term, values = group.known[program.term], self.values
+        if values is not None and loop is not _Loop.PLAIN:
             with self.code.when(values.address != 0):
                 # Adding 0 turns -0 into 0.
                 zero = self.simd.constant(0, program.type)
                 lanes.store(values.address + offset, builder.fadd(term, zero))
-        return builder.select(lanes.mask, builder.fadd(total, term), total)
+        weighs = adds_up_weights(program) and loop is not _Loop.PLAIN
+        addends = [term, *group.evaluate(self.weights[:weighs])]
+        sums = zip(totals, addends, strict=False)
+        new = [builder.select(lanes.mask, builder.fadd(old, x), old) for old, x in sums]
+        return [*new, *totals[len(new) :]]
 
     def _watch(self, watches: Sequence[Watch], group: Group) -> None:
         group.evaluate([watch.node for watch in watches])
@@ -251,9 +293,12 @@ class _BlockWriter:
             case "input" if node.data in group.labels:
                 return builder.sitofp(group.labels[node.data], simd.shaped(scalar))
             case "input":
-                address = self.inputs[node.data].address + group.start * SIZES[node.type]
-                simd.look_ahead(address, SIZES[node.type])
-                return group.lanes.load(address, scalar)
+                working = np.dtype(node.type.value)
+                stored = self.converts.get(node.data, working)
+                address = self.inputs[node.data].address + group.start * stored.itemsize
+                simd.look_ahead(address, stored.itemsize)
+                bits = group.lanes.load(address, ir.IntType(8 * stored.itemsize))
+                return converted(simd, bits, stored, working)
             case "pick" if node.args[0].op == "at_label":
                 pair = (group.labels[x.data] for x in (node.args[0].args[0], node.args[1]))
                 return builder.icmp_signed("==", *pair)

@@ -86,17 +86,18 @@ def write_work(module: ir.Module, prefix: str) -> Code:
         with code.repeat(lambda: task.value < end):
             first = job.start + task.value * job.task
             stop = (first + job.task).at_most(job.stop)
-            total = Total(code)
+            total, weight = Total(code), Total(code)
             with code.loop(first, stop, job.chunk) as start:
                 chunk.samples = (stop - start).at_most(job.chunk)
                 code.call(stage, address, chunk_address, start, 0)
                 total.add(_run_block(code, job, chunk_address, wary))
+                weight.add(chunk.place("weight").load(DOUBLE))
                 with code.when(chunk.problems != 0):
                     _report(share, chunk.problems)
                 with code.when(chunk.doubts != 0):
                     total.add(code.call(refine, address, chunk_address, start))
                 code.call(stage, address, chunk_address, start, 1)
-            share.sums[task.value] = total.value
+            share.sums[2 * task.value], share.sums[2 * task.value + 1] = total.value, weight.value
             task.value = cursor.atomic("add", 1)
     code.call("PyMem_RawFree", allocation, result=VOID)
     code.leave()
@@ -221,7 +222,7 @@ def _copy_doubtful(
     with code.either(along_rows) as (by_rows, by_columns):
         with by_rows:
             each_sample(0, move_row)
-        with by_columns, code.either(size == 4) as branches:
-            for branch, element in zip(branches, (INT, WORD), strict=True):
-                with branch, code.loop(0, operand.columns) as column:
+        with by_columns:
+            for element in (ir.IntType(8), INT, WORD):
+                with code.when(size * 8 == element.width), code.loop(0, operand.columns) as column:
                     each_sample(column, functools.partial(move_element, element))

@@ -18,6 +18,7 @@ from symloss.runtime.cpu.simd import WIDTHS
 from symloss.runtime.intake import Call
 from symloss.runtime.passes import schedule
 from symloss.runtime.program import Program
+from symloss.runtime.signature import LABEL
 
 # These fix the order of a sum, so they depend on nothing but the shape and the dtype.
 _CHUNK_SAMPLES = 4096
@@ -34,6 +35,8 @@ _TRANSPOSING_OPERATIONS = 16
 _WORK_PER_THREAD = 1_400_000
 _WORK_WITH_GIL = 400_000
 
+# Cheap programs get code of their own for these, which converts while it computes.
+_USUAL_DTYPES = (np.dtype(bool), np.dtype(np.int64), np.dtype(np.float32))
 _ONES = {np.dtype(dtype): np.ones(_CHUNK_SAMPLES, dtype) for dtype in (np.float32, np.float64)}
 
 
@@ -59,9 +62,20 @@ def unit_weights(dtype: np.dtype) -> Operand:
     return fixed(_ONES[dtype].ctypes.data)
 
 
-def direction_of(program: Program, call: Call, order: str) -> Direction:
+def reading_of(program: Program, call: Call, order: str) -> block.Reading:
     adjacent_rows = math.prod(call.samples) if order == "F" else 1
-    return direction_for(program, max(call.columns, 1), adjacent_rows)
+    direction = direction_for(program, max(call.columns, 1), adjacent_rows)
+    converts = [
+        (x.name, array.dtype)
+        for x in program.arrays
+        if (array := call.arrays.get(x.name)) is not None
+        and array.dtype != call.dtype
+        and array.dtype in _USUAL_DTYPES
+        and array.flags[f"{order}_CONTIGUOUS"]
+        and array.shape == call.samples
+        and not (x.vector or x.domain == LABEL)
+    ]
+    return block.Reading(direction, tuple(converts) if block.is_cheap(program) else ())
 
 
 class JobMaker:
@@ -73,9 +87,9 @@ class JobMaker:
         self.program, self.dtype, self.columns = program, call.dtype, max(call.columns, 1)
         self.shape, self.order, self.operands = call.samples, order, operands
         self.count = math.prod(call.samples)
-        self.direction = direction_of(program, call, order)
-        self.across = self.direction is not Direction.ALONG
-        self.width = block.compiled(program, self.direction).width
+        self.reading = reading_of(program, call, order)
+        self.across = self.reading.direction is not Direction.ALONG
+        self.width = block.compiled(program, self.reading).width
         self.group = group_size(program.type, self.columns)
         has_rows = any(isinstance(x, Placed) and x.is_row for x in operands)
         self.chunk = self._chunk(self.columns if has_rows else 1)
@@ -102,7 +116,7 @@ class JobMaker:
     ) -> bytes:
         """The job, with its operands and their axes."""
         samples = range(self.count) if samples is None else samples
-        blocks = [x and block.compiled(x, self.direction) for x in (self.program, careful, wide)]
+        blocks = [x and block.compiled(x, self.reading) for x in (self.program, careful, wide)]
         size = wide.size if wide and self.program.always_wide else self.program.size
         size += _MEMORY_OPERATIONS + _TRANSPOSING_OPERATIONS * self.across
         size += _FOLD_OPERATIONS * sum(bool(x.folds) for x in schedule(self.program))
@@ -166,6 +180,7 @@ class JobMaker:
         self, array: Placed, axes: list[Axis], memory: _Memory, wide: Program | None
     ) -> Operand:
         dtype = np.dtype(np.int64) if array.is_label else self.dtype
+        dtype = dtype if array.is_output else dict(self.reading.converts).get(array.name, dtype)
         size, columns = dtype.itemsize, self.columns if array.is_row else 1
         column_step = array.strides[-1] if columns > 1 and array.strides else 0
         theirs = axes[0].step, column_step if columns > 1 else array.dtype.itemsize

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from symloss.runtime.cpu import objects, team, threads
-from symloss.runtime.cpu.code import DOUBLE, INT, VOID, Code, Record, Word
+from symloss.runtime.cpu.code import DOUBLE, INT, VOID, Code, Record, Variable, Word
 from symloss.runtime.cpu.driver import Total, each_operand, first_task
 from symloss.runtime.cpu.objects import BYTES_DATA, as_array, builtin_arguments
 from symloss.runtime.cpu.records import (
@@ -36,9 +36,11 @@ class Recipe(NamedTuple):
     resume: int
     dtype: int
     numbers: int
-    # The job of a mean's denominator, or 0 if that is `divisor`. It is usual between two limits,
-    # and its inverse goes at a position in the numbers.
+    # A mean's denominator comes from a job of its own, or is the weight that the main job reports,
+    # or else is `divisor`. It is usual between two limits, and its inverse goes at a position in
+    # the numbers.
     denominator: int
+    divides_by_weight: int
     divisor: float
     lightest: float
     heaviest: float
@@ -71,7 +73,7 @@ def write_launch(code: Code, work: Code, worker: Code, member: Code) -> None:
     )
     share.job, share.numbers, share.report = job_address, numbers, report_address
     share.tasks = (job.stop - job.start + job.task - 1) // job.task
-    share.bases, share.sums = code.words(job.operands), code.words(share.tasks)
+    share.bases, share.sums = code.words(job.operands), code.words(2 * share.tasks)
     share.cursors = code.words(job.threads * (CACHE_LINE // 8))
     report.problems = report.unresolved = 0
     with each_operand(code, share.job) as (index, operand):
@@ -97,9 +99,11 @@ def write_launch(code: Code, work: Code, worker: Code, member: Code) -> None:
     with code.when(job.releases_gil != 0):
         code.call("PyEval_RestoreThread", thread_state.value, result=VOID)
 
-    total = Total(code)
+    total, weight = Total(code), Total(code)
     with code.loop(0, share.tasks) as task:
-        total.add((share.sums + task * 8).load(DOUBLE))
+        total.add((share.sums + task * 16).load(DOUBLE))
+        weight.add((share.sums + task * 16 + 8).load(DOUBLE))
+    report.weight = weight.value
     code.leave(total.value)
 
 
@@ -153,7 +157,10 @@ class Completion:
             self._leave(job)
         total = self._run(job, numbers)
         objects.release(job)
-        mean, largest = builder.fdiv(total, divisor), self._float("largest")
+        with code.when(recipe.divides_by_weight != 0):
+            divisor.value = Record(Report, self.report).place("weight").load(DOUBLE)
+            self._require_usual(divisor.value)
+        mean, largest = builder.fdiv(total, divisor.value), self._float("largest")
         usual = self._is_between(builder.fneg(largest), mean, largest)
         with code.when(~usual | (Record(Report, self.report).problems != 0), likely=False):
             self._resume(_outcome(code, total, self.report))
@@ -173,23 +180,26 @@ class Completion:
                 self._leave(array)
             shape.value = lengths + axes * 8
 
-    def _scales(self) -> tuple[Word, ir.Value]:
+    def _scales(self) -> tuple[Word, Variable]:
         """The numbers for the job, and what its total is to be divided by."""
         code, recipe = self.code, self.recipe
         numbers = code.variable(recipe.numbers + BYTES_DATA)
         divisor = code.variable(self._float("divisor"))
         with code.when(recipe.denominator != 0):
             divisor.value = total = self._run(recipe.denominator, numbers.value)
-            usual = self._is_between(self._float("lightest"), total, self._float("heaviest"))
-            with code.when(~usual | (Record(Report, self.report).problems != 0), likely=False):
-                self._resume(objects.retained(self.process.none))
+            self._require_usual(total)
             length = code.call("PyBytes_Size", recipe.numbers) // 8
             copy = code.words(length)
             with code.loop(0, length) as index:
                 copy[index] = numbers.value[index]
             copy[recipe.scale_position] = self.builder.fdiv(DOUBLE(1), total)
             numbers.value = copy
-        return numbers.value, divisor.value
+        return numbers.value, divisor
+
+    def _require_usual(self, denominator: ir.Value) -> None:
+        usual = self._is_between(self._float("lightest"), denominator, self._float("heaviest"))
+        with self.code.when(~usual | (Record(Report, self.report).problems != 0), likely=False):
+            self._resume(objects.retained(self.process.none))
 
     def _run(self, job: Word, numbers: Word) -> ir.Value:
         arguments = self.process.pool, job + BYTES_DATA, numbers, self.arrays, self.report

@@ -64,6 +64,7 @@ class _MoverWriter:
         arguments = self.code.arguments
         self.source, self.target = _End(*arguments[:3]), _End(*arguments[3:6])
         self.samples, self.columns = arguments[6:]
+        self.dtypes = mover.source, mover.target
         self.stored = ir.IntType(8 * mover.source.itemsize)
 
     def write(self) -> None:
@@ -90,14 +91,14 @@ class _MoverWriter:
                 self.simd.look_ahead(source, self.mover.source.itemsize)
                 lanes.store(target, self._read(lanes, source))
                 return
-            value = _convert(Printer(self.code.builder), source.load(self.stored), self.mover)
+            value = converted(Printer(self.code.builder), source.load(self.stored), *self.dtypes)
             if pattern is Pattern.REPEAT:
                 Lanes(self.simd, length - inner).store(target, self.simd.splat(value))
             else:
                 target.store(value)
 
     def _read(self, lanes: Lanes, address: Word) -> ir.Value:
-        return _convert(self.simd, lanes.load(address, self.stored), self.mover)
+        return converted(self.simd, lanes.load(address, self.stored), *self.dtypes)
 
     def _transpose_rows(self, sample: Word) -> None:
         width, packed = self.simd.width, self.mover.packed_columns
@@ -151,20 +152,20 @@ def _at(view: _End, sample: Word, column: Word) -> Word:
     return view.address + sample * view.sample_step + column * view.column_step
 
 
-def _convert(printer: Printer, bits: ir.Value, mover: Mover) -> ir.Value:
+def converted(printer: Printer, bits: ir.Value, source: np.dtype, target: np.dtype) -> ir.Value:
     """The source's values, given as their bits, in the target's dtype: a float, or a label."""
-    builder, source = printer.builder, mover.source
+    builder = printer.builder
     if not source.isnative:
         bits = printer.call(f"llvm.bswap.{mangled(bits.type)}", bits.type, bits)
     if source.kind == "b":
         bits = builder.icmp_unsigned("!=", bits, bits.type(None))
-    if mover.target.kind == "i":
+    if target.kind == "i":
         return _label(printer, bits, source)
-    target = printer.shaped(SCALARS[Type(mover.target.name)])
+    floats = printer.shaped(SCALARS[Type(target.name)])
     if source.kind != "f":
-        return (builder.sitofp if source.kind == "i" else builder.uitofp)(bits, target)
-    resize = builder.fpext if source.itemsize < mover.target.itemsize else builder.fptrunc
-    return resize(_float(printer, bits, source), target)
+        return (builder.sitofp if source.kind == "i" else builder.uitofp)(bits, floats)
+    resize = builder.fpext if source.itemsize < target.itemsize else builder.fptrunc
+    return resize(_float(printer, bits, source), floats)
 
 
 def _float(printer: Printer, bits: ir.Value, source: np.dtype) -> ir.Value:

@@ -15,11 +15,12 @@ from symloss.runtime.cache import BUILDING
 from symloss.runtime.cpu import block
 from symloss.runtime.cpu.arrays import accustom_allocator, filled, packed_strides, sample_order
 from symloss.runtime.cpu.entry import entry_points
-from symloss.runtime.cpu.job import JobMaker, Placed, direction_of, fixed, unit_weights
+from symloss.runtime.cpu.job import JobMaker, Placed, fixed, reading_of, unit_weights
 from symloss.runtime.cpu.launch import Recipe
 from symloss.runtime.cpu.records import MAX_UNRESOLVED, Operand, Problem
 from symloss.runtime.cpu.rows import Direction
 from symloss.runtime.formats import FORMATS
+from symloss.runtime.graph import is_constant
 from symloss.runtime.hopeful import hopeful
 from symloss.runtime.intake import Call, check_writable, checked_number, checked_parameter
 from symloss.runtime.program import Program
@@ -28,8 +29,9 @@ from symloss.runtime.signature import LABEL, Array, Parameter
 from symloss.runtime.validation import WEIGHT, first_offender
 from symloss.runtime.versions import Versions
 
-# For each program and direction, which of the slower blocks some sample has needed in this process.
-_NEEDS: defaultdict[tuple[Program, Direction], int] = defaultdict(int)
+# For each program and reading, which of the slower blocks some sample has needed in this process.
+_NEEDS: defaultdict[tuple[Program, block.Reading], int] = defaultdict(int)
+_REPORT = struct.Struct("ddqq")
 _SLOWER_BLOCKS = Problem.NEEDS_CAREFUL | Problem.NEEDS_WIDE
 
 
@@ -84,7 +86,7 @@ class Plan:
 
     def _packed(self, samples: range | None = None) -> bytes:
         program = self.maker.program
-        needs = _NEEDS[program, self.maker.direction]
+        needs = _NEEDS[program, self.maker.reading]
         careful = program.careful if needs & Problem.NEEDS_CAREFUL else None
         widens = program.always_wide or needs & Problem.NEEDS_WIDE
         return self.maker.pack(careful, self.version.wide if widens else None, samples)
@@ -106,7 +108,7 @@ class Plan:
 
     def _layout(self, call: Call, program: Program) -> Any:
         """Results are in Fortran order where the input is, if that saves a transposition."""
-        is_along = direction_of(program, call, self.order) is Direction.ALONG
+        is_along = reading_of(program, call, self.order).direction is Direction.ALONG
         return "C" if is_along and call.signature.has_rows else self.order
 
     def _inputs(self, program: Program, call: Call) -> list[Placed | Operand]:
@@ -128,7 +130,7 @@ class Plan:
         """Also for other parameters and reductions, so that those compile nothing later."""
         for version in self.versions.all:
             for program in (hopeful(version.program), version.denominator):
-                block.compiled(program, direction_of(program, call, self.order))
+                block.compiled(program, reading_of(program, call, self.order))
 
     def function(self) -> Callable[..., Any]:
         """What runs a call, given its converted arguments."""
@@ -150,9 +152,12 @@ class Plan:
         returned = self.method.pack([None] * count, len(self.signature.wrt))
         groups = returned or (None,)
         new = [] if self.out_count else self.shapes
+        in_one_pass = bool(self.denominator) and block.adds_up_weights(self.maker.program)
+        in_one_pass &= is_constant(self.version.formula.mean_weight, 1)
         recipe = Recipe(
             **{field: id(x) for field, x in named.items()},
-            denominator=id(self.denominator) if self.denominator else 0,
+            denominator=id(self.denominator) if self.denominator and not in_one_pass else 0,
+            divides_by_weight=in_one_pass,
             divisor=float(self.divisor),
             lightest=self.count / ORDINARY,
             heaviest=self.count * ORDINARY,
@@ -259,7 +264,7 @@ class Plan:
         """The sum of the terms, once every problem that a run reported has been dealt with."""
         if type(outcome) is float:
             return outcome
-        total, problems, unresolved = struct.unpack_from("dqq", outcome)
+        total, _, problems, unresolved = _REPORT.unpack_from(outcome)
         if problems & Problem.INVALID:
             raise first_offender(Call.of(self.signature, self.method, arguments))
 
@@ -269,7 +274,7 @@ class Plan:
 
         if problems & _SLOWER_BLOCKS:
             with BUILDING:
-                _NEEDS[self.maker.program, self.maker.direction] |= problems & _SLOWER_BLOCKS
+                _NEEDS[self.maker.program, self.maker.reading] |= problems & _SLOWER_BLOCKS
                 self.job = self._packed()
             return run(self.job)
         if unresolved > MAX_UNRESOLVED:
@@ -279,7 +284,7 @@ class Plan:
         from symloss.runtime.refine import settle
 
         call = Call.of(self.signature, self.method, arguments)
-        samples = np.frombuffer(outcome, np.int64, offset=struct.calcsize("dqq"))
+        samples = np.frombuffer(outcome, np.int64, offset=_REPORT.size)
         if self.order == "F" and self.samples:
             index = np.unravel_index(samples, self.samples, "F")
             samples = np.ravel_multi_index(index, self.samples)

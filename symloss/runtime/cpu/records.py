@@ -83,7 +83,7 @@ class View(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    """A block's argument. The block returns the sum of the terms, and sets the last two fields."""
+    """A block's argument. The block returns the sum of the terms, and sets the last three."""
 
     views: int
     # The ignored label, then a float64 for each of the program's `numbers`.
@@ -95,6 +95,8 @@ class Chunk(NamedTuple):
     doubtful: int
     doubts: int
     problems: int
+    # The sum of the weights, if there are any and the block adds them up.
+    weight: float
 
 
 class Problem(enum.IntEnum):
@@ -111,6 +113,7 @@ class Report(NamedTuple):
     """The outcome of a run. The indices of the unresolved samples follow it."""
 
     total: float
+    weight: float
     problems: int
     unresolved: int
 
@@ -124,7 +127,7 @@ class Share(NamedTuple):
     bases: int
     # For each thread, the next task of its range, a cache line apart.
     cursors: int
-    # Each task's sum.
+    # Each task's sums: of its terms, then of its weights.
     sums: int
     report: int
     tasks: int

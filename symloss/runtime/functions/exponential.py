@@ -71,6 +71,9 @@ def saturation(type: Type) -> int:
 
 
 def _clamp(x: Node) -> Node:
+    if x.op == "negative":
+        # The products that follow take the sign for free.
+        return -_clamp(x.args[0])
     return maximum(-saturation(x.type), _cap(x))
 
 

@@ -18,6 +18,7 @@ from symloss.runtime.precision.values import Values
 
 # Just inside the accuracy bound's factor of 16, since both sides are estimates.
 _ALLOWANCE = 15
+_NEVER_NEGATIVE = ("exp", "sigmoid", "softplus")
 _MIXING_COLUMNS = ("row_sum", "row_max", "row_rest", "others", "below_max", "pick")
 
 
@@ -92,9 +93,22 @@ def _only_if(flag: Node, conditions: Sequence[Node], values: Values) -> Node:
     return functools.reduce(operator.and_, map(values.of, _of_sample(tuple(conditions))), flag)
 
 
+def is_never_negative(node: Node) -> bool:
+    """As far as its last operation shows."""
+    if node.op in GUARDS or node.op == "row_sum":
+        return is_never_negative(node.args[0])
+    is_call = node.op == "call" and node.data in _NEVER_NEGATIVE
+    return is_call or is_square(node) or node.op == "sqrt"
+
+
+def is_square(node: Node) -> bool:
+    return node.op == "multiply" and node.args[0] is node.args[1]
+
+
 def fails(guard: Node, values: Values) -> Node:
     limits = FORMATS[values.type]
-    size = abs(values[guard.args[0]])
+    size = values[guard.args[0]]
+    size = size if is_never_negative(guard.args[0]) else abs(size)
     tiny = size < 2.0 ** (limits.min_power // 4 + 1)
     match guard.op:
         case "finite":
@@ -116,9 +130,8 @@ def fails(guard: Node, values: Values) -> Node:
         case "balanced":
             row = guard.args[1]
             split, value = values.split(row), values[row]
-            is_square = value.op == "multiply" and value.args[0] is value.args[1]
             return values[guard.args[2]] * size < (
-                abs(split[0]) if split else rows.largest(value if is_square else abs(value))
+                abs(split[0]) if split else rows.largest(value if is_square(value) else abs(value))
             )
     assert guard.op == "tracked", guard.op
     error = ErrorBounds([guard], values, sharp=False)[guard]

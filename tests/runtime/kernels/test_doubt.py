@@ -110,3 +110,18 @@ def test_doubtful_rows(make_kernel, rng, dtype, columns, factors):
     tolerance = 16 * np.finfo(dtype).eps
     np.testing.assert_allclose(value, expected, rtol=tolerance)
     np.testing.assert_allclose(gradient, np.where(hot, 0, expected[:, None]), rtol=tolerance)
+
+
+@pytest.mark.parametrize("stored", ["?", "i8", "f4"])
+def test_doubtful_and_special_samples_beside_arrays_of_other_dtypes(make_kernel, rng, stored):
+    def value(x, y):
+        return uncancelled(exp(x) - 1 - x, 0.25) * (1 + y)
+
+    arrays = Array("x", s.REAL), Array("y", s.BINARY)
+    kernel = make_kernel("scaled", arrays, (), [value, *[lambda *inputs: [0]] * 3])
+    x, (y, w) = rng.choice([3, 1e-4], 5003), rng.integers(2, size=(2, 5003)).astype(stored)
+    x[4000], w[4000] = math.nan, 0
+    expected = np.nan_to_num(reference(x)) * (1.0 + y) * w
+    np.testing.assert_allclose(kernel(x, y, sample_weight=w, reduction="none"), expected, 1e-14)
+    for _ in range(2):
+        assert kernel(x, y, sample_weight=w) == pytest.approx(expected.sum() / w.sum(), rel=1e-14)

@@ -170,11 +170,21 @@ def test_a_finite_mean_does_not_overflow(square, dtype):
 @pytest.mark.parametrize("size", ["max", "smallest_subnormal"])
 def test_the_size_of_the_weights_does_not_matter(square, rng, dtype, size):
     x = rng.normal(size=1000).astype(dtype)
-    weighted = square.value_and_grad(
-        x, 1, sample_weight=np.full_like(x, getattr(np.finfo(dtype), size))
-    )
+    weight = np.full_like(x, getattr(np.finfo(dtype), size))
+    weighted = square.value_and_grad(x, 1, sample_weight=weight)
+    assert square(x, 1, sample_weight=weight) == weighted[0]
     for actual, expected in zip(weighted, square.value_and_grad(x, 1), strict=True):
         close(actual, expected, dtype)
+
+
+@both_dtypes
+@pytest.mark.parametrize("count", [1, 37, 300_001])
+def test_value_divides_by_the_same_weight_as_the_other_methods(square, rng, dtype, count):
+    x, y, w = rng.random((3, count), dtype)
+    for threads in (1, 3):
+        expected = square.value_and_grad(x, y, sample_weight=w, n_threads=threads)[0]
+        assert square(x, y, sample_weight=w, n_threads=threads) == expected
+    assert np.isnan(square(x, y, sample_weight=0 * w))
 
 
 def test_a_mean_over_nothing_is_nan_with_a_zero_gradient(square, softmax):

@@ -14,7 +14,6 @@ from symloss.runtime.cpu import block, movers
 from symloss.runtime.cpu.movers import Mover, Pattern
 from symloss.runtime.cpu.records import CACHE_LINE, MAX_THREADS, Axis, Job, Operand
 from symloss.runtime.cpu.rows import Direction, direction_for, group_size, scanned
-from symloss.runtime.cpu.simd import WIDTHS
 from symloss.runtime.intake import Call
 from symloss.runtime.passes import schedule
 from symloss.runtime.program import Program
@@ -34,6 +33,10 @@ _TRANSPOSING_OPERATIONS = 16
 # Calling on a second thread takes two microseconds.
 _WORK_PER_THREAD = 1_400_000
 _WORK_WITH_GIL = 400_000
+
+_LONGEST_PACKED = 36
+_CACHED_BYTES = 24 << 20
+_MANY_STREAMS = 4
 
 # Cheap programs get code of their own for these, which converts while it computes.
 _USUAL_DTYPES = (np.dtype(bool), np.dtype(np.int64), np.dtype(np.float32))
@@ -233,8 +236,15 @@ class JobMaker:
             return Mover(*ends, Pattern.SCATTERED, samples_are_inner)
         pattern = Pattern.SPLIT if samples_are_inner != array.is_output else Pattern.JOIN
         adjacent = self.across and inner == self.columns * size
-        packed = adjacent and 2 * self.columns <= WIDTHS[self.program.type]
-        return Mover(*ends, pattern, packed_columns=self.columns if packed else 0)
+        packed = adjacent and self.columns <= _LONGEST_PACKED
+        prefetches = adjacent and self._outruns_prefetching()
+        return Mover(*ends, pattern, True, self.columns if packed else 0, prefetches)
+
+    def _outruns_prefetching(self) -> bool:
+        """A core drops prefetches that come faster than main memory, so the movers repeat them."""
+        streams = sum(isinstance(x, Placed) and x.is_row for x in self.operands)
+        is_large = streams * self.elements * self.dtype.itemsize > _CACHED_BYTES
+        return is_large and streams >= _MANY_STREAMS
 
 
 class _Memory:

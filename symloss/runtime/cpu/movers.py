@@ -12,6 +12,7 @@ from llvmlite import ir
 
 from symloss.runtime.cpu.code import DOUBLE, INT, VOID, WORD, Code, Word, WordLike
 from symloss.runtime.cpu.compile import load
+from symloss.runtime.cpu.records import CACHE_LINE
 from symloss.runtime.cpu.simd import Lanes, Simd
 from symloss.runtime.graph import Type
 from symloss.runtime.printer import SCALARS, Printer, mangled
@@ -39,8 +40,10 @@ class Mover:
     target: np.dtype
     pattern: Pattern
     samples_are_inner: bool = True
-    # For a transposition of adjacent rows so short that several share a vector: their length.
+    # For a transposition of adjacent rows so short that a tile fits the registers: their length.
     packed_columns: int = 0
+    # Whether a transposition asks for the next chunk's rows.
+    prefetches: bool = False
 
 
 @functools.cache
@@ -102,50 +105,68 @@ class _MoverWriter:
 
     def _transpose_rows(self, sample: Word) -> None:
         width, packed = self.simd.width, self.mover.packed_columns
-        transpose = self._split if self.mover.pattern is Pattern.SPLIT else self._join
+        splits = self.mover.pattern is Pattern.SPLIT
+        transpose, rows = (self._split, self.source) if splits else (self._join, self.target)
+        if self.mover.prefetches:
+            upcoming = _at(rows, sample + self.samples, self.code.word(0))
+            with self.code.loop(0, rows.sample_step * width, CACHE_LINE) as offset:
+                self.simd.prefetch(upcoming + offset, CACHE_LINE // width)
         if packed:
-            transpose(sample, self.code.word(0), packed, 1 << (packed - 1).bit_length())
+            transpose(sample, self.code.word(0), packed)
         else:
             with self.code.loop(0, self.columns, width) as column:
-                transpose(sample, column, self.columns - column, width)
+                transpose(sample, column, self.columns - column)
 
-    def _split(self, sample: Word, column: Word, length: WordLike, padded: int) -> None:
-        """Rows of `length` elements are padded to a power of two, and unzipped into columns."""
-        simd, rows = self.simd, self.simd.width // padded
-        lanes = Lanes(simd, length * rows)
-        vectors = [
-            self._read(lanes, _at(self.source, sample + i * rows, column)) for i in range(padded)
-        ]
-        if isinstance(length, int):
-            spread = [lane // padded * length + lane % padded for lane in range(simd.width)]
-            vectors = [simd.shuffle(x, x, spread) for x in vectors]
-        for _ in range(padded.bit_length() - 1):
-            pairs = list(zip(vectors[::2], vectors[1::2], strict=True))
-            vectors = [simd.unzip(a, b, parity) for parity in (0, 1) for a, b in pairs]
-        for i, vector in enumerate(vectors):
+    def _split(self, sample: Word, column: Word, length: WordLike) -> None:
+        lanes, addresses = self._rows(self.source, sample, column, length)
+        rows = [self._read(lanes, address) for address in addresses]
+        for i, vector in enumerate(_transposed(self.simd, rows, to_columns=True)):
             with self.code.when(self.code.word(i) < length):
                 _at(self.target, sample, column + i).store(vector)
 
-    def _join(self, sample: Word, column: Word, length: WordLike, padded: int) -> None:
-        simd, width, rows = self.simd, self.simd.width, self.simd.width // padded
-        last = self.code.word(length) - 1
-        whole = Lanes(simd, width)
-        vectors = [
+    def _join(self, sample: Word, column: Word, length: WordLike) -> None:
+        lanes, addresses = self._rows(self.target, sample, column, length)
+        whole, last = Lanes(self.simd, self.simd.width), self.code.word(length) - 1
+        columns = [
             self._read(whole, _at(self.source, sample, column + last.at_most(i)))
-            for i in range(padded)
+            for i in range(len(addresses))
         ]
-        zipped = [lane // 2 + lane % 2 * width for lane in range(2 * width)]
-        for _ in range(padded.bit_length() - 1):
-            pairs = list(zip(vectors[: padded // 2], vectors[padded // 2 :], strict=True))
-            vectors = [
-                simd.shuffle(a, b, zipped[i : i + width]) for a, b in pairs for i in (0, width)
-            ]
-        if isinstance(length, int):
-            closed = [(lane // length * padded + lane % length) % width for lane in range(width)]
-            vectors = [simd.shuffle(x, x, closed) for x in vectors]
-        lanes = Lanes(simd, length * rows)
-        for i, vector in enumerate(vectors):
-            lanes.store(_at(self.target, sample + i * rows, column), vector)
+        rows = _transposed(self.simd, columns, to_columns=False)
+        for address, vector in zip(addresses, rows, strict=True):
+            lanes.store(address, vector)
+
+    def _rows(
+        self, end: _End, sample: Word, column: Word, length: WordLike
+    ) -> tuple[Lanes, list[Word]]:
+        """The vectors that a tile's rows lie in: packed end to end, or else each in its own."""
+        width, packed = self.simd.width, self.mover.packed_columns
+        dtype = self.mover.source if end is self.source else self.mover.target
+        step = width * dtype.itemsize if packed else end.sample_step
+        first = _at(end, sample, column)
+        addresses = [first + step * i for i in range(packed or width)]
+        return Lanes(self.simd, width if packed else length), addresses
+
+
+def _transposed(simd: Simd, vectors: list[ir.Value], to_columns: bool) -> list[ir.Value]:
+    """A tile with as many rows as a vector has lanes, from row order to column order or back.
+
+    That multiplies each element's place by the number of rows, modulo the last place. Doubling the
+    places, or halving them, fills each vector from just two.
+    """
+    width, last = simd.width, simd.width * len(vectors) - 1
+    # Dividing by the number of columns comes to the same, and may be quicker.
+    divides = width % len(vectors) == 0
+    factor = 2 if to_columns == divides else pow(2, -1, last)
+    origins = [place * factor % last for place in range(last)] + [last]
+    for _ in range((len(vectors) if divides else width).bit_length() - 1):
+        moved = []
+        for start in range(0, last, width):
+            wanted = [divmod(origin, width) for origin in origins[start : start + width]]
+            low, high = min(wanted)[0], max(wanted)[0]
+            lanes = [lane + width * (vector != low) for vector, lane in wanted]
+            moved.append(simd.shuffle(vectors[low], vectors[high], lanes))
+        vectors = moved
+    return vectors
 
 
 def _at(view: _End, sample: Word, column: Word) -> Word:

@@ -26,6 +26,8 @@ _LONGEST_TRANSPOSED = 144
 # Longer rows in Fortran order are too many streams for the cache, and are transposed after all.
 _LONGEST_IN_PLACE = 512
 _GROUP_BYTES = 65536
+# A pass with less work than this cannot hide another's waiting, so each fetches for itself.
+_OPERATIONS_PER_STREAM = 4
 
 
 class Direction(enum.Enum):
@@ -180,10 +182,8 @@ class Rows(abc.ABC):
 
         Gives each view to prefetch, whether it is an output, and the pass that uses it first.
         """
-        if step is not max(self.passes, key=lambda x: x.size):
-            return []
         readers = {node: x for x in reversed(self.passes) for node in x.reads}
-        return [
+        streams = [
             *(
                 (self.inputs[x.data], False, readers[x])
                 for x in readers
@@ -191,6 +191,10 @@ class Rows(abc.ABC):
             ),
             *((self.derivatives[index], True, x) for x in self.passes for index in x.writes),
         ]
+        costliest = max(self.passes, key=lambda x: x.size)
+        if costliest.size < _OPERATIONS_PER_STREAM * len(streams):
+            return [stream for stream in streams if stream[2] is step]
+        return streams if step is costliest else []
 
     def _identity(self, step: Pass) -> State:
         return [

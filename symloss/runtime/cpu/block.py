@@ -34,6 +34,8 @@ from symloss.runtime.watches import Watch
 _LARGEST_DOUBLED = 300
 # And so do copies of the loop without masks, without weights, or for other dtypes.
 _LARGEST_COPIED = 200
+# With no more than this for each array, a program waits for memory.
+_OPERATIONS_PER_STREAM = 6
 _ROWS: dict[Direction, type[AlongRows | AcrossRows]] = {
     Direction.ALONG: AlongRows,
     Direction.ACROSS: AcrossRows,
@@ -116,7 +118,11 @@ def _write(
     direction = reading.direction
     code = Code(module, prefix + "block", 1, DOUBLE)
     printer = HoldingSimd if direction is Direction.ALONG and schedule(program) else Simd
-    _BlockWriter(program, reading, printer(code, _width(program, direction), avx512)).write()
+    streams = program.size <= _OPERATIONS_PER_STREAM * (
+        len(program.arrays) + len(program.derivatives)
+    )
+    simd = printer(code, _width(program, direction), avx512, streams)
+    _BlockWriter(program, reading, simd).write()
 
 
 def _is_known_at_once(node: Node) -> bool:

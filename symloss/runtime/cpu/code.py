@@ -153,10 +153,11 @@ class Code:
     def allocate(self, type: ir.Type, count: int | None = None) -> ir.Value:
         return self._entry.alloca(type, count)
 
-    def opaque(self, vector: ir.Value) -> ir.Value:
-        """An AVX-512 constant as a value that LLVM cannot see through, made once at the entry."""
-        unchanged = ir.FunctionType(vector.type, [vector.type])
-        return self._entry.asm(unchanged, "", "=v,0", [vector], side_effect=False)
+    def opaque(self, value: ir.Value) -> ir.Value:
+        """A constant word or AVX-512 vector that LLVM cannot see through, made at the entry."""
+        unchanged = ir.FunctionType(value.type, [value.type])
+        registers = "=r,0" if value.type == WORD else "=v,0"
+        return self._entry.asm(unchanged, "", registers, [value], side_effect=False)
 
     def words(self, count: WordLike) -> Word:
         """The address of room on the stack, until the function returns."""

@@ -29,9 +29,11 @@ State: TypeAlias = Sequence[ir.Value]
 class Simd(Printer):
     """Prints machine operations on vectors, and moves their lanes about."""
 
-    def __init__(self, code: Code, width: int, avx512: bool) -> None:
+    def __init__(self, code: Code, width: int, avx512: bool, streams: bool = False) -> None:
         super().__init__(code.builder, width)
         self.code, self.avx512 = code, avx512
+        # From beyond Zen 5's cache, loads come a fifth faster with a mask, even one of all lanes.
+        self.loaded_lanes = Word(code, code.opaque(WORD(-1)) if streams and avx512 else WORD(-1))
 
     def ldexp(self, type: Type, x: ir.Value, power: ir.Value) -> ir.Value:
         if not self.avx512:
@@ -169,7 +171,8 @@ class Lanes:
         name = f"llvm.masked.load.{mangled(vector)}.p0"
         masked = functools.partial(self.simd.call, name, vector)
         if self.simd.avx512:
-            return masked(address.pointer, INT(1), self.mask, vector(None))
+            mask = self.simd.builder.and_(self.mask, self.simd.mask(self.simd.loaded_lanes))
+            return masked(address.pointer, INT(1), mask, vector(None))
         loaded = self.simd.code.variable(vector(None))
         with self._whole_or_part() as (whole, part):
             with whole:

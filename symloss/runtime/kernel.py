@@ -107,14 +107,16 @@ class Route:
     """The way from one method's arguments to its machine code.
 
     A plan is a function that runs calls of one layout: the same shapes, strides, dtypes, parameters
-    and options. Those are checked when it is made, and later calls only have to find it.
+    and options. Those are checked when it is made, and later calls only have to find it. Most plans
+    also serve batches that are a little longer or shorter.
     """
 
     def __init__(self, formula: Formula, method: Method) -> None:
         self.formula, self.method = formula, method
         self.plans: dict[Hashable, Callable[..., Any]] = {}
-        # These two are compiled code, so they come with the first plan.
+        # These are compiled code, so they come with the first plan.
         self.describe: Callable[..., Hashable] = lambda *arguments: None
+        self.describe_loosely: Callable[..., Hashable] = self.describe
         self.dispatch: Callable[..., Any] = lambda plans, prepare, *arguments: prepare(*arguments)
         # By layout without the scalar parameters, which a schedule may change at every call.
         self._latest: dict[Hashable, Plan] = {}
@@ -146,30 +148,32 @@ class Route:
 
             return cuda.call(self, arguments)
         converted = intake.convert(self.formula.signature, self.method, arguments)
-        plan = self.plans.get(self.describe(*converted)) or self._plan(converted)
+        run = functools.partial(self.dispatch, self.plans, self._plan_and_run)
         changed = {i: x for i, x in enumerate(converted[: len(arguments)]) if x is not arguments[i]}
         if changed and all(type(arguments[i]) in (float, int) for i in changed):
             # A layout holds Python numbers by value, so their arrays serve again.
-            direct = functools.partial(_substituted, plan, changed)
+            direct = functools.partial(_substituted, run, changed)
             _remember(self.plans, self.describe(*arguments), direct)
-        return plan(*converted)
+        return run(*converted)
 
-    def _plan(self, converted: list[Any]) -> Callable[..., Any]:
+    def _plan_and_run(self, *converted: Any) -> Any:
         others = [None if i in self._scalars else x for i, x in enumerate(converted)]
         latest = self._latest.get(self.describe(*others))
         plan = latest and latest.retuned({x: converted[i] for i, x in self._scalars.items()})
         plan = plan or self._new_plan(converted)
-        function = plan.function()
+        function = plan.function(self._plan_and_run)
         _remember(self._latest, self.describe(*others), plan)
         _remember(self.plans, self.describe(*converted), function)
-        return function
+        if plan.serves_other_lengths:
+            _remember(self.plans, self.describe_loosely(*converted), function)
+        return function(*converted)
 
-    def _new_plan(self, converted: list[Any]) -> Plan:
+    def _new_plan(self, converted: Sequence[Any]) -> Plan:
         from symloss.runtime import cpu
 
         call = intake.Call.of(self.formula.signature, self.method, converted)
         with BUILDING:
-            self.describe, self.dispatch = cpu.entry_points().describe, cpu.entry_points().dispatch
+            self.describe, self.describe_loosely, self.dispatch = cpu.entry_points()[:3]
             plan = cpu.Plan(self.versions(call.type), call, len(converted))
             plan.compile_all(call)
         return plan

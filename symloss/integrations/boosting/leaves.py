@@ -47,8 +47,6 @@ class LeafSlopes:
         count = loops.settle_rows(
             self.settled, kept, ends, self.near, self.far, slopes, falls, self.leaves
         )
-        # A kernel plans each new length of array, so spare rows round it up.
-        kept = kept[: 1 << count.bit_length()]
-        kept[count:] = 0
+        kept = kept[:count]
         self.scores, self.samples = self.scores.take(kept, axis=0), self.samples[kept]
-        self.leaves, self.near, self.far = self.leaves.take(kept[:count]), ends[0], ends[1]
+        self.leaves, self.near, self.far = self.leaves.take(kept), ends[0], ends[1]

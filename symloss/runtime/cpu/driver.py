@@ -85,7 +85,7 @@ def write_work(module: ir.Module, prefix: str) -> Code:
         task = code.variable(cursor.atomic("add", 1))
         with code.repeat(lambda: task.value < end):
             first = job.start + task.value * job.task
-            stop = (first + job.task).at_most(job.stop)
+            stop = (first + job.task).at_most(share.stop)
             total, weight = Total(code), Total(code)
             with code.loop(first, stop, job.chunk) as start:
                 chunk.samples = (stop - start).at_most(job.chunk)

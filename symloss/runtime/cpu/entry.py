@@ -28,6 +28,8 @@ _NEW_FROM_DESCR, _SCALAR = 94, 60
 class EntryPoints(NamedTuple):
     # describe(*arguments): bytes that are equal for arguments of equal layout, or else empty.
     describe: Callable[..., bytes]
+    # The same, but also for arguments whose first axes are all a little longer or shorter.
+    describe_loosely: Callable[..., bytes]
     # dispatch(plans, prepare, *arguments): call the plan for this layout, or else `prepare`.
     dispatch: Callable[..., Any]
     # apart(count, *arguments): whether the last `count` arrays are plainly safe to write.
@@ -86,14 +88,15 @@ def _process() -> Process:
 
 
 def _write(module: ir.Module, prefix: str, avx512: bool) -> None:
-    describe, dispatch, apart, run, complete = (
+    describe, describe_loosely, dispatch, apart, run, complete = (
         Code(module, prefix + name, 3, WORD) for name in EntryPoints._fields
     )
-    layouts.write_describe(describe)
-    layouts.write_dispatch(dispatch, describe)
+    layouts.write_describe(describe, loosely=False)
+    layouts.write_describe(describe_loosely, loosely=True)
+    layouts.write_dispatch(dispatch, describe, describe_loosely)
     layouts.write_apart(apart)
     work = write_work(module, prefix)
-    launch = Code(module, prefix + "launch", 5, DOUBLE)
+    launch = Code(module, prefix + "launch", 6, DOUBLE)
     worker, member = (
         threads.write_worker(module, prefix, work),
         team.write_member(module, prefix, work),

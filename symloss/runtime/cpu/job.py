@@ -11,6 +11,7 @@ import numpy as np
 
 from symloss.runtime.cores import Team, core_count
 from symloss.runtime.cpu import block, movers
+from symloss.runtime.cpu.layouts import longest_alike
 from symloss.runtime.cpu.movers import Mover, Pattern
 from symloss.runtime.cpu.records import CACHE_LINE, MAX_THREADS, Axis, Job, Operand
 from symloss.runtime.cpu.rows import Direction, direction_for, group_size, scanned
@@ -90,6 +91,8 @@ class JobMaker:
         self.program, self.dtype, self.columns = program, call.dtype, max(call.columns, 1)
         self.shape, self.order, self.operands = call.samples, order, operands
         self.count = math.prod(call.samples)
+        # Enough for all batches that share the plan.
+        self.capacity = math.prod((*map(longest_alike, call.samples[:1]), *call.samples[1:]))
         self.reading = reading_of(program, call, order)
         self.across = self.reading.direction is not Direction.ALONG
         self.width = block.compiled(program, self.reading).width
@@ -97,9 +100,10 @@ class JobMaker:
         has_rows = any(isinstance(x, Placed) and x.is_row for x in operands)
         self.chunk = self._chunk(self.columns if has_rows else 1)
         scans = scanned(program) or any(program.fills_row) or program.always_wide
-        self.elements = self.count * (self.columns if scans else 1)
-        tasks = min(max(self.elements // _TASK_ELEMENTS, 1), _MAX_TASKS)
-        self.task = _round_up(max(-(-self.count // tasks), 1), self.chunk)
+        per_sample = self.columns if scans else 1
+        self.elements = self.count * per_sample
+        least = max(_TASK_ELEMENTS // per_sample, -(-self.capacity // _MAX_TASKS), 1)
+        self.task = _round_up(least, self.chunk)
         self.n_threads = call.n_threads
 
     def _chunk(self, elements: int) -> int:
@@ -109,7 +113,9 @@ class JobMaker:
         if elements * self.width <= _CHUNK_SAMPLES:
             return _CHUNK_SAMPLES // elements // self.width * self.width
         # A vector of rows transposes best, but few long rows must be shared out among threads.
-        return max(min(self.width, self.count // 16, _MAX_CHUNK_ELEMENTS // elements), self.group)
+        return max(
+            min(self.width, self.capacity // 16, _MAX_CHUNK_ELEMENTS // elements), self.group
+        )
 
     def pack(
         self,
@@ -176,7 +182,8 @@ class JobMaker:
             elif length > 1:
                 axes.append(Axis(length, step))
         if axes and self.count:
-            return axes
+            # The slowest never wraps round, however long the batch is.
+            return [*axes[:-1], Axis(self.capacity, axes[-1].step)]
         return [Axis(1, array.dtype.itemsize * (self.columns if array.is_row else 1))]
 
     def _operand(
@@ -188,7 +195,7 @@ class JobMaker:
         column_step = array.strides[-1] if columns > 1 and array.strides else 0
         theirs = axes[0].step, column_step if columns > 1 else array.dtype.itemsize
         samples_are_inner = self.across or not array.is_row
-        rows = min(self.chunk, max(self.count, 1))
+        rows = min(self.chunk, max(self.capacity, 1))
         if samples_are_inner:
             # An odd number of cache lines between columns spreads them over the cache's sets.
             ours = size, _round_up(rows * size, CACHE_LINE) | CACHE_LINE

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import struct
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -21,8 +22,21 @@ from symloss.runtime.cpu.records import (
     Report,
     Share,
 )
+from symloss.runtime.scaling import ORDINARY
 
 _REPORT_WORDS = len(Report._fields) + MAX_UNRESOLVED
+# NumPy's limit.
+_MAX_AXES = 64
+
+
+class Divisor(enum.IntEnum):
+    """What the total and the derivatives are divided by."""
+
+    ONE = enum.auto()
+    COUNT = enum.auto()
+    # The total of the denominator's job, or the weight that the main job reports.
+    DENOMINATOR = enum.auto()
+    WEIGHT = enum.auto()
 
 
 class Recipe(NamedTuple):
@@ -34,17 +48,18 @@ class Recipe(NamedTuple):
     # `resume(outcome, *arguments, *new results)` takes over at any surprise. The outcome is what
     # `run` would have returned, or None if the job has not run.
     resume: int
+    # `replan(*arguments)` does so instead, if the batch has another length than the plan's.
+    replan: int
     dtype: int
     numbers: int
-    # A mean's denominator comes from a job of its own, or is the weight that the main job reports,
-    # or else is `divisor`. It is usual between two limits, and its inverse goes at a position in
-    # the numbers.
+    # The job that adds up a mean's denominator, or 0.
     denominator: int
-    divides_by_weight: int
-    divisor: float
-    lightest: float
-    heaviest: float
+    divisor: Divisor
+    # Where in the numbers its inverse goes.
     scale_position: int
+    # The plan's samples, and its batch's length if the arguments may have another, or else 0.
+    samples: int
+    length: int
     # The largest number of the dtype, and its size.
     largest: float
     itemsize: int
@@ -63,8 +78,8 @@ class Recipe(NamedTuple):
 
 
 def write_launch(code: Code, work: Code, worker: Code, member: Code) -> None:
-    """`launch(pool, job, numbers, arrays, report)`: the sum of the terms."""
-    pool, job_address, numbers, arrays, report_address = code.arguments
+    """`launch(pool, job, numbers, arrays, report, stop)`: the sum of the terms."""
+    pool, job_address, numbers, arrays, report_address, stop = code.arguments
     address = code.words(len(Share._fields))
     share, job, report = (
         Record(Share, address),
@@ -72,7 +87,7 @@ def write_launch(code: Code, work: Code, worker: Code, member: Code) -> None:
         Record(Report, report_address),
     )
     share.job, share.numbers, share.report = job_address, numbers, report_address
-    share.tasks = (job.stop - job.start + job.task - 1) // job.task
+    share.stop, share.tasks = stop, (stop - job.start + job.task - 1) // job.task
     share.bases, share.sums = code.words(job.operands), code.words(2 * share.tasks)
     share.cursors = code.words(job.threads * (CACHE_LINE // 8))
     report.problems = report.unresolved = 0
@@ -111,7 +126,8 @@ def write_run(code: Code, launch: Code) -> None:
     process, arguments, _ = builtin_arguments(code)
     job, numbers = arguments[0] + BYTES_DATA, arguments[1] + BYTES_DATA
     report = code.words(_REPORT_WORDS)
-    total = code.call(launch, process.pool, job, numbers, arguments + 16, report, result=DOUBLE)
+    launched = process.pool, job, numbers, arguments + 16, report, Record(Job, job).stop
+    total = code.call(launch, *launched, result=DOUBLE)
     code.leave(_outcome(code, total, report))
 
 
@@ -139,6 +155,7 @@ class Completion:
         self.recipe = recipe = Record(Recipe, given[0] + BYTES_DATA)
         self.sizes = given[0] + BYTES_DATA + 8 * len(Recipe._fields)
         self.report = code.words(_REPORT_WORDS)
+        Record(Report, self.report).problems = 0
         # A slot for the outcome, then the arguments and the new arrays.
         self.arrays = code.words(count - 1 + recipe.allocations) + 8
         self.count = count - 2 + recipe.allocations
@@ -147,6 +164,10 @@ class Completion:
             self.arrays[index] = 0
             with code.when(index < count - 2):
                 self.arrays[index] = given[index + 2]
+        self.length, self.samples = code.variable(recipe.length), code.variable(recipe.samples)
+        with code.when(recipe.length != 0):
+            self.length.value = as_array(given[2]).shape[0]
+            self.samples.value = recipe.samples // recipe.length * self.length.value
 
     def write(self) -> None:
         code, builder, recipe = self.code, self.builder, self.recipe
@@ -157,7 +178,7 @@ class Completion:
             self._leave(job)
         total = self._run(job, numbers)
         objects.release(job)
-        with code.when(recipe.divides_by_weight != 0):
+        with code.when(recipe.divisor == Divisor.WEIGHT.value):
             divisor.value = Record(Report, self.report).place("weight").load(DOUBLE)
             self._require_usual(divisor.value)
         mean, largest = builder.fdiv(total, divisor.value), self._float("largest")
@@ -168,9 +189,12 @@ class Completion:
 
     def _allocate(self) -> None:
         code, recipe = self.code, self.recipe
-        shape = code.variable(self.sizes + recipe.groups * 8)
+        shape, lengths = code.variable(self.sizes + recipe.groups * 8), code.words(_MAX_AXES)
         with code.loop(0, recipe.allocations) as index:
-            axes, lengths = shape.value[0], shape.value + 8
+            axes = shape.value[0]
+            with code.loop(0, axes) as axis:
+                is_batch = (axis == 0) & (recipe.length != 0)
+                lengths[axis] = is_batch.choose(self.length.value, shape.value[axis + 1])
             described = self.process.array_type, objects.retained(recipe.dtype), self._int(axes)
             options = 0, 0, self._int(recipe.is_fortran), 0
             self.new[index] = array = code.call(
@@ -178,36 +202,46 @@ class Completion:
             )
             with code.when(array == 0, likely=False):
                 self._leave(array)
-            shape.value = lengths + axes * 8
+            shape.value += (axes + 1) * 8
 
     def _scales(self) -> tuple[Word, Variable]:
         """The numbers for the job, and what its total is to be divided by."""
         code, recipe = self.code, self.recipe
         numbers = code.variable(recipe.numbers + BYTES_DATA)
-        divisor = code.variable(self._float("divisor"))
-        with code.when(recipe.denominator != 0):
-            divisor.value = total = self._run(recipe.denominator, numbers.value)
-            self._require_usual(total)
+        divisor, has_job = code.variable(DOUBLE(1)), recipe.divisor == Divisor.DENOMINATOR.value
+        with code.when(has_job | (recipe.divisor == Divisor.COUNT.value)):
+            divisor.value = self._count()
+            with code.when(has_job):
+                divisor.value = self._run(recipe.denominator, numbers.value)
+            self._require_usual(divisor.value)
             length = code.call("PyBytes_Size", recipe.numbers) // 8
             copy = code.words(length)
             with code.loop(0, length) as index:
                 copy[index] = numbers.value[index]
-            copy[recipe.scale_position] = self.builder.fdiv(DOUBLE(1), total)
+            copy[recipe.scale_position] = self.builder.fdiv(DOUBLE(1), divisor.value)
             numbers.value = copy
         return numbers.value, divisor
 
     def _require_usual(self, denominator: ir.Value) -> None:
-        usual = self._is_between(self._float("lightest"), denominator, self._float("heaviest"))
+        limits = [self.builder.fmul(self._count(), DOUBLE(x)) for x in (1 / ORDINARY, ORDINARY)]
+        usual = self._is_between(limits[0], denominator, limits[1])
         with self.code.when(~usual | (Record(Report, self.report).problems != 0), likely=False):
             self._resume(objects.retained(self.process.none))
 
+    def _count(self) -> ir.Value:
+        return self.builder.sitofp(self.samples.value.value, DOUBLE)
+
     def _run(self, job: Word, numbers: Word) -> ir.Value:
         arguments = self.process.pool, job + BYTES_DATA, numbers, self.arrays, self.report
-        return self.code.call(self._launch, *arguments, result=DOUBLE)
+        return self.code.call(self._launch, *arguments, self.samples.value, result=DOUBLE)
 
     def _resume(self, outcome: Word) -> None:
         with self.code.when(outcome == 0):
             self._leave(outcome)
+        with self.code.when(self.length.value != self.recipe.length):
+            objects.release(outcome)
+            given = self.count - self.recipe.allocations
+            self._leave(objects.call(self.recipe.replan, self.arrays, given))
         self.arrays[-1] = outcome
         result = objects.call(self.recipe.resume, self.arrays - 8, self.count + 1)
         objects.release(outcome)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeVar
 
 from symloss.runtime.cpu import objects
 from symloss.runtime.cpu.code import Code, Record, Word
@@ -14,24 +14,41 @@ _LARGEST_ITEMSIZE = 8
 _CONTIGUOUS, _WRITEABLE = 0x3, 0x400
 
 
-def write_dispatch(code: Code, describe: Code) -> None:
-    """`plans.get(describe(*arguments), prepare)(*arguments)`."""
+_Length = TypeVar("_Length", int, Word)
+
+
+def longest_alike(length: _Length) -> _Length:
+    """Lengths that begin with the same three binary digits can share a plan."""
+    low_digits = length >> 3
+    for shift in (1, 2, 4, 8, 16, 32):
+        low_digits |= low_digits >> shift
+    return length | low_digits
+
+
+def write_dispatch(code: Code, *describers: Code) -> None:
+    """Call the plan that the first of these descriptions leads to, or else `prepare`."""
     own, given, count = code.arguments
     plans, prepare, arguments = given[0], given[1], given + 16
-    layout = code.call(describe, own, arguments, count - 2)
-    with code.when(layout == 0, likely=False):
-        code.leave(0)
-    plan = code.call("PyDict_GetItem", plans, layout)
+    plan = code.variable(0)
+    for describe in describers:
+        with code.when(plan.value == 0):
+            layout = code.call(describe, own, arguments, count - 2)
+            with code.when(layout == 0, likely=False):
+                code.leave(0)
+            plan.value = code.call("PyDict_GetItem", plans, layout)
+            objects.release(layout)
     # Another thread may empty the dictionary while the plan runs.
-    function = objects.retained((plan != 0).choose(plan, prepare))
-    objects.release(layout)
+    function = objects.retained((plan.value != 0).choose(plan.value, prepare))
     result = objects.call(function, arguments, count - 2)
     objects.release(function)
     code.leave(result)
 
 
-def write_describe(code: Code) -> None:
-    """Arrays count by dtype, shape and strides, numbers by value, and the rest by identity."""
+def write_describe(code: Code, loosely: bool) -> None:
+    """Arrays count by dtype, shape and strides, numbers by value, and the rest by identity.
+
+    `loosely`, a first axis that is as long as the first argument's counts by its `longest_alike`.
+    """
     process, arguments, count = builtin_arguments(code)
     layout, length = code.words(_MAX_LAYOUT_WORDS), code.variable(0)
     overflow = code.words(1)
@@ -44,6 +61,9 @@ def write_describe(code: Code) -> None:
         with code.when(condition, likely=False):
             code.leave(code.call("PyBytes_FromStringAndSize", layout, 0))
 
+    if loosely:
+        give_up_when(type_of(arguments[0]) != process.array_type)
+        give_up_when(as_array(arguments[0]).ndim & 0xFF == 0)
     with code.loop(0, count) as index:
         argument = arguments[index]
         type = type_of(argument)
@@ -57,7 +77,11 @@ def write_describe(code: Code) -> None:
                 # The dtype's kind, character, byte order and number.
                 append((array.dtype + HEAD)[1])
                 with code.loop(0, ndim) as axis:
-                    append(array.shape[axis])
+                    size = array.shape[axis]
+                    if loosely:
+                        is_batch = (axis == 0) & (size == as_array(arguments[0]).shape[0])
+                        size = is_batch.choose(~longest_alike(size), size)
+                    append(size)
                     append(array.strides[axis])
             with is_not:
                 value, known = code.variable(argument), (type == process.str_type)

@@ -16,7 +16,7 @@ from symloss.runtime.cpu import block
 from symloss.runtime.cpu.arrays import accustom_allocator, filled, packed_strides, sample_order
 from symloss.runtime.cpu.entry import entry_points
 from symloss.runtime.cpu.job import JobMaker, Placed, fixed, reading_of, unit_weights
-from symloss.runtime.cpu.launch import Recipe
+from symloss.runtime.cpu.launch import Divisor, Recipe
 from symloss.runtime.cpu.records import MAX_UNRESOLVED, Operand, Problem
 from symloss.runtime.cpu.rows import Direction
 from symloss.runtime.formats import FORMATS
@@ -24,7 +24,7 @@ from symloss.runtime.graph import is_constant
 from symloss.runtime.hopeful import hopeful
 from symloss.runtime.intake import Call, check_writable, checked_number, checked_parameter
 from symloss.runtime.program import Program
-from symloss.runtime.scaling import ORDINARY, SHRINK, Scales, mean_scales
+from symloss.runtime.scaling import SHRINK, Scales, mean_scales
 from symloss.runtime.signature import LABEL, Array, Parameter
 from symloss.runtime.validation import WEIGHT, first_offender
 from symloss.runtime.versions import Versions
@@ -60,6 +60,10 @@ class Plan:
         self.shared = [False] * call.keeps_values + [call.is_shared(x) for x in differentiated]
         self.out_count = sum(x is not None for x in call.out)
         self.layout = self._layout(call, program)
+        self.is_unusual = (
+            any(self.shared) or () in self.shapes or 0 < self.out_count < len(self.shapes)
+        )
+        self.serves_other_lengths = self._serves_other_lengths(call)
         placed: list[Placed | Operand] = [fixed()] * self.returns_total
         for index, (output, out) in enumerate(zip(outputs, call.out, strict=True)):
             if out is None or self.shared[index]:
@@ -83,6 +87,14 @@ class Plan:
         elif call.reduction == "mean":
             operands = [*self._inputs(version.denominator, call), fixed()]
             self.denominator = JobMaker(version.denominator, call, self.order, operands).pack()
+
+    def _serves_other_lengths(self, call: Call) -> bool:
+        """Whether it runs in machine code alone, and no choice in it hangs on the first axis."""
+        if self.is_unusual or self.out_count or self.vector_parameters or not self.count:
+            return False
+        arrays = [x for x in call.arrays.values() if x.ndim]
+        leads = bool(self.samples) and call.arrays[self.signature.arrays[0].name].ndim > 0
+        return leads and all(x.ndim == 1 or x.flags.c_contiguous for x in arrays)
 
     def _packed(self, samples: range | None = None) -> bytes:
         program = self.maker.program
@@ -132,36 +144,35 @@ class Plan:
             for program in (hopeful(version.program), version.denominator):
                 block.compiled(program, reading_of(program, call, self.order))
 
-    def function(self) -> Callable[..., Any]:
-        """What runs a call, given its converted arguments."""
+    def function(self, replan: Callable[..., Any]) -> Callable[..., Any]:
+        """What runs a call, given its converted arguments.
+
+        With a batch of another length than the plan's, it leaves any surprise to `replan`.
+        """
         if len(self.shapes) > 1:
             accustom_allocator(sum(map(math.prod, self.shapes)) * self.dtype.itemsize)
-        unusual = any(self.shared) or () in self.shapes or 0 < self.out_count < len(self.shapes)
-        run = self._general if unusual else self._short_cut()
-        if self.out_count and not unusual:
+        run = self._general if self.is_unusual else self._short_cut(replan)
+        if self.out_count and not self.is_unusual:
             return lambda *arguments: run(*self._checked(arguments), *arguments[-self.out_count :])
         if self.vector_parameters or self.out_count:
             return lambda *arguments: run(*self._checked(arguments))
         return run
 
-    def _short_cut(self) -> Callable[..., Any]:
+    def _short_cut(self, replan: Callable[..., Any]) -> Callable[..., Any]:
         """For common calls, all in machine code. It hands over to `_resume` at any surprise."""
         named = {"plan": self, "job_name": "job", "resume": self._resume, "dtype": self.dtype}
-        named["numbers"] = self._numbers(self.scales)
+        named |= {"numbers": self._numbers(self.scales), "replan": replan}
         count = self.returns_total + len(self.shapes)
         returned = self.method.pack([None] * count, len(self.signature.wrt))
         groups = returned or (None,)
         new = [] if self.out_count else self.shapes
-        in_one_pass = bool(self.denominator) and block.adds_up_weights(self.maker.program)
-        in_one_pass &= is_constant(self.version.formula.mean_weight, 1)
         recipe = Recipe(
             **{field: id(x) for field, x in named.items()},
-            denominator=id(self.denominator) if self.denominator and not in_one_pass else 0,
-            divides_by_weight=in_one_pass,
-            divisor=float(self.divisor),
-            lightest=self.count / ORDINARY,
-            heaviest=self.count * ORDINARY,
+            denominator=id(self.denominator) if self.denominator else 0,
+            divisor=self._divisor(),
             scale_position=1 + Scales._fields.index("derivative"),
+            samples=self.count,
+            length=self.samples[0] if self.serves_other_lengths else 0,
             largest=self.largest,
             itemsize=self.dtype.itemsize,
             returns_total=self.returns_total,
@@ -172,6 +183,13 @@ class Plan:
         )
         sizes = [len(group) if group else 1 for group in groups]
         return functools.partial(entry_points().complete, recipe.pack(sizes, new), named)
+
+    def _divisor(self) -> Divisor:
+        if not self.denominator:
+            return Divisor.COUNT if self.reduction == "mean" else Divisor.ONE
+        is_of_weights = is_constant(self.version.formula.mean_weight, 1)
+        in_one_pass = is_of_weights and block.adds_up_weights(self.maker.program)
+        return Divisor.WEIGHT if in_one_pass else Divisor.DENOMINATOR
 
     def _resume(self, outcome: Any, *arrays: Any) -> Any:
         count = len(arrays) - len(self.shapes)

@@ -119,10 +119,12 @@ class Report(NamedTuple):
 
 
 class Share(NamedTuple):
-    """The addresses that the threads of one run share."""
+    """What the threads of one run share."""
 
     job: int
     numbers: int
+    # In place of the job's own, for a batch of another length.
+    stop: int
     # Of each operand's array.
     bases: int
     # For each thread, the next task of its range, a cache line apart.

@@ -151,6 +151,47 @@ def test_python_numbers_count_by_value_at_every_call(square):
         assert square(x, target, sample_weight=weight, reduction="sum") == 2 * weight * target**2
 
 
+def afresh(method, *arrays, **options):
+    for route in method.__self__._routes.values():
+        route.plans.clear()
+    return method(*arrays, **options)
+
+
+@pytest.mark.parametrize("lengths", [range(21), (5200, 5121, 6143, 6144), (300_000, 270_001)])
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+def test_a_batch_gets_the_same_bits_whatever_lengths_came_before(
+    logistic, softmax, rng, lengths, reduction
+):
+    z, w = rng.normal(size=(max(lengths), 2, 3)), rng.random((max(lengths), 2))
+    labels, column = rng.integers(3, size=w.shape), z[:, 0, 0]
+    for method, arrays, weights in (
+        (logistic.value, (column, w[:, 1] < 0.5), w[:, 0]),
+        (logistic.grad_hess, (w, labels.astype("i1") // 2), None),
+        (softmax.value_and_grad, (z, labels), w),
+        (softmax.value_and_grad, (np.asfortranarray(z[:, 0]), labels[:, 0]), None),
+    ):
+        batches = [
+            ([x[:n] for x in arrays], None if weights is None else weights[:n]) for n in lengths
+        ]
+        in_turn = [method(*x, sample_weight=y, reduction=reduction) for x, y in batches]
+        alone = [afresh(method, *x, sample_weight=y, reduction=reduction) for x, y in batches]
+        np.testing.assert_equal(in_turn, alone)
+
+
+def test_batches_of_many_lengths_share_plans_and_are_still_checked(logistic, rng):
+    z, y = rng.random((2, 2000))
+    afresh(logistic.grad, z, y)
+    for length in range(1000, 2000):
+        assert logistic.grad(z[:length], y[:length]).shape == (length,)
+    assert len(logistic._routes["grad"].plans) < 20
+    with pytest.raises(InputError, match="shape"):
+        logistic.grad(z[:1501], y[:1502])
+    z[1400], y[1502] = math.nan, 2
+    assert np.flatnonzero(np.isnan(logistic.grad(z[:1502], y[:1502]))).tolist() == [1400]
+    with pytest.raises(InputError, match=r"target\[1502\]"):
+        logistic.grad(z[:1503], y[:1503])
+
+
 def test_a_bad_out_is_refused_every_time(square):
     x, memory = np.ones(3), np.ones(4)
     square.grad(x, x, out=np.empty(3))

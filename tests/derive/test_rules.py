@@ -100,6 +100,7 @@ EXAMPLES = {
     "power_minus_one": [1 - p.power(u, a)],
     "root_minus_one": [sqrt(1 + x**2) - 1, (1 + u) ** sp.Rational(1, 3) - 1],
     "difference_of_log_gammas": [p.loggamma(u + y) - p.loggamma(u)],
+    "exponentials_around_one": [exp(a * x) - exp(-u * x)],
     "difference_of_exponentials": [exp(x) - exp(u)],
     "exact_target": [p.sigmoid(x) - y, p.softplus(-x) + (1 - y) * x],
     "log_of_primitive": [

@@ -224,6 +224,15 @@ def hyperbolic_pair(total: sp.Add, facts: Facts) -> sp.Expr | None:
 
 
 @rule(sp.Add)
+def exponentials_around_one(total: sp.Add, facts: Facts) -> sp.Expr | None:
+    """Two exponentials on either side of 1 differ by the sum of their distances from it."""
+    for scale, a, b, rest in opposite_calls(total, sp.exp):
+        if rest == 0 and facts.sign(sp.factor_terms(a) * sp.factor_terms(b)) == -1:
+            return scale * (p.expm1(a) - p.expm1(b))
+    return None
+
+
+@rule(sp.Add)
 def difference_of_exponentials(total: sp.Add, facts: Facts) -> sp.Expr | None:
     """Two exponentials that may be close differ by an expm1."""
     for scale, a, b, rest in opposite_calls(total, sp.exp):
@@ -255,6 +264,7 @@ RULES = (
     power_minus_one,
     root_minus_one,
     difference_of_log_gammas,
+    exponentials_around_one,
     difference_of_exponentials,
 )
 

@@ -22,6 +22,7 @@ from symloss.runtime.signature import LABEL
 
 # These fix the order of a sum, so they depend on nothing but the shape and the dtype.
 _CHUNK_SAMPLES = 4096
+_CHUNK_BYTES = 16384
 _TILE_BYTES = 8192
 _MAX_CHUNK_ELEMENTS = 1 << 20
 _TASK_ELEMENTS = 4096
@@ -107,8 +108,10 @@ class JobMaker:
         self.n_threads = call.n_threads
 
     def _chunk(self, elements: int) -> int:
+        if elements == 1:
+            return _CHUNK_BYTES // self.dtype.itemsize
         # A staged tile stays in the first-level cache.
-        if self.across or elements == 1:
+        if self.across:
             return _round_up(_TILE_BYTES // (self.dtype.itemsize * elements), self.width)
         if elements * self.width <= _CHUNK_SAMPLES:
             return _CHUNK_SAMPLES // elements // self.width * self.width

@@ -15,7 +15,7 @@ Accuracy: full in float32, full in float64.
 from symloss.runtime.formula import Formula
 from symloss.runtime.functions import exp, expm1
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import equal, finite, not_zero, times, where
+from symloss.runtime.operations import equal, finite, times, where
 from symloss.runtime.portable import require_format
 from symloss.runtime.signature import NON_NEGATIVE, REAL, Array, Parameter, Signature, interval
 
@@ -33,10 +33,11 @@ def value(log_mean, target, power_):
 
 
 def gradient(log_mean, target, power_):
-    exp_term = not_zero(exp(-times(power_ - 1, log_mean)))
-    difference = exp(times(2 - power_, log_mean)) - times(target, exp_term)
-    term = times(exp_term, expm1(log_mean))
-    return [finite(where(equal(target, 1), term, difference))]
+    term = times(2 - power_, log_mean)
+    term_2 = -times(power_ - 1, log_mean)
+    difference = exp(term) - times(target, exp(term_2))
+    difference_2 = expm1(term) - expm1(term_2)
+    return [finite(where(equal(target, 1), difference_2, difference))]
 
 
 def hessian_diagonal(log_mean, target, power_):

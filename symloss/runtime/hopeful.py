@@ -58,8 +58,11 @@ def hopeful(program: Program) -> Program:
 
 
 def _doubted_or_not(program: Program) -> Node | None:
-    term = program.term
-    return term.args[2] if term is not None and program.has_doubt else term
+    if program.term is None or not program.has_doubt:
+        return program.term
+    doubt, _, term = program.term.args
+    assert doubt is program.doubt
+    return term
 
 
 class _Hopes:
@@ -80,9 +83,8 @@ class _Hopes:
         if node.op == "where":
             return self._select(node, *below)
         limit = _limit_unless_zero(node) if node in self._guards else None
-        if limit is not None and args[1].op == "less":
-            size = args[1].args[1]
-            claim = Watch(size, Test.ZERO_OR_AT_LEAST, limit)
+        if limit is not None and args[1].op == "less" and _is_seldom_tiny(args[1].args[1]):
+            claim = Watch(args[1].args[1], Test.ZERO_OR_AT_LEAST, limit)
             return _under(constant(False, Type.BOOL), below[1:], [claim])
         if node.op == "minimum" and is_constant(args[1], 0) and _is_below_max(args[0]):
             return _under(args[0], below, [Watch(args[0], Test.NUMBER)])
@@ -135,18 +137,28 @@ def _expected(comparison: Node, is_guard: bool) -> bool | None:
         return False if math.isinf(b.data) else None
     if b.data > _EXTREME and (is_guard or b.data == math.inf):
         return True
-    return False if is_guard and _is_tiny(comparison) else None
+    # A perfect fit makes most values 0, but no exponential.
+    is_exponential = a.op == "ldexp"
+    return False if is_guard and is_exponential and _has_tiny_limit(comparison) else None
 
 
-def _is_tiny(test: Node) -> bool:
+def _has_tiny_limit(test: Node) -> bool:
     if test.op != "less" or test.args[1].op != "constant":
         return False
     return 0 < test.args[1].data < 1 / _EXTREME
 
 
+def _is_seldom_tiny(size: Node) -> bool:
+    """Unless it is 0. A square is tiny in float32 for some sample of most large batches."""
+    varying = [x for x in size.args if x.varies]
+    if size.op in ("abs", "negative", "multiply", "divide") and len(varying) == 1:
+        return _is_seldom_tiny(varying[0])
+    return size.type is Type.FLOAT64 or size.op in ("input", "add", "subtract", "ldexp")
+
+
 def _limit_unless_zero(node: Node) -> float | None:
     """The limit of a test for a tiny size other than 0."""
-    if node.op != "and" or not _is_tiny(node.args[0]):
+    if node.op != "and" or not _has_tiny_limit(node.args[0]):
         return None
     size, limit = node.args[0].args
     return float(limit.data) if node.args[1] is (size > 0) else None

@@ -173,7 +173,9 @@ class Route:
 
         call = intake.Call.of(self.formula.signature, self.method, converted)
         with BUILDING:
-            self.describe, self.describe_loosely, self.dispatch = cpu.entry_points()[:3]
+            compiled = cpu.entry_points()
+            self.describe, self.describe_loosely = compiled.describe, compiled.describe_loosely
+            self.dispatch = compiled.dispatch
             plan = cpu.Plan(self.versions(call.type), call, len(converted))
             plan.compile_all(call)
         return plan

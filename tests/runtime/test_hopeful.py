@@ -98,6 +98,16 @@ def test_range_guards_are_watches_beside_a_value_too():
     assert calm(program, at([0, -200, 0], [1, 1, -1e80])).tolist() == [True, False, False]
 
 
+@pytest.mark.parametrize("name", ["huber", "pseudo_huber", "log_cosh", "expectile"])
+def test_close_and_perfect_fits_are_calm(name):
+    formula = FORMULAS[name]
+    inputs = inputs_of(formula, typical_points(formula.signature, Type.FLOAT32), spoiled=0)
+    prediction, target = (x.name for x in formula.signature.arrays)
+    for gap in (0, 1e-5):
+        inputs[prediction] = inputs[target] + np.float32(gap)
+        assert all(calm(program, inputs).all() for program in programs(formula))
+
+
 def test_every_watch_of_bce_is_needed():
     formula = FORMULAS["bce"]
     (points,) = sample_points(formula, Type.FLOAT32, 5, long_rows=False)

@@ -1,10 +1,10 @@
 """The CPU target.
 
-`block` and `rows` write the vector code of a program for one chunk of clean, contiguous samples,
-in loops that `stages` keeps short; `watching` notices what a hopeful program cannot handle.
-`driver` and `threads`, compiled once for all kernels, cut a call into such chunks, staging other
-input through `movers`. `job` describes a call to them, and `planning` prepares it. Python reaches
-them through the built-ins of `entry`, which `layouts` and `launch` write.
+`block` and `rows` write the vector code of a program for one chunk of clean, contiguous samples, in
+loops that `reading` chooses and `stages` keeps short; `watching` notices what a hopeful program
+cannot handle. `driver` and `threads`, compiled once for all kernels, cut a call into such chunks,
+staging other input through `movers`. `job` describes a call to them, and `planning` prepares it.
+Python reaches them through the built-ins of `entry`, which `layouts` and `launch` write.
 """
 
 from symloss.runtime.cpu.block import assembly

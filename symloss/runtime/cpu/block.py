@@ -6,7 +6,6 @@ import enum
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -16,9 +15,16 @@ from symloss.runtime.cpu.along import AlongRows
 from symloss.runtime.cpu.code import DOUBLE, INT, WORD, Code, Record, Word
 from symloss.runtime.cpu.compile import assembly_of, load
 from symloss.runtime.cpu.movers import converted
+from symloss.runtime.cpu.reading import (
+    Reading,
+    adds_up_weights,
+    is_cheap,
+    waits_for_memory,
+    width_of,
+)
 from symloss.runtime.cpu.records import Chunk, Problem, View
 from symloss.runtime.cpu.rows import Direction, Group, Strided, direction_for, scanned
-from symloss.runtime.cpu.simd import SIZES, WIDTHS, HoldingSimd, Lanes, Simd, State
+from symloss.runtime.cpu.simd import SIZES, HoldingSimd, Lanes, Simd, State
 from symloss.runtime.cpu.stages import Known, Stages
 from symloss.runtime.cpu.watching import Watcher
 from symloss.runtime.graph import Node, Type, Varies, variable, walk
@@ -30,12 +36,6 @@ from symloss.runtime.signature import LABEL
 from symloss.runtime.validation import WEIGHT
 from symloss.runtime.watches import Watch
 
-# Beyond this many operations, wider vectors gain less than they cost to compile.
-_LARGEST_DOUBLED = 300
-# And so do copies of the loop without masks, without weights, or for other dtypes.
-_LARGEST_COPIED = 200
-# With no more than this for each array, a program waits for memory.
-_OPERATIONS_PER_STREAM = 6
 _ROWS: dict[Direction, type[AlongRows | AcrossRows]] = {
     Direction.ALONG: AlongRows,
     Direction.ACROSS: AcrossRows,
@@ -51,14 +51,6 @@ class _Loop(enum.Enum):
     PLAIN = enum.auto()
 
 
-class Reading(NamedTuple):
-    """How a block goes through its arrays."""
-
-    direction: Direction
-    # The arrays that it converts itself, with their dtypes.
-    converts: tuple[tuple[str, np.dtype], ...] = ()
-
-
 @dataclass(frozen=True)
 class Block:
     address: int
@@ -71,27 +63,7 @@ class Block:
 def compiled(program: Program, reading: Reading) -> Block:
     addresses = load(_description(program, reading), functools.partial(_write, program, reading))
     scratch = sum(SIZES[node.type] for step in schedule(program) for node in step.saves)
-    return Block(addresses("block"), _width(program, reading.direction), scratch)
-
-
-def is_cheap(program: Program) -> bool:
-    """Whether it often runs, and masks, weights and conversions are a good part of its work."""
-    often_runs = program.careful is not None or program.arrays == (WEIGHT,)
-    return often_runs and not schedule(program) and program.size <= _LARGEST_COPIED
-
-
-def adds_up_weights(program: Program) -> bool:
-    """True of an elementwise `value`, in which no derivative waits for the mean's denominator."""
-    is_of_weights_alone = program.arrays == (WEIGHT,)
-    return not (program.derivatives or is_of_weights_alone or any(x.vector for x in program.arrays))
-
-
-def _width(program: Program, direction: Direction) -> int:
-    """With two registers of samples, one's chain of operations runs while the other's waits."""
-    # The width decides the order of a sum, which must not change with a surprise.
-    program = program.careful or program
-    across = direction is not Direction.ALONG
-    return WIDTHS[program.type] * (2 if across and program.size <= _LARGEST_DOUBLED else 1)
+    return Block(addresses("block"), width_of(program, reading.direction), scratch)
 
 
 def assembly(program: Program, columns: int) -> str:
@@ -108,7 +80,7 @@ def _description(program: Program, reading: Reading) -> str:
             nodes[position] = (*nodes[position][:2], (part, fold.identity, merge), "", 0)
     operands = program.arrays, program.numbers, program.fills_row, program.term is None
     tests = [watch[1:] for watch in program.watches]
-    loops = reading, _width(program, reading.direction), sorted(scanned(program))
+    loops = reading, width_of(program, reading.direction), sorted(scanned(program))
     return repr(("block", nodes, outputs, tests, operands, program.type, loops))
 
 
@@ -118,10 +90,7 @@ def _write(
     direction = reading.direction
     code = Code(module, prefix + "block", 1, DOUBLE)
     printer = HoldingSimd if direction is Direction.ALONG and schedule(program) else Simd
-    streams = program.size <= _OPERATIONS_PER_STREAM * (
-        len(program.arrays) + len(program.derivatives)
-    )
-    simd = printer(code, _width(program, direction), avx512, streams)
+    simd = printer(code, width_of(program, direction), avx512, waits_for_memory(program))
     _BlockWriter(program, reading, simd).write()
 
 
@@ -159,10 +128,8 @@ class _BlockWriter:
         )
         self.valid = self.code.variable(simd.constant(True, Type.BOOL))
         self.doubts = self.code.variable(0)
-        self.weights = [
-            variable(WEIGHT.name, Varies.BY_SAMPLE, program.type),
-            variable(PRESCALE, Varies.NEVER, program.type),
-        ]
+        self.weight = variable(WEIGHT.name, Varies.BY_SAMPLE, program.type)
+        self.prescale = variable(PRESCALE, Varies.NEVER, program.type)
         needed = [] if self.rows.passes else program.outputs + program.watched
         self.stages = Stages(simd, simd.width, needed, Varies.BY_SAMPLE)
 
@@ -202,7 +169,7 @@ class _BlockWriter:
             for array in program.arrays
             if array.domain == LABEL
         }
-        ones = self.weights if loop is _Loop.PLAIN else ()
+        ones = (self.weight, self.prescale) if loop is _Loop.PLAIN else ()
         known = dict.fromkeys(ones, simd.constant(1, program.type))
         for name in labels:
             simd.look_ahead(self.inputs[name].address + start * 8, 8)
@@ -278,11 +245,14 @@ class _BlockWriter:
                 # Adding 0 turns -0 into 0.
                 zero = self.simd.constant(0, program.type)
                 lanes.store(values.address + offset, builder.fadd(term, zero))
-        weighs = adds_up_weights(program) and loop is not _Loop.PLAIN
-        addends = [term, *group.evaluate(self.weights[:weighs])]
-        sums = zip(totals, addends, strict=False)
-        new = [builder.select(lanes.mask, builder.fadd(old, x), old) for old, x in sums]
-        return [*new, *totals[len(new) :]]
+
+        def added(total: ir.Value, x: ir.Value) -> ir.Value:
+            return builder.select(lanes.mask, builder.fadd(total, x), total)
+
+        total, *weight = totals
+        if weight and loop is not _Loop.PLAIN:
+            weight = [added(*weight, *group.evaluate([self.weight]))]
+        return [added(total, term), *weight]
 
     def _watch(self, watches: Sequence[Watch], group: Group) -> None:
         group.evaluate([watch.node for watch in watches])

@@ -13,15 +13,15 @@ from symloss.runtime.cores import Team, core_count
 from symloss.runtime.cpu import block, movers
 from symloss.runtime.cpu.layouts import longest_alike
 from symloss.runtime.cpu.movers import Mover, Pattern
+from symloss.runtime.cpu.reading import reading_of
 from symloss.runtime.cpu.records import CACHE_LINE, MAX_THREADS, Axis, Job, Operand
-from symloss.runtime.cpu.rows import Direction, direction_for, group_size, scanned
+from symloss.runtime.cpu.rows import Direction, group_size, scanned
 from symloss.runtime.intake import Call
 from symloss.runtime.passes import schedule
 from symloss.runtime.program import Program
-from symloss.runtime.signature import LABEL
 
 # These fix the order of a sum, so they depend on nothing but the shape and the dtype.
-_CHUNK_SAMPLES = 4096
+_CHUNK_ELEMENTS = 4096
 _CHUNK_BYTES = 16384
 _TILE_BYTES = 8192
 _MAX_CHUNK_ELEMENTS = 1 << 20
@@ -36,13 +36,14 @@ _TRANSPOSING_OPERATIONS = 16
 _WORK_PER_THREAD = 1_400_000
 _WORK_WITH_GIL = 400_000
 
+# A tile of rows up to this length is transposed in the registers, all at once.
 _LONGEST_PACKED = 36
+# So many transposed arrays, of more than these bytes in all, outrun the block's own prefetching.
 _CACHED_BYTES = 24 << 20
 _MANY_STREAMS = 4
 
-# Cheap programs get code of their own for these, which converts while it computes.
-_USUAL_DTYPES = (np.dtype(bool), np.dtype(np.int64), np.dtype(np.float32))
-_ONES = {np.dtype(dtype): np.ones(_CHUNK_SAMPLES, dtype) for dtype in (np.float32, np.float64)}
+# As many as the longest chunk has samples.
+_ONES = {np.dtype(dtype): np.ones(_CHUNK_BYTES // 4, dtype) for dtype in (np.float32, np.float64)}
 
 
 class Placed(NamedTuple):
@@ -65,22 +66,6 @@ def fixed(address: int = 0, source: int = -1, column_step: int = 0) -> Operand:
 
 def unit_weights(dtype: np.dtype) -> Operand:
     return fixed(_ONES[dtype].ctypes.data)
-
-
-def reading_of(program: Program, call: Call, order: str) -> block.Reading:
-    adjacent_rows = math.prod(call.samples) if order == "F" else 1
-    direction = direction_for(program, max(call.columns, 1), adjacent_rows)
-    converts = [
-        (x.name, array.dtype)
-        for x in program.arrays
-        if (array := call.arrays.get(x.name)) is not None
-        and array.dtype != call.dtype
-        and array.dtype in _USUAL_DTYPES
-        and array.flags[f"{order}_CONTIGUOUS"]
-        and array.shape == call.samples
-        and not (x.vector or x.domain == LABEL)
-    ]
-    return block.Reading(direction, tuple(converts) if block.is_cheap(program) else ())
 
 
 class JobMaker:
@@ -113,8 +98,8 @@ class JobMaker:
         # A staged tile stays in the first-level cache.
         if self.across:
             return _round_up(_TILE_BYTES // (self.dtype.itemsize * elements), self.width)
-        if elements * self.width <= _CHUNK_SAMPLES:
-            return _CHUNK_SAMPLES // elements // self.width * self.width
+        if elements * self.width <= _CHUNK_ELEMENTS:
+            return _CHUNK_ELEMENTS // elements // self.width * self.width
         # A vector of rows transposes best, but few long rows must be shared out among threads.
         return max(
             min(self.width, self.capacity // 16, _MAX_CHUNK_ELEMENTS // elements), self.group

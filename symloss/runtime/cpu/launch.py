@@ -48,7 +48,7 @@ class Recipe(NamedTuple):
     # `resume(outcome, *arguments, *new results)` takes over at any surprise. The outcome is what
     # `run` would have returned, or None if the job has not run.
     resume: int
-    # `replan(*arguments)` does so instead, if the batch has another length than the plan's.
+    # For a batch of another length than the plan's, `replan(*arguments)` starts the call anew.
     replan: int
     dtype: int
     numbers: int
@@ -223,6 +223,7 @@ class Completion:
         return numbers.value, divisor
 
     def _require_usual(self, denominator: ir.Value) -> None:
+        """Hand over unless `mean_scales` would need no prescale."""
         limits = [self.builder.fmul(self._count(), DOUBLE(x)) for x in (1 / ORDINARY, ORDINARY)]
         usual = self._is_between(limits[0], denominator, limits[1])
         with self.code.when(~usual | (Record(Report, self.report).problems != 0), likely=False):

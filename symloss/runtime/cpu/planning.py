@@ -15,8 +15,9 @@ from symloss.runtime.cache import BUILDING
 from symloss.runtime.cpu import block
 from symloss.runtime.cpu.arrays import accustom_allocator, filled, packed_strides, sample_order
 from symloss.runtime.cpu.entry import entry_points
-from symloss.runtime.cpu.job import JobMaker, Placed, fixed, reading_of, unit_weights
+from symloss.runtime.cpu.job import JobMaker, Placed, fixed, unit_weights
 from symloss.runtime.cpu.launch import Divisor, Recipe
+from symloss.runtime.cpu.reading import Reading, adds_up_weights, reading_of
 from symloss.runtime.cpu.records import MAX_UNRESOLVED, Operand, Problem
 from symloss.runtime.cpu.rows import Direction
 from symloss.runtime.formats import FORMATS
@@ -30,7 +31,7 @@ from symloss.runtime.validation import WEIGHT, first_offender
 from symloss.runtime.versions import Versions
 
 # For each program and reading, which of the slower blocks some sample has needed in this process.
-_NEEDS: defaultdict[tuple[Program, block.Reading], int] = defaultdict(int)
+_NEEDS: defaultdict[tuple[Program, Reading], int] = defaultdict(int)
 _REPORT = struct.Struct("ddqq")
 _SLOWER_BLOCKS = Problem.NEEDS_CAREFUL | Problem.NEEDS_WIDE
 
@@ -188,7 +189,7 @@ class Plan:
         if not self.denominator:
             return Divisor.COUNT if self.reduction == "mean" else Divisor.ONE
         is_of_weights = is_constant(self.version.formula.mean_weight, 1)
-        in_one_pass = is_of_weights and block.adds_up_weights(self.maker.program)
+        in_one_pass = is_of_weights and adds_up_weights(self.maker.program)
         return Divisor.WEIGHT if in_one_pass else Divisor.DENOMINATOR
 
     def _resume(self, outcome: Any, *arrays: Any) -> Any:

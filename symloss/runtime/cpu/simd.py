@@ -29,11 +29,13 @@ State: TypeAlias = Sequence[ir.Value]
 class Simd(Printer):
     """Prints machine operations on vectors, and moves their lanes about."""
 
-    def __init__(self, code: Code, width: int, avx512: bool, streams: bool = False) -> None:
+    def __init__(self, code: Code, width: int, avx512: bool, masks_loads: bool = False) -> None:
         super().__init__(code.builder, width)
         self.code, self.avx512 = code, avx512
         # From beyond Zen 5's cache, loads come a fifth faster with a mask, even one of all lanes.
-        self.loaded_lanes = Word(code, code.opaque(WORD(-1)) if streams and avx512 else WORD(-1))
+        self.loaded_lanes = Word(
+            code, code.opaque(WORD(-1)) if masks_loads and avx512 else WORD(-1)
+        )
 
     def ldexp(self, type: Type, x: ir.Value, power: ir.Value) -> ir.Value:
         if not self.avx512:

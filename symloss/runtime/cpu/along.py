@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from symloss.runtime.cpu.code import Record, Word, WordLike
+from symloss.runtime.cpu.code import INT, POINTER, Record, Word, WordLike
 from symloss.runtime.cpu.rows import Group, Rows, Strided, Tree
 from symloss.runtime.cpu.simd import SIZES, Lanes, State
 from symloss.runtime.cpu.stages import Known
-from symloss.runtime.graph import Node
+from symloss.runtime.graph import Node, Type, walk
 from symloss.runtime.passes import Pass
 from symloss.runtime.printer import SCALARS
 
@@ -43,6 +43,44 @@ class AlongRows(Rows):
         return (self.columns + (self.simd.width - 1)) & -self.simd.width
 
     def _fold(self, group: Group, step: Pass, uniform: dict[Node, ir.Value]) -> State:
+        columns = [x for x in walk(self._roots(step)) if x.op == "at_label"]
+        if len(columns) != 1 or step.folds or step.reads or step.loads or step.saves:
+            return self._each_row(group, step, uniform)
+        with self.code.when(~self._write_one_hot(group, step, uniform, *columns)):
+            self._each_row(group, step, uniform)
+        return []
+
+    def _write_one_hot(
+        self, group: Group, step: Pass, uniform: dict[Node, ir.Value], at_label: Node
+    ) -> Word:
+        """Clear rows that are 0 but at their label, and set that. Returns whether they were so."""
+        simd, code, builder, label = self.simd, self.code, self.builder, at_label.args[0].data
+        cold, hot = (uniform | {at_label: simd.constant(x, Type.BOOL)} for x in (False, True))
+        for known in (cold, hot):
+            simd.evaluate(self._roots(step), known)
+            self.watcher.note(step.watches, known, group.lanes)
+        rows = [(self.program.derivatives[i], self.derivatives[i]) for i in step.writes]
+        clears = code.word(1) == 1
+        for node, view in rows:
+            bits = builder.bitcast(cold[node], simd.shaped(ir.IntType(8 * self.size)))
+            is_set = builder.icmp_unsigned("!=", bits, bits.type(None))
+            clears &= simd.bits(builder.and_(is_set, group.lanes.mask)) == 0
+            clears &= view.sample_step == self.columns * self.size
+        with code.when(clears):
+            for node, view in rows:
+                first = view.address + group.start * view.sample_step
+                size = group.lanes.count * view.sample_step
+                code.call("memset", first.pointer, INT(0), size, result=POINTER)
+                values = code.words(simd.width)
+                values.store(hot[node])
+                with code.loop(0, group.lanes.count) as number:
+                    column = self.inputs[label].address[group.start + number]
+                    with code.when(column.is_index_into(self.columns), likely=True):
+                        value = (values + number * self.size).load(SCALARS[node.type])
+                        (first + number * view.sample_step + column * self.size).store(value)
+        return clears
+
+    def _each_row(self, group: Group, step: Pass, uniform: dict[Node, ir.Value]) -> State:
         simd, code, builder, width = self.simd, self.code, self.builder, self.simd.width
         identity = self._identity(step)
         tree = Tree(simd, identity, width)

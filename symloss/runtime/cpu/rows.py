@@ -131,7 +131,7 @@ class Rows(abc.ABC):
         self.program, self.simd, self.code, self.builder = program, simd, simd.code, simd.builder
         self.inputs, self.derivatives, self.watcher = inputs, derivatives, watcher
         self.columns, self.size = chunk.columns, SIZES[program.type]
-        self.passes = schedule(program)
+        self.samples, self.passes = chunk.samples, schedule(program)
         self.group_size = self._group_size(chunk)
         self.stages = {
             x: Stages(simd, self._stride(), self._roots(x), Varies.BY_COLUMN, x.loads)
@@ -168,14 +168,23 @@ class Rows(abc.ABC):
         simd, builder, view = self.simd, self.builder, self.inputs[row.data]
         first = view.address + group.start * view.sample_step
         if row.varies is Varies.BY_ELEMENT and row.data not in scanned(self.program):
-            # Of rows this short, every cache line is about to be picked from.
-            short = view.sample_step <= 2 * CACHE_LINE
-            with self.code.loop(0, short.choose(view.sample_step, 0), 8) as offset:
-                simd.prefetch(first + offset * simd.width + 2 * LOOKAHEAD, 8)
+            self._prefetch_picks(group, view, self.inputs[label].address)
         rows = builder.mul(integers(WORD, range(simd.width)), simd.splat(view.sample_step))
         offsets = builder.add(rows, builder.mul(group.labels[label], simd.splat(view.column_step)))
         addresses = builder.add(simd.splat(first), offsets)
         return simd.gather(addresses, group.known[in_range(label)], row.type)
+
+    def _prefetch_picks(self, group: Group, view: Strided, labels: Word) -> None:
+        code, simd, start = self.code, self.simd, group.start + self.group_size
+        stop = (start + self.group_size).at_most(self.samples)
+        with code.either(view.sample_step <= 2 * CACHE_LINE) as (short, long):
+            # Of rows this short, every cache line is about to be picked from.
+            with short, code.loop(0, view.sample_step, 8) as offset:
+                first = view.address + group.start * view.sample_step
+                simd.prefetch(first + offset * simd.width + 2 * LOOKAHEAD, 8)
+            with long, code.loop(start, stop) as sample:
+                picked = sample * view.sample_step + labels[sample] * view.column_step
+                simd.prefetch(view.address + picked, 1)
 
     def _streams(self, step: Pass) -> list[tuple[Strided, bool, Pass]]:
         """While the costliest pass computes, memory brings what all of them will wait for.

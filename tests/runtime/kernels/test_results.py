@@ -10,7 +10,7 @@ from symloss.runtime import signature as s
 from symloss.runtime.functions.exponential import exp
 from symloss.runtime.functions.logarithmic import log, power
 from symloss.runtime.graph import Type
-from symloss.runtime.operations import pick, row_length, row_sum, sqrt
+from symloss.runtime.operations import at_label, pick, row_length, row_sum, sqrt, where
 from symloss.runtime.signature import Array, Parameter
 
 both_dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -243,3 +243,24 @@ def test_a_single_row_is_one_sample(softmax):
     value, gradient = softmax.value_and_grad([1, 2, 3], 2, reduction="none")
     assert value == pytest.approx(0.4076, abs=1e-4)
     assert (np.shape(value), gradient.shape) == ((), (3,))
+
+
+@both_dtypes
+@pytest.mark.parametrize("columns", [9, 34, 5000])
+@pytest.mark.parametrize("elsewhere", [0, 0.5])
+def test_rows_that_differ_only_at_their_label(make_kernel, rng, dtype, columns, elsewhere):
+    def gradient(x, y):
+        return [where(at_label(y), pick(x, y), elsewhere)]
+
+    arrays = Array("x", s.REAL, True), Array("y", s.LABEL)
+    functions = [lambda x, y: pick(x, y), gradient, *[lambda *inputs: [0]] * 2]
+    kernel = make_kernel("hot", arrays, [Parameter("skip", s.IGNORED_LABEL)], functions)
+    x, y = rng.normal(size=(70, columns)).astype(dtype), rng.integers(columns, size=70)
+    x[50], y[3] = np.nan, -100
+    expected = np.where(np.arange(columns) == y[:, None], x, elsewhere)
+    expected[50], expected[3] = np.nan, 0
+    for count in (40, 70):
+        options, wider = {"skip": -100, "reduction": "sum"}, np.ones((count, columns + 1), dtype)
+        np.testing.assert_equal(kernel.grad(x[:count], y[:count], **options), expected[:count])
+        kernel.grad(x[:count], y[:count], out=wider[:, 1:], **options)
+        np.testing.assert_equal(wider, np.c_[np.ones(count), expected[:count]])

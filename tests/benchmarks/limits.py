@@ -43,9 +43,13 @@ def tiny_calls():
     schedule, sizes = itertools.count(1.0, 1e-6), itertools.count(1)
     many = np.zeros(1000)
 
-    def new_shape(**options):
+    def new_shape():
         some = many[: next(sizes) % len(many) + 1]
-        return ours(some, some, **options)
+        return ours(some, some)
+
+    def new_layout():
+        one = many[:: len(many) + next(sizes)]
+        return ours(one, one)
 
     others = {
         "with `out=`": lambda: ours(z, y, out=out),
@@ -53,7 +57,7 @@ def tiny_calls():
         "with `sample_weight`": lambda: ours(z, y, sample_weight=y),
         "with a new parameter value at each call": lambda: ours(z, y, pos_weight=next(schedule)),
         "with a new length, up to 1,000, at each call": new_shape,
-        "with both of those, which takes a new plan": lambda: new_shape(pos_weight=next(schedule)),
+        "one element, in a new layout at each call": new_layout,
         "10 × 10, `cross_entropy` with `class_weight`": lambda: cross_entropy.value_and_grad(
             rows, labels, class_weight=weights
         ),

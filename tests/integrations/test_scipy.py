@@ -1,9 +1,12 @@
 import pickle
+import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+import sympy as sp
 from lifelines.datasets import load_rossi
 from scipy import sparse
 from scipy.optimize import linprog, minimize
@@ -11,9 +14,11 @@ from scipy.special import expit, gammaln
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 
+import symloss as sl
 import symloss_kernels as kernels
 from symloss.errors import InputError, InputTypeError
 from symloss.integrations.linear import fit as fitting
+from symloss.integrations.linear.covariance import ModelCovariance
 from symloss.integrations.scipy import (
     ConvergenceError,
     LinearObjective,
@@ -59,6 +64,73 @@ def test_published_weibull():
     assert fit.loss == pytest.approx(679.91656, abs=1e-5)
     found = fit.coef[0], fit.coef_stderr[0], fit.intercept[1]
     assert found == pytest.approx((0.27216, 0.13796, 0.33911), abs=1e-5)
+
+
+def test_published_gamma():
+    data = sm.datasets.scotland.load_pandas()
+    fit = fit_linear(kernels.gamma, data.exog, data.endog)
+    family = sm.families.Gamma(sm.families.links.Log())
+    same_errors(fit, sm.GLM(data.endog, sm.add_constant(data.exog), family).fit(tol=1e-13))
+
+
+def same_errors(fit, reference):
+    np.testing.assert_allclose([fit.intercept, *fit.coef], reference.params, rtol=1e-5)
+    np.testing.assert_allclose([fit.intercept_stderr, *fit.coef_stderr], reference.bse, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "y", "options", "family"),
+    [
+        ("mse", REAL, {}, sm.families.Gaussian()),
+        ("sse", 1e9 + 1e3 * REAL, {}, sm.families.Gaussian()),
+        ("gamma", 1e9 * np.exp(REAL / 3), {}, sm.families.Gamma(sm.families.links.Log())),
+        ("tweedie", COUNTS * np.exp(REAL / 5), {}, sm.families.Tweedie(var_power=1.5)),
+        ("tweedie", 3 * COUNTS, {"power": 1}, sm.families.Tweedie(var_power=1)),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning:statsmodels")
+def test_an_open_dispersion_is_estimated(name, y, options, family):
+    offset, kernel = X[:, 0] ** 2 / 10, getattr(kernels, name)
+    fit = fit_linear(kernel, X, y, sample_weight=WEIGHTS, offset=offset, **options)
+    rows = np.repeat(np.arange(len(X)), WEIGHTS)
+    model = sm.GLM(y[rows], sm.add_constant(X[rows]), family, offset=offset[rows])
+    same_errors(fit, model.fit(tol=1e-12))
+
+
+def test_the_dispersion_of_a_tall_design_and_of_one_with_no_residuals():
+    tall = np.random.default_rng(1).normal(size=(30_000, 3))
+    design, y = tall[:, :2], tall.sum(axis=1)
+    same_errors(fit_linear(kernels.mse, design, y), sm.OLS(y, sm.add_constant(design)).fit())
+    fit = fit_linear(kernels.mse, design, y, fit_intercept=False)
+    np.testing.assert_allclose(fit.coef_stderr, sm.OLS(y, design).fit().bse)
+    assert fit_linear(kernels.gamma, X[:4], np.exp(REAL[:4])).coef_stderr is None
+
+
+def test_a_dispersion_is_found_behind_any_statistic():
+    @sl.likelihood
+    def lognormal(location: sl.Real, y: sl.Positive):
+        return sp.exp(-((sp.log(y) - location) ** 2) / 2) / (y * sp.sqrt(2 * sp.pi))
+
+    fit = fit_linear(lognormal, X, np.exp(REAL / 9))
+    same_errors(fit, sm.OLS(REAL / 9, sm.add_constant(X)).fit())
+
+
+def test_a_likelihood_that_fixes_its_scale_keeps_it():
+    # 1 / (π cosh r) is a density, whose best location depends on its scale.
+    objective = LinearObjective(kernels.log_cosh, X, REAL)
+    objective.loss.signature = replace(objective.loss.signature, likelihood=True)
+    fit = fit_linear(kernels.log_cosh, X, REAL)
+    factor = ModelCovariance(objective).factor(objective.at(np.r_[fit.coef, fit.intercept]))
+    design = np.c_[X, np.ones(len(X))]
+    close(factor @ factor.T, np.linalg.inv(design.T / np.cosh(REAL - fit.predict(X)) ** 2 @ design))
+
+
+def test_a_row_of_amounts_has_no_errors():
+    @sl.likelihood
+    def spherical(mean: sl.Vector[sl.Real], y: sl.Vector[sl.Real]):
+        return sl.prod(sp.exp(-((y - mean) ** 2) / 2))
+
+    assert fit_linear(spherical, X, np.c_[REAL, COUNTS]).coef_stderr is None
 
 
 def test_weights_count_samples_and_the_offset_is_added():
@@ -246,7 +318,17 @@ def test_an_unbounded_likelihood_is_not_returned():
         ("poisson", COUNTS / (1 + WEIGHTS), {}, False),
         ("bce_with_logits", expit(REAL), {}, False),
         ("bce_with_logits", BINARY, {"stderr": False}, False),
-        ("mse", REAL, {}, False),
+        ("mse", REAL, {}, True),
+        ("mse", REAL, {"l2": 1}, False),
+        ("gamma", np.exp(REAL), {"sample_weight": WEIGHTS / 7}, False),
+        ("gamma", np.ones(len(X)), {}, False),
+        ("huber", REAL, {}, False),
+        ("huber", REAL, {"delta": 6}, False),
+        ("log_cosh", REAL, {}, False),
+        ("pseudo_huber", BINARY, {}, False),
+        ("expectile", REAL, {"level": 0.6}, False),
+        ("l1", REAL, {}, False),
+        ("mse_of_sigmoid", BINARY, {}, False),
         ("focal", BINARY, {}, False),
         ("laplace", REAL, {}, False),
     ],
@@ -289,6 +371,8 @@ def spoiled(array, index, value):
         ("mse", X, REAL, {"l2": -1}, "`l2`"),
         ("mse", X, REAL, {"alpha": 1}, "no parameter `alpha`"),
         ("gaussian", X, REAL, {"linear": "scale"}, "location, log_scale"),
+        ("gaussian", X, REAL, {"linear": ("log_scale", "location")}, r"=\('location', 'log_sc"),
+        ("gaussian", X, REAL, {"linear": ["location"] * 2}, r"write linear=\('location',\)"),
     ],
 )
 def test_bad_input_is_named(name, design, y, options, message):
@@ -302,3 +386,50 @@ def test_a_table_with_other_columns_is_not_read_by_position():
     np.testing.assert_allclose(fit.predict(table), fit.predict(X))
     with pytest.raises(InputError, match=r"columns \['c', 'b', 'a'\]"):
         fit.predict(table[["c", "b", "a"]])
+
+
+@pytest.mark.parametrize("index", [np.arange(len(X)), [f"id{i}" for i in range(len(X))]])
+@pytest.mark.parametrize("name", ["y[0]", "y[1]", "sample_weight", "offset"])
+def test_rows_in_another_order_are_not_paired_by_position(name, index):
+    columns = {"y[0]": np.exp(REAL), "y[1]": BINARY, "sample_weight": WEIGHTS, "offset": SIGNAL}
+    frame = pd.DataFrame(columns, index)
+
+    def fit(design, changed):
+        time, event, weight, offset = (changed if x == name else frame[x] for x in frame)
+        options = {"sample_weight": weight, "offset": offset}
+        return fit_linear(kernels.weibull_aft, design, (time, event), **options).coef
+
+    shuffled = frame[name].sample(frac=1, random_state=0)
+    for design in (pd.DataFrame(X, index), X):
+        with pytest.raises(InputError, match=rf"(?=.*`{re.escape(name)}`).*another index"):
+            fit(design, shuffled)
+    close(fit(pd.DataFrame(X, index), shuffled.loc[index]), fit(X, frame[name].to_numpy()))
+
+
+def test_a_default_index_is_no_label_of_other_rows():
+    y = pd.Series(REAL).sample(300, random_state=0)
+    close(
+        fit_linear(kernels.mse, pd.DataFrame(X[y.index]), y).coef,
+        fit_linear(kernels.mse, X[y.index], y.to_numpy()).coef,
+    )
+    with pytest.raises(InputError, match="`y` has another index than `X`"):
+        fit_linear(kernels.mse, pd.DataFrame(X)[100:], y)
+
+
+def test_categories_are_not_read_as_amounts():
+    table = pd.DataFrame({"x": X[:, 0], "event": pd.Categorical(BINARY), "region": CLASSES})
+    fit = fit_linear(kernels.mse, table.astype({"event": float}), REAL)
+    table = table.astype({"event": int}).astype({"event": "category", "region": "category"})
+    for refuse in (fit.predict, lambda table: fit_linear(kernels.mse, table, REAL)):
+        with pytest.raises(InputTypeError, match=r"'region' of `X` is categorical.*get_dummies"):
+            refuse(table)
+    close(fit_linear(kernels.mse, table.astype({"region": float}), REAL).coef, fit.coef)
+    coded = fit_linear(kernels.mse, pd.get_dummies(table, drop_first=True), REAL)
+    design = sm.add_constant(np.c_[X[:, 0], BINARY, CLASSES == 1, CLASSES == 2])
+    same_errors(coded, sm.OLS(REAL, design).fit())
+
+
+def test_an_offset_with_the_parameters_names_is_read_by_name():
+    offset = pd.DataFrame({"log_scale": X[:, 0] / 9, "location": SIGNAL})
+    expected = fit_linear(kernels.gaussian, X, REAL, offset=np.c_[SIGNAL, X[:, 0] / 9])
+    close(fit_linear(kernels.gaussian, X, REAL, offset=offset).coef, expected.coef)

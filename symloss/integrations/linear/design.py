@@ -13,6 +13,7 @@ from scipy import sparse
 from threadpoolctl import ThreadpoolController
 
 from symloss.errors import InputError
+from symloss.integrations.linear.frames import refuse_categories
 from symloss.integrations.scores.loss import require_finite, spread_rows
 from symloss.runtime.conversion import as_array
 from symloss.runtime.cores import core_count
@@ -32,6 +33,7 @@ _THREADED_PASS = threading.Lock()
 
 def as_matrix(X: Any) -> Any:
     """A two-dimensional NumPy array, or a CSR array of float64."""
+    refuse_categories(X)
     if hasattr(X, "sparse") and hasattr(X, "columns"):
         X = X.sparse.to_coo() if all(x.fill_value == 0 for x in X.dtypes) else X.sparse.to_dense()
     if sparse.issparse(X):

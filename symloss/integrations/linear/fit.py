@@ -10,9 +10,8 @@ import numpy as np
 
 from symloss.errors import ConvergenceError, InputError
 from symloss.integrations.linear import newton
+from symloss.integrations.linear.covariance import ModelCovariance
 from symloss.integrations.linear.design import as_matrix
-from symloss.integrations.linear.diagnosis import Spectrum
-from symloss.integrations.linear.normalised import is_normalised
 from symloss.integrations.linear.objective import LinearObjective, Point
 from symloss.integrations.linear.pilot import solve_tall
 from symloss.integrations.linear.smoothing import solve_smoothed
@@ -29,8 +28,9 @@ class LinearFit:
         coef: Shape (p,), or one such row for each score where several are linear in X.
         intercept: A number, or one for each score. It is the whole of a constant parameter.
         loss: The summed, weighted loss, without the penalty.
-        coef_stderr: Standard errors from the observed information, or None where they would not
-            be valid. The same goes for `intercept_stderr`.
+        coef_stderr: Standard errors under the loss's own model, with an estimated dispersion where
+            that leaves it open, or None where they would not be valid. The same goes for
+            `intercept_stderr`.
     """
 
     coef: np.ndarray
@@ -76,8 +76,8 @@ def fit_linear(
         offset: Shape (n,), for the first predicted parameter, or (n, K).
         l2: The penalty, which spares the intercept. It is 1 / C of scikit-learn.
         fit_intercept: Whether the scores that are linear in X have an intercept.
-        linear: The predicted parameters that are linear in X; by default the first. The others
-            are constants.
+        linear: The predicted parameters that are linear in X, in the kernel's order; by default
+            the first. The others are constants.
         tol: The error that may be left in the scores, as a share of their typical size.
         stderr: False spares a tall design the full Hessian that standard errors need.
         **loss_parameters: The kernel's own parameters.
@@ -98,14 +98,13 @@ def fit_linear(
         linear=linear,
         **loss_parameters,
     )
-    has_errors = stderr and _has_standard_errors(objective)
-    point = _minimum(objective, tol, hessian=has_errors)
+    covariance = ModelCovariance(objective) if stderr else None
+    point = _minimum(objective, tol, hessian=covariance is not None and covariance.needs_hessian)
     loss = point.value - objective.penalty @ point.x**2 / 2
     weights = objective.uncentred(point.x)
     errors: tuple[Any, Any] = None, None
-    # A minimum at a kink has no Hessian.
-    if has_errors and point.hessian is not None:
-        variance = sum(objective.uncentred(x) ** 2 for x in Spectrum(point.hessian).whitening.T)
+    if covariance and (factor := covariance.factor(point)) is not None:
+        variance = sum(objective.uncentred(x) ** 2 for x in factor.T)
         errors = objective.split(np.sqrt(variance))
     return LinearFit(*objective.split(weights), float(loss), *errors, weights, _column_names(X))
 
@@ -135,12 +134,3 @@ def _minimum(objective: LinearObjective, tol: float, *, hessian: bool) -> Point:
             "any optimiser"
         )
     return point
-
-
-def _has_standard_errors(objective: LinearObjective) -> bool:
-    """The inverse Hessian is a covariance only for a true likelihood of counted samples."""
-    weight = objective.samples.weight
-    are_counts = weight is None or np.array_equal(weight, np.rint(weight))
-    if objective.l2 or not are_counts:
-        return False
-    return is_normalised(objective.loss, objective.samples, objective.count)

@@ -26,14 +26,25 @@ def is_normalised(loss: ScoreLoss, samples: Samples, count: int) -> bool:
     """
     if not loss.signature.likelihood:
         return False
-    if len(loss.observed) == 1 and _has_one_mass(loss, count, _discrete(loss.observed[0], count)):
-        # Rates and proportions are whole numbers of events once they are weighted.
-        events = samples.arrays[0].T * (1.0 if samples.weight is None else samples.weight)
-        return np.allclose(events, np.rint(events), rtol=1e-6, atol=0)
+    if is_discrete(loss, count):
+        return has_whole_events(samples)
     read = [x for x in loss.signature.inputs if isinstance(x, Parameter)]
     if all(_is_default(x, loss.parameters.get(x.name)) for x in read):
         return True
     return len(loss.observed) == 1 and _has_one_mass(loss, count, _continuous(loss.observed[0]))
+
+
+def is_discrete(loss: ScoreLoss, count: int) -> bool:
+    """Whether the loss is a likelihood that sums to 1 over counts or classes."""
+    if not loss.signature.likelihood or len(loss.observed) > 1:
+        return False
+    return _has_one_mass(loss, count, _discrete(loss.observed[0], count))
+
+
+def has_whole_events(samples: Samples) -> bool:
+    """Rates and proportions are whole numbers of events once they are weighted."""
+    events = samples.arrays[0].T * (1.0 if samples.weight is None else samples.weight)
+    return np.allclose(events, np.rint(events), rtol=1e-6, atol=0)
 
 
 def _has_one_mass(loss: ScoreLoss, count: int, grid: Grid | None) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from scipy.linalg import helmert
 
 from symloss.errors import InputError
 from symloss.integrations.linear.design import Design, weighted_gram
+from symloss.integrations.linear.frames import in_order, require_same_rows
 from symloss.integrations.scores.constant import best_constant
 from symloss.integrations.scores.loss import ScoreLoss, require_finite
 from symloss.runtime.conversion import as_array
@@ -27,6 +28,7 @@ class Point:
     gradient: np.ndarray
     hessian: Any
     scores: np.ndarray
+    at_kink: bool = False
 
     @property
     def is_finite(self) -> bool:
@@ -71,6 +73,8 @@ class LinearObjective:
         self.count = self.loss.count_scores(self.samples)
         self.loss.require_valid(self.samples, self.count)
         self.offset = None if offset is None else self.offset_table(offset, len(self.samples))
+        ys = {f"y[{i}]": x for i, x in enumerate(y)} if isinstance(y, tuple) else {"y": y}
+        require_same_rows({"X": X, **ys, "sample_weight": sample_weight, "offset": offset})
         self.is_linear = self._linear_scores(linear)
 
         # Scores are `mix.T @ table @ (row of X, 1)`, and `x` holds the table's free entries.
@@ -90,11 +94,18 @@ class LinearObjective:
         names = wrt[:1] if names is None else [names] if isinstance(names, str) else names
         if not names or not set(names) <= set(wrt):
             raise InputError(f"`linear` takes one or more of {', '.join(wrt)}, not {names!r}")
+        ordered = tuple(name for name in wrt if name in names)
+        # Scores and intercepts are in the kernel's order, and `coef` has to agree with both.
+        if not isinstance(names, Set) and tuple(names) != ordered:
+            raise InputError(
+                f"`linear` is {names!r}, but every result is in the order of {self.loss.name}'s "
+                f"parameters: write linear={ordered!r}"
+            )
         return np.broadcast_to([name in names for name in wrt], self.count)
 
     def offset_table(self, offset: Any, length: int) -> np.ndarray:
         """One number per sample is added to the first of several predicted parameters."""
-        offset = as_array("offset", offset)
+        offset = as_array("offset", in_order(offset, self.loss.signature.wrt))
         require_finite("offset", np.atleast_1d(offset))
         table = np.zeros((length, self.count))
         if offset.shape == table.shape:
@@ -138,9 +149,8 @@ class LinearObjective:
 
     def split(self, weights: np.ndarray) -> tuple[np.ndarray, Any]:
         coef, intercept = weights[self.is_linear, :-1], weights[:, -1]
-        return coef[0] if len(
-            coef
-        ) == 1 else coef, intercept if self.count > 1 else intercept.item()
+        coef = coef[0] if len(coef) == 1 else coef
+        return coef, intercept if self.count > 1 else intercept.item()
 
     def weights(self, x: np.ndarray) -> np.ndarray:
         """For each score, its coefficients and then its intercept, in the centred design."""

@@ -89,7 +89,7 @@ def solve_smoothed(objective: LinearObjective) -> Point | None:
             return None
         point = found
     diagnosis.require_bounded(objective, point)
-    return replace(point, hessian=None)
+    return replace(point, hessian=None, at_kink=True)
 
 
 def _kinked_column(objective: LinearObjective, point: Point) -> int | None:

@@ -13,6 +13,10 @@ class InputTypeError(SymlossError, TypeError):
     """An argument of a kernel is of a kind that kernels do not take."""
 
 
+class DeviceError(SymlossError, RuntimeError):
+    """A GPU or its driver is too old to run kernels."""
+
+
 class FormatError(SymlossError, ImportError):
     """A generated module or a pickled kernel has a format that this version cannot read."""
 

@@ -14,7 +14,7 @@ from symloss.errors import InputTypeError
 from symloss.runtime.cuda import driver
 from symloss.runtime.cuda.elements import ELEMENTS, Element
 
-_LEGACY_STREAM = 1
+_LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2
 
 
 class Library(NamedTuple):
@@ -156,14 +156,29 @@ def _interface_stream(x: Any) -> int:
 def _empty_numba(like: Any, shape: Any, strides: Any, dtype: np.dtype) -> tuple[Any, int]:
     from numba import cuda
 
-    stream, described = _interface_stream(like), _describe_interface(like)
+    described = _describe_interface(like)
     assert described is not None
     with cuda.gpus[described[1].device or 0]:
         steps = tuple(x * dtype.itemsize for x in strides)
-        array = cuda.device_array(
-            shape, dtype, steps, stream=stream and cuda.external_stream(stream)
-        )
+        array = cuda.device_array(shape, dtype, steps, stream=_numba_stream(like))
     return array, array.__cuda_array_interface__["data"][0]
+
+
+def _numba_stream(like: Any) -> Any:
+    """The stream for a result's interface to name, which must live as long as the result.
+
+    Numba's own default would name none, and so tell readers that they need not wait.
+    """
+    from numba import cuda
+
+    handle, own = _interface_stream(like), getattr(like, "stream", None)
+    if handle and isinstance(own, cuda.cudadrv.driver.Stream):
+        return own
+    stream = cuda.external_stream(handle or _LEGACY_STREAM)
+    if handle > _PER_THREAD_STREAM:
+        # Another library promises its stream only for the life of the array that names it.
+        stream.owner = like
+    return stream
 
 
 @functools.lru_cache(maxsize=1024)

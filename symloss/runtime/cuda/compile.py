@@ -13,6 +13,7 @@ from symloss.runtime.cuda.source import Code
 
 _REGISTER_FILE = 65536
 _MOST_RESIDENT_BLOCKS = 16
+_EMPTY_PTX = ".version 8.0\n.target sm_90\n.address_size 64\n.visible .entry empty() { ret; }\n"
 
 
 def machine_code(code: Code, capability: tuple[int, int]) -> bytes:
@@ -51,8 +52,18 @@ def assemble(ptx: str, capability: tuple[int, int]) -> bytes:
     return bytes(cubin)
 
 
-@functools.cache
-def _toolchain() -> tuple[object, ...]:
+def empty_kernel(capability: tuple[int, int]) -> bytes:
+    """For questions about clusters, which the driver answers only of a kernel."""
+    key = key_of(repr((_EMPTY_PTX, capability, _toolchain())))
+    return cached(key, lambda: assemble(_EMPTY_PTX, capability))
+
+
+def toolkit_version() -> tuple[int, int]:
     from cuda.bindings import nvjitlink
 
-    return metadata.version("numba-cuda"), nvjitlink.version()
+    return nvjitlink.version()
+
+
+@functools.cache
+def _toolchain() -> tuple[object, ...]:
+    return metadata.version("numba-cuda"), toolkit_version()

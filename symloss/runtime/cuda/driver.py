@@ -13,7 +13,8 @@ from typing import Any, TypeAlias
 
 from cuda.bindings import driver as cu
 
-from symloss.runtime.cuda.compile import machine_code
+from symloss.errors import DeviceError
+from symloss.runtime.cuda.compile import empty_kernel, machine_code, toolkit_version
 from symloss.runtime.cuda.geometry import Limits
 from symloss.runtime.cuda.mistakes import MAILBOX_WORDS
 from symloss.runtime.cuda.source import Code
@@ -25,6 +26,10 @@ Launch: TypeAlias = Callable[[int, dict[str, Any]], None]
 _FORMATS = {None: "q", Type.FLOAT32: "f4x", Type.FLOAT64: "d"}
 _MOST_PARAMETERS = 512
 _PORTABLE_CLUSTER = 8
+# The first that has cuModuleEnumerateFunctions and cuFuncLoad.
+_OLDEST_DRIVER = 12, 4
+# The first that converts to bfloat16.
+_OLDEST_CAPABILITY = 8, 0
 
 
 def _checked(result: tuple[Any, ...]) -> Any:
@@ -48,9 +53,24 @@ class _Arguments(threading.local):
 _ARGUMENTS = _Arguments()
 
 
+@functools.cache
+def _initialise() -> None:
+    major, minor = divmod(_checked(cu.cuDriverGetVersion()) // 10, 100)
+    found, toolkit = f"the NVIDIA driver supports CUDA {major}.{minor}", toolkit_version()[0]
+    if (major, minor) < _OLDEST_DRIVER:
+        needed = "{}.{}".format(*_OLDEST_DRIVER)
+        raise DeviceError(f"{found}, but symloss needs {needed} or later: update the driver")
+    if major < toolkit:
+        raise DeviceError(
+            f"{found}, and cannot load code from the installed CUDA {toolkit} compiler: update the "
+            f'driver, or in a new environment run: pip install ".[cuda{major}]"'
+        )
+    _checked(cu.cuInit(0))
+
+
 def ordinal_of(address: int) -> int:
     """The device whose memory this is."""
-    _checked(cu.cuInit(0))
+    _initialise()
     attribute = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
     return int(_checked(cu.cuPointerGetAttribute(attribute, address)))
 
@@ -59,25 +79,41 @@ class Device:
     """Use it inside `with device:`, which makes current the context that all libraries share."""
 
     def __init__(self, ordinal: int) -> None:
-        _checked(cu.cuInit(0))
-        handle, attributes = _checked(cu.cuDeviceGet(ordinal)), cu.CUdevice_attribute
-        major, minor, has_clusters = (
-            _checked(cu.cuDeviceGetAttribute(attribute, handle))
-            for attribute in (
-                attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
-                attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-                attributes.CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH,
-            )
-        )
+        _initialise()
+        self._handle = _checked(cu.cuDeviceGet(ordinal))
+        major, minor = (self._attribute(f"COMPUTE_CAPABILITY_{x}") for x in ("MAJOR", "MINOR"))
         self.capability = major, minor
-        self.limits = Limits(cluster=_PORTABLE_CLUSTER if has_clusters else 1)
-        self._context = _checked(cu.cuDevicePrimaryCtxRetain(handle))
-        self._function = functools.cache(self._load)
+        if self.capability < _OLDEST_CAPABILITY:
+            needed = "{}.{}".format(*_OLDEST_CAPABILITY)
+            raise DeviceError(
+                f"cuda:{ordinal} has compute capability {major}.{minor}, but symloss needs "
+                f"{needed} or more: move the arrays to a newer GPU, or to the host"
+            )
+        self._context = _checked(cu.cuDevicePrimaryCtxRetain(self._handle))
+        self._function = functools.cache(
+            lambda code: _load(machine_code(code, self.capability), code.shared_bytes)
+        )
         with self:
+            self.limits = Limits(cluster=self._largest_cluster())
             address = _checked(cu.cuMemHostAlloc(8 * MAILBOX_WORDS, cu.CU_MEMHOSTALLOC_DEVICEMAP))
             self.mailbox_address = int(_checked(cu.cuMemHostGetDevicePointer(address, 0)))
         ctypes.memset(address, 0, 8 * MAILBOX_WORDS)
         self.mailbox = (ctypes.c_int64 * MAILBOX_WORDS).from_address(address)
+
+    def _attribute(self, name: str) -> int:
+        attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return _checked(cu.cuDeviceGetAttribute(attribute, self._handle))
+
+    def _largest_cluster(self) -> int:
+        """A power of two. A small GPU, or a MIG slice, has no room for the portable size."""
+        if not self._attribute("CLUSTER_LAUNCH"):
+            return 1
+        # Our largest blocks fill a multiprocessor with their registers; these do with their memory.
+        shared = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        function = _load(empty_kernel(self.capability), shared)
+        config = _configuration(_PORTABLE_CLUSTER, Limits().most_threads, shared)
+        most = _checked(cu.cuOccupancyMaxPotentialClusterSize(function, config))
+        return min(1 << max(most.bit_length() - 1, 0), _PORTABLE_CLUSTER)
 
     def __enter__(self) -> None:
         _checked(cu.cuCtxPushCurrent(self._context))
@@ -92,10 +128,8 @@ class Device:
 
         @functools.lru_cache(maxsize=64)
         def configuration(stream: int) -> Any:
-            config = cu.CUlaunchConfig()
-            config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
-            config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
-            config.sharedMemBytes, config.hStream = (code.shared_bytes, cu.CUstream(stream))
+            config = _configuration(blocks, threads, code.shared_bytes)
+            config.hStream = cu.CUstream(stream)
             if cluster > 1:
                 attribute = cu.CUlaunchAttribute()
                 attribute.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
@@ -109,14 +143,6 @@ class Device:
             _checked(cu.cuLaunchKernelEx(configuration(stream), function, _ARGUMENTS.address, 0))
 
         return launch
-
-    def _load(self, code: Code) -> Any:
-        module = _checked(cu.cuModuleLoadData(machine_code(code, self.capability)))
-        (function,) = _checked(cu.cuModuleEnumerateFunctions(1, module))
-        _checked(cu.cuFuncLoad(function))
-        shared = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        _checked(cu.cuFuncSetAttribute(function, shared, code.shared_bytes))
-        return function
 
     def upload(self, stream: int, address: int, data: bytes) -> None:
         _checked(cu.cuMemcpyHtoDAsync(address, data, len(data), stream))
@@ -145,6 +171,23 @@ class Device:
         yield
         for other in others:
             _order(stream, other)
+
+
+def _load(cubin: bytes, shared_bytes: int) -> Any:
+    module = _checked(cu.cuModuleLoadData(cubin))
+    (function,) = _checked(cu.cuModuleEnumerateFunctions(1, module))
+    _checked(cu.cuFuncLoad(function))
+    shared = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    _checked(cu.cuFuncSetAttribute(function, shared, shared_bytes))
+    return function
+
+
+def _configuration(blocks: int, threads: int, shared_bytes: int) -> Any:
+    config = cu.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
+    config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
+    config.sharedMemBytes = shared_bytes
+    return config
 
 
 def _order(earlier: int, later: int) -> None:

@@ -1,6 +1,7 @@
 """What only a GPU can show: each library's arrays and streams, graphs, and very large arrays."""
 
 import concurrent.futures
+import weakref
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from numba import cuda as numba_cuda
 
 import symloss_kernels as kernels
 from symloss.errors import InputError, InputTypeError
+from symloss.runtime.cuda import entry
 
 pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("gpu")]
 X, Y = np.random.default_rng(0).normal(size=(2, 30, 7)).astype(np.float32)
@@ -74,6 +76,50 @@ def test_the_stream_that_an_interface_names_is_used(gpu, torch):
         tensor.add_(3)
     x.stream = stream.cuda_stream
     assert kernels.mse(x, 0.0).copy_to_host(stream=numba_cuda.external_stream(x.stream)) == 9
+
+
+@pytest.mark.parametrize("named", [None, 1, 2])
+def test_a_reader_on_another_stream_waits_for_the_stream_that_a_result_names(gpu, torch, named):
+    x = gpu.put(np.zeros(5, "f"))
+    tensor, reader = torch.as_tensor(x, device="cuda").add_(0), torch.cuda.Stream()
+    x.stream = named
+    kernels.mse.grad(x, 0.0, reduction="sum")
+    torch.cuda.synchronize()
+    torch.cuda._sleep(LONG)
+    tensor.add_(3)
+    gradient = kernels.mse.grad(x, 0.0, reduction="sum")
+    assert gradient.__cuda_array_interface__["stream"] == (named or 1)
+    # Numba honours the interface's stream, and PyTorch's streams do not wait for the default one.
+    view = numba_cuda.as_cuda_array(gradient)
+    found = view.copy_to_host(stream=numba_cuda.external_stream(reader.cuda_stream))
+    reader.synchronize()
+    assert found.tolist() == [6] * 5
+
+
+def test_a_result_keeps_its_numba_stream_alive():
+    x = numba_cuda.to_device(X, stream=numba_cuda.stream())
+    stream, gradient = weakref.ref(x.stream), kernels.mse.grad(x, 0.0)
+    del x
+    assert gradient.__cuda_array_interface__["stream"] == int(stream())
+    stream().synchronize()
+    np.testing.assert_array_equal(gradient.copy_to_host(), kernels.mse.grad(X, 0.0))
+
+
+@pytest.mark.parametrize("cluster", [1, 2, 4, 8])
+def test_every_cluster_that_the_driver_allows_gives_the_right_result(gpu, monkeypatch, cluster):
+    if cluster > gpu.limits.cluster:
+        pytest.skip(f"this GPU's clusters have at most {gpu.limits.cluster} blocks")
+    monkeypatch.setattr(gpu.device, "limits", gpu.limits._replace(cluster=cluster))
+    monkeypatch.setattr(entry, "_PLANS", {})
+    logits = np.random.default_rng(0).normal(size=(3, 262_144)).astype(np.float32)
+    found = gpu.run(kernels.cross_entropy.grad, logits, np.arange(3))
+    np.testing.assert_allclose(found, kernels.cross_entropy.grad(logits, np.arange(3)), rtol=1e-5)
+
+
+def test_a_whole_hopper_has_the_portable_cluster(gpu, torch):
+    if gpu.device.capability != (9, 0) or "MIG" in torch.cuda.get_device_name(0):
+        pytest.skip("this is no whole GPU of compute capability 9.0")
+    assert gpu.limits.cluster == 8
 
 
 @pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")

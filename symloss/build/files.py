@@ -16,7 +16,8 @@ def digest(content: bytes) -> str:
 
 def write_atomically(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f"{DRAFT_PREFIX}{os.getpid()}")
+    # Not the process id, which is the same in many containers.
+    draft = path.with_name(f"{DRAFT_PREFIX}{os.urandom(8).hex()}")
     try:
         draft.write_bytes(content)
         if path.suffix == ".py" and path.exists():

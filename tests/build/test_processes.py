@@ -1,5 +1,6 @@
 """Real `symloss generate` processes: watching, interrupted, racing and under other hash seeds."""
 
+import concurrent.futures
 import os
 import queue
 import signal
@@ -8,7 +9,7 @@ import uuid
 
 import pytest
 
-from symloss.build.folder import locked
+from symloss.build.folder import LOCK, locked
 
 PATIENCE = 120
 NOISE = b"""
@@ -85,14 +86,32 @@ def test_watch_follows_an_edit_a_broken_edit_and_a_repair(workspace, start):
 
 
 def test_runs_take_turns_and_the_later_sees_the_later_code(generated, start):
+    # The second run shares only the folder with the others, and knows it by another name.
+    (elsewhere := generated.root / "elsewhere").mkdir()
+    (elsewhere / "link").symlink_to(generated.out)
+    variables = {"TMPDIR": str(elsewhere), "HOME": str(elsewhere)}
     with locked(generated.out, on_wait=pytest.fail):
-        runs = [start(), start()]
+        runs = [start(), start("--out", "elsewhere/link", **variables)]
         for run in runs:
             run.until("waiting for another run")
         generated.define(first=4, second=3)
     assert "".join(run.until() for run in runs).count("built kernel first") == 1
     assert [run.process.wait() for run in runs] == [0, 0]
     assert generated.check() == ""
+    assert LOCK not in generated.snapshot()
+
+
+def test_deleting_the_lock_lets_no_two_runs_in_at_once(tmp_path):
+    counter = tmp_path / "counter"
+    counter.write_text("0")
+
+    def count(_):
+        with locked(tmp_path, on_wait=lambda: None):
+            counter.write_text(str(int(counter.read_text()) + 1))
+
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        list(pool.map(count, range(200)))
+    assert counter.read_text() == "200" and list(tmp_path.iterdir()) == [counter]
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one core needs no workers")
@@ -107,9 +126,13 @@ def test_a_stopped_run_leaves_no_worker_and_the_last_good_output(generated, star
     stop(run)
     run.until()
     assert run.process.wait() != 0
-    assert generated.snapshot() == before
+    after = generated.snapshot()
+    if stop is not Running.press_ctrl_c:
+        del after[LOCK]
+    assert after == before
     generated.define(first=2, second=3)
     assert generated.generate() == ""
+    assert generated.snapshot() == before
 
 
 def test_output_is_the_same_under_any_hash_seed_and_with_workers(workspace, start):

@@ -121,6 +121,11 @@ def test_report_as_pdf(symloss):
         symloss("report losses.py:first --out report.pdf")
     assert Path("report.pdf").read_bytes().startswith(b"%PDF")
     assert files() == ["losses.py", "report.pdf"]
+    # A viewer saves an annotation by appending to the file, whose metadata stay.
+    annotated = Path("report.pdf").read_bytes() + b"99 0 obj <</Type /Annot>> endobj\n"
+    Path("report.pdf").write_bytes(annotated)
+    assert "left alone" in symloss("report losses.py:first --out report.pdf", status=1)
+    assert Path("report.pdf").read_bytes() == annotated
 
 
 def test_report_without_tex_leaves_the_source(symloss, monkeypatch):

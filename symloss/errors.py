@@ -29,6 +29,10 @@ class AccuracyError(SymlossError, ArithmeticError):
     """A compiled kernel failed its checks and was not built."""
 
 
+class SelfCheckError(SymlossError, RuntimeError):
+    """New machine code did not give the interpreter's results, so it was not used or cached."""
+
+
 class FitError(SymlossError, RuntimeError):
     """A model could not be fitted to these data."""
 

@@ -40,7 +40,13 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
 }
 
 
-def evaluate(outputs: Sequence[Node], inputs: Mapping[str, Any]) -> list[np.ndarray]:
+# Folds a row: given the fold, the types and values of its elements' states, and their number.
+FoldOrder = Callable[[Fold, tuple[Type, ...], list[np.ndarray], int], list[np.ndarray]]
+
+
+def evaluate(
+    outputs: Sequence[Node], inputs: Mapping[str, Any], order: FoldOrder | None = None
+) -> list[np.ndarray]:
     """The values of machine nodes, for inputs given by name and rounded to their nodes' types.
 
     Inputs broadcast: (N, 1) per sample, (N, K) per element, (1, K) per column, 0-d per call. So do
@@ -70,7 +76,7 @@ def evaluate(outputs: Sequence[Node], inputs: Mapping[str, Any]) -> list[np.ndar
                     fold, index = node.data
                     if (fold, node.args) not in folded:
                         types = tuple(arg.type for arg in node.args)
-                        folded[fold, node.args] = _fold(fold, types, args, columns)
+                        folded[fold, node.args] = (order or _fold)(fold, types, args, columns)
                     value = folded[fold, node.args][index]
                 case _:
                     value = _ELEMENTWISE[node.op](*args)

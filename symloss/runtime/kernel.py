@@ -78,7 +78,7 @@ class Kernel:
         converted = intake.convert(self.signature, route.method, flat)
         call = intake.Call.of(self.signature, route.method, converted)
         with BUILDING:
-            plan = cpu.Plan(route.versions(call.type), call, len(converted))
+            plan = cpu.Plan(cpu.entry_points(), route.versions(call.type), call, len(converted))
         return plan.total_weight(*converted)
 
     def assembly(self, method: str, dtype: Any, columns: int = 1000) -> str:
@@ -176,7 +176,7 @@ class Route:
             compiled = cpu.entry_points()
             self.describe, self.describe_loosely = compiled.describe, compiled.describe_loosely
             self.dispatch = compiled.dispatch
-            plan = cpu.Plan(self.versions(call.type), call, len(converted))
+            plan = cpu.Plan(compiled, self.versions(call.type), call, len(converted))
             plan.compile_all(call)
         return plan
 

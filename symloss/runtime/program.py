@@ -7,7 +7,7 @@ import math
 import operator
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from symloss.runtime import precision
 from symloss.runtime.formula import Formula, directions, input_node
@@ -50,6 +50,9 @@ class Program:
     fills_row: tuple[bool, ...]
     valid: Node
     doubt: Node
+    # For the self-check: the loss, and the term and derivatives before weights and scales.
+    signature: Signature = field(compare=False)
+    unweighted: tuple[Node, ...] = field(compare=False)
     # Every sample that counts is doubtful, so this program only validates.
     always_wide: bool = False
     # A hopeful program's results count where its watches pass. Elsewhere the careful one runs.
@@ -88,7 +91,7 @@ class Program:
 
 
 def real_outputs(formula: Formula, method: Method) -> list[Node]:
-    derivatives = [node for field in method.derivatives for node in getattr(formula, field)]
+    derivatives = [node for name in method.derivatives for node in getattr(formula, name)]
     return [formula.value] * method.has_value + derivatives
 
 
@@ -124,6 +127,8 @@ def method_program(formula: Formula, method: Method, type: Type, wide: bool = Fa
         tuple(array.vector for array in method.differentiated(signature)),
         valid,
         doubt,
+        signature,
+        tuple(outputs),
         always_wide,
     )
 
@@ -140,7 +145,8 @@ def denominator_program(formula: Formula, type: Type) -> Program:
     parameters = _parameters(signature, [formula.mean_weight])
     # Without the parameters' names, most losses have one and the same denominator to compile.
     numbers = _numbers(signature) if parameters else (*SCALES, IGNORING)
-    return Program(type, _operands(arrays, parameters), numbers, term, (), (), _TRUE, _FALSE)
+    operands = _operands(arrays, parameters)
+    return Program(type, operands, numbers, term, (), (), _TRUE, _FALSE, signature, (share,))
 
 
 def _operands(

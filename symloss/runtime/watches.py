@@ -7,6 +7,8 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from symloss.runtime.formats import FORMATS, neighbour, rounded
 from symloss.runtime.graph import Node, Varies, walk
 from symloss.runtime.operations import equal, fma, rint
@@ -31,6 +33,21 @@ class Watch(NamedTuple):
     node: Node
     test: Test
     limit: float = 0.0
+
+
+def surely_passes(watch: Watch, x: np.ndarray) -> np.ndarray:
+    """For each value of its node, whether the watch passes in any batch of such values."""
+    match watch.test:
+        case Test.HOLDS:
+            return x
+        case Test.AT_MOST:
+            return ~np.signbit(x) & (x <= watch.limit)
+        case Test.AT_LEAST:
+            return ~np.signbit(x) & (x >= watch.limit)
+        case Test.ZERO_OR_AT_LEAST:
+            return (x == 0) | (x >= watch.limit)
+    # Their sum must not overflow.
+    return np.abs(x) < FORMATS[watch.node.type].largest * 2.0**-24
 
 
 # The arguments through which an infinity or NaN always reaches the result, and a NaN alone.

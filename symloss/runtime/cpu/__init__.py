@@ -5,6 +5,7 @@ loops that `reading` chooses and `stages` keeps short; `watching` notices what a
 cannot handle. `driver` and `threads`, compiled once for all kernels, cut a call into such chunks,
 staging other input through `movers`. `job` describes a call to them, and `planning` prepares it.
 Python reaches them through the built-ins of `entry`, which `layouts` and `launch` write.
+No module is used or cached before it has passed its `selfcheck`.
 """
 
 from symloss.runtime.cpu.block import assembly

@@ -6,6 +6,7 @@ import enum
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from llvmlite import ir
@@ -19,6 +20,7 @@ from symloss.runtime.cpu.reading import (
     Reading,
     adds_up_weights,
     is_cheap,
+    scratch_of,
     waits_for_memory,
     width_of,
 )
@@ -35,6 +37,9 @@ from symloss.runtime.program import PRESCALE, Program, in_range, is_ignored
 from symloss.runtime.signature import LABEL
 from symloss.runtime.validation import WEIGHT
 from symloss.runtime.watches import Watch
+
+if TYPE_CHECKING:
+    from symloss.runtime.cpu.selfcheck.block import BlockCheck
 
 _ROWS: dict[Direction, type[AlongRows | AcrossRows]] = {
     Direction.ALONG: AlongRows,
@@ -55,15 +60,25 @@ class _Loop(enum.Enum):
 class Block:
     address: int
     width: int
-    # The bytes of scratch that it needs for each element of a group of rows.
     scratch: int
 
 
 @functools.cache
 def compiled(program: Program, reading: Reading) -> Block:
-    addresses = load(_description(program, reading), functools.partial(_write, program, reading))
-    scratch = sum(SIZES[node.type] for step in schedule(program) for node in step.saves)
-    return Block(addresses("block"), width_of(program, reading.direction), scratch)
+    @functools.cache
+    def check() -> BlockCheck:
+        from symloss.runtime.cpu.selfcheck.block import BlockCheck
+
+        return BlockCheck(program, reading)
+
+    def write(module: ir.Module, prefix: str, avx512: bool) -> None:
+        if program.careful and not check().is_exercised:
+            _write_refusal(module, prefix)
+        else:
+            _write(program, reading, module, prefix, avx512)
+
+    addresses = load(_description(program, reading), write, lambda x: check().run(x("block")))
+    return Block(addresses("block"), width_of(program, reading.direction), scratch_of(program))
 
 
 def assembly(program: Program, columns: int) -> str:
@@ -92,6 +107,14 @@ def _write(
     printer = HoldingSimd if direction is Direction.ALONG and schedule(program) else Simd
     simd = printer(code, width_of(program, direction), avx512, waits_for_memory(program))
     _BlockWriter(program, reading, simd).write()
+
+
+def _write_refusal(module: ir.Module, prefix: str) -> None:
+    """A fast path that takes none of the self-check's samples cannot be checked, so never runs."""
+    code = Code(module, prefix + "block", 1, DOUBLE)
+    chunk = Record(Chunk, code.arguments[0])
+    chunk.problems, chunk.doubts, chunk.weight = Problem.NEEDS_CAREFUL.value, 0, DOUBLE(0)
+    code.leave(DOUBLE(0))
 
 
 def _is_known_at_once(node: Node) -> bool:

@@ -6,6 +6,7 @@ Numba is imported only to compile. Cached machine code is loaded by its LLVM bin
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 import sys
 from collections.abc import Callable
@@ -18,34 +19,45 @@ from llvmlite import binding as llvm
 from llvmlite import ir
 
 from symloss.runtime.cache import BUILDING, cached, key_of
+from symloss.runtime.signals import signals_deferred
 
 # Adds functions to the module, with names that start as given; told whether there is AVX-512.
 Writer: TypeAlias = Callable[[ir.Module, str, bool], None]
+# The address of each of those functions, by the rest of its name.
+Addresses: TypeAlias = Callable[[str], int]
 
-_ENGINES: dict[str, Any] = {}
+_LOADED: dict[str, Addresses] = {}
 
 
-def load(description: str, write: Writer) -> Callable[[str], int]:
-    """The addresses of the functions that `write` adds, which `description` must determine."""
+def load(description: str, write: Writer, check: Callable[[Addresses], None]) -> Addresses:
+    """The functions that `write` adds, which `description` must determine.
+
+    New machine code is neither cached nor returned if `check` raises.
+    """
     with BUILDING:
         key = key_of(description + _toolchain())
         prefix = f"symloss_{key[:16]}_"
-        if key not in _ENGINES:
-            machine_code = cached(key, lambda: _machine_code(write, prefix))
-            _ENGINES[key] = _engine(machine_code)
 
-    def address(name: str) -> int:
-        with BUILDING:
-            return _ENGINES[key].get_function_address(prefix + name)
+        def make() -> bytes:
+            with signals_deferred():
+                machine_code = _machine_code(write, prefix)
+                addresses = _linked(machine_code, prefix)
+                check(addresses)
+            _LOADED[key] = addresses
+            return machine_code
 
-    return address
+        if key not in _LOADED:
+            machine_code = cached(key, make)
+            _LOADED[key] = _LOADED.get(key) or _linked(machine_code, prefix)
+        return _LOADED[key]
 
 
 def assembly_of(write: Writer) -> str:
-    with BUILDING:
+    with BUILDING, signals_deferred():
         return _library(write, "symloss_").get_asm_str()
 
 
+@functools.cache
 def _toolchain() -> str:
     numba = find_spec("numba")
     assert numba is not None and numba.origin is not None
@@ -57,31 +69,26 @@ def _toolchain() -> str:
     return repr((version, llvmlite.__version__, llvm.llvm_version_info, settings, host, python))
 
 
+@functools.cache
+def _codegen() -> Any:
+    """Numba's optimiser and code generator. Its front end would take half a second to set up."""
+    from numba.core.codegen import JITCPUCodegen
+
+    return JITCPUCodegen("symloss")
+
+
 def _library(write: Writer, prefix: str) -> Any:
-    import numba
-    from numba.core.registry import CPUDispatcher
-    from numba.extending import intrinsic
+    from numba.core.compiler_lock import global_compiler_lock
 
-    @intrinsic
-    def functions(typing_context: Any) -> Any:
-        def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
-            features = set(context.codegen().magic_tuple()[2].split(","))
-            write(builder.module, prefix, {"+avx512f", "+avx512bw", "+avx512vl"} <= features)
-            return context.get_dummy_value()
-
-        return numba.void(), generate
-
-    # Not `njit`, which NUMBA_DISABLE_JIT would turn into plain Python.
-    options = {
-        "nopython": True,
-        "no_cpython_wrapper": True,
-        "no_cfunc_wrapper": True,
-        "_nrt": False,
-    }
-    emit: Any = functions
-    dispatcher: Any = CPUDispatcher(lambda: emit(), targetoptions=options)
-    dispatcher.compile(())
-    return dispatcher.overloads[()].library
+    with global_compiler_lock:
+        library = _codegen().create_library(prefix)
+        library.enable_object_caching()
+        module = library.create_ir_module(prefix)
+        features = set(_codegen().magic_tuple()[2].split(","))
+        write(module, prefix, {"+avx512f", "+avx512bw", "+avx512vl"} <= features)
+        library.add_ir_module(module)
+        library.finalize()
+    return library
 
 
 def _machine_code(write: Writer, prefix: str) -> bytes:
@@ -89,14 +96,20 @@ def _machine_code(write: Writer, prefix: str) -> bytes:
     return machine_code
 
 
-def _engine(machine_code: bytes) -> Any:
+def _linked(machine_code: bytes, prefix: str) -> Addresses:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine()
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
     engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code))
     engine.finalize_object()
-    return immortal(engine)
+    immortal(engine)
+
+    def address(name: str) -> int:
+        with BUILDING:
+            return engine.get_function_address(prefix + name)
+
+    return address
 
 
 def immortal(thing: Any) -> Any:

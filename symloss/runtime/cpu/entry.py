@@ -15,7 +15,7 @@ from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 from symloss.runtime.cores import Team
 from symloss.runtime.cpu import layouts, team, threads
 from symloss.runtime.cpu.code import DOUBLE, WORD, Code
-from symloss.runtime.cpu.compile import immortal, load
+from symloss.runtime.cpu.compile import Addresses, immortal, load
 from symloss.runtime.cpu.driver import write_work
 from symloss.runtime.cpu.launch import Completion, write_launch, write_run
 from symloss.runtime.cpu.objects import Process
@@ -51,7 +51,16 @@ class _MethodDef(ctypes.Structure):
 
 @functools.cache
 def entry_points() -> EntryPoints:
-    addresses = load("entry points", _write)
+    return _builtins(load("entry points", _write, _check))
+
+
+def _check(addresses: Addresses) -> None:
+    from symloss.runtime.cpu.selfcheck.driver import check_driver
+
+    check_driver(_builtins(addresses))
+
+
+def _builtins(addresses: Addresses) -> EntryPoints:
     new_builtin = _python_function(
         "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
     )

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from symloss.runtime.cores import Team, core_count
-from symloss.runtime.cpu import block, movers
+from symloss.runtime.cpu import movers
+from symloss.runtime.cpu.block import Block
 from symloss.runtime.cpu.layouts import longest_alike
 from symloss.runtime.cpu.movers import Mover, Pattern
-from symloss.runtime.cpu.reading import reading_of
+from symloss.runtime.cpu.reading import Reading, reading_of
 from symloss.runtime.cpu.records import CACHE_LINE, MAX_THREADS, Axis, Job, Operand
 from symloss.runtime.cpu.rows import Direction, group_size, scanned
 from symloss.runtime.intake import Call
@@ -72,8 +73,14 @@ class JobMaker:
     """`order` is that in which samples are counted, "C" or "F"."""
 
     def __init__(
-        self, program: Program, call: Call, order: str, operands: Sequence[Placed | Operand]
+        self,
+        program: Program,
+        call: Call,
+        order: str,
+        operands: Sequence[Placed | Operand],
+        compiled: Callable[[Program, Reading], Block],
     ) -> None:
+        self.compiled = compiled
         self.program, self.dtype, self.columns = program, call.dtype, max(call.columns, 1)
         self.shape, self.order, self.operands = call.samples, order, operands
         self.count = math.prod(call.samples)
@@ -81,7 +88,7 @@ class JobMaker:
         self.capacity = math.prod((*map(longest_alike, call.samples[:1]), *call.samples[1:]))
         self.reading = reading_of(program, call, order)
         self.across = self.reading.direction is not Direction.ALONG
-        self.width = block.compiled(program, self.reading).width
+        self.width = compiled(program, self.reading).width
         self.group = group_size(program.type, self.columns)
         has_rows = any(isinstance(x, Placed) and x.is_row for x in operands)
         self.chunk = self._chunk(self.columns if has_rows else 1)
@@ -113,7 +120,7 @@ class JobMaker:
     ) -> bytes:
         """The job, with its operands and their axes."""
         samples = range(self.count) if samples is None else samples
-        blocks = [x and block.compiled(x, self.reading) for x in (self.program, careful, wide)]
+        blocks = [x and self.compiled(x, self.reading) for x in (self.program, careful, wide)]
         size = wide.size if wide and self.program.always_wide else self.program.size
         size += _MEMORY_OPERATIONS + _TRANSPOSING_OPERATIONS * self.across
         size += _FOLD_OPERATIONS * sum(bool(x.folds) for x in schedule(self.program))

@@ -11,14 +11,14 @@ import numpy as np
 from llvmlite import ir
 
 from symloss.runtime.cpu.code import DOUBLE, INT, VOID, WORD, Code, Word, WordLike
-from symloss.runtime.cpu.compile import load
+from symloss.runtime.cpu.compile import Addresses, load
 from symloss.runtime.cpu.records import CACHE_LINE
 from symloss.runtime.cpu.simd import Lanes, Simd
 from symloss.runtime.graph import Type
 from symloss.runtime.printer import SCALARS, Printer, mangled
 
 # What a label becomes if it is no int64. No row is that long, and it cannot be ignored.
-_BAD_LABEL = -(2**63)
+BAD_LABEL = -(2**63)
 
 
 class Pattern(enum.Enum):
@@ -52,7 +52,12 @@ def compiled(mover: Mover) -> int:
         code = Code(module, prefix + "move", 8, VOID)
         _MoverWriter(mover, Simd(code, 64 // mover.target.itemsize, avx512)).write()
 
-    return load(repr(mover), write)("move")
+    def check(addresses: Addresses) -> None:
+        from symloss.runtime.cpu.selfcheck.mover import check_mover
+
+        check_mover(mover, addresses("move"))
+
+    return load(repr(mover), write, check)("move")
 
 
 class _End(NamedTuple):
@@ -217,4 +222,4 @@ def _label(printer: Printer, bits: ir.Value, source: np.dtype) -> ir.Value:
     else:
         label = builder.zext(bits, words)
         exact = builder.icmp_signed(">=", label, words(None))
-    return builder.select(exact, label, printer.literal(WORD, _BAD_LABEL))
+    return builder.select(exact, label, printer.literal(WORD, BAD_LABEL))

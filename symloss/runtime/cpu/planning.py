@@ -14,7 +14,7 @@ import numpy as np
 from symloss.runtime.cache import BUILDING
 from symloss.runtime.cpu import block
 from symloss.runtime.cpu.arrays import accustom_allocator, filled, packed_strides, sample_order
-from symloss.runtime.cpu.entry import entry_points
+from symloss.runtime.cpu.entry import EntryPoints
 from symloss.runtime.cpu.job import JobMaker, Placed, fixed, unit_weights
 from symloss.runtime.cpu.launch import Divisor, Recipe
 from symloss.runtime.cpu.reading import Reading, adds_up_weights, reading_of
@@ -39,14 +39,16 @@ _SLOWER_BLOCKS = Problem.NEEDS_CAREFUL | Problem.NEEDS_WIDE
 class Plan:
     """It keeps none of the call's arrays. `run` gets the arguments, then the arrays of results."""
 
-    def __init__(self, versions: Versions, call: Call, argument_count: int) -> None:
+    def __init__(
+        self, entry: EntryPoints, versions: Versions, call: Call, argument_count: int
+    ) -> None:
         self.versions, self.version = versions, versions.choose(call)
         self.signature, self.method, version = call.signature, call.method, self.version
         self.dtype, self.samples, self.count = call.dtype, call.samples, math.prod(call.samples)
         self.reduction, self.positions = call.reduction, call.positions
         self.returns_total = call.method.has_value and not call.keeps_values
         self.largest = FORMATS[call.type].largest
-        self.run, self.apart = entry_points().run, entry_points().apart
+        self.run, self.apart, self.complete = entry.run, entry.apart, entry.complete
         self.vector_parameters = [x for x in self.signature.parameters if x.name in call.arrays]
         # Vector parameters that were given as one number.
         self.filled: list[np.ndarray] = []
@@ -75,7 +77,7 @@ class Plan:
             placed.append(
                 Placed(output.name, source, call.dtype, strides, output.vector, is_output=True)
             )
-        self.maker = JobMaker(program, call, self.order, self._inputs(program, call) + placed)
+        self.maker = self._maker(program, call, placed)
         self.job = self._packed()
 
         self.ignored, self.is_ignoring = call.ignored or 0, call.ignored is not None
@@ -86,8 +88,11 @@ class Plan:
         if call.reduction == "mean" and version.divides_by_count(call):
             self.scales, self.divisor = mean_scales(self.count, 1.0, self.count, call.type)
         elif call.reduction == "mean":
-            operands = [*self._inputs(version.denominator, call), fixed()]
-            self.denominator = JobMaker(version.denominator, call, self.order, operands).pack()
+            self.denominator = self._maker(version.denominator, call, [fixed()]).pack()
+
+    @staticmethod
+    def compiled(program: Program, reading: Reading) -> block.Block:
+        return block.compiled(program, reading)
 
     def _serves_other_lengths(self, call: Call) -> bool:
         """Whether it runs in machine code alone, and no choice in it hangs on the first axis."""
@@ -124,8 +129,9 @@ class Plan:
         is_along = reading_of(program, call, self.order).direction is Direction.ALONG
         return "C" if is_along and call.signature.has_rows else self.order
 
-    def _inputs(self, program: Program, call: Call) -> list[Placed | Operand]:
-        return [self._input(array, call) for array in program.arrays]
+    def _maker(self, program: Program, call: Call, outputs: list[Placed | Operand]) -> JobMaker:
+        inputs = [self._input(array, call) for array in program.arrays]
+        return JobMaker(program, call, self.order, inputs + outputs, self.compiled)
 
     def _input(self, array: Array | Parameter, call: Call) -> Placed | Operand:
         name, size = array.name, call.dtype.itemsize
@@ -143,7 +149,7 @@ class Plan:
         """Also for other parameters and reductions, so that those compile nothing later."""
         for version in self.versions.all:
             for program in (hopeful(version.program), version.denominator):
-                block.compiled(program, reading_of(program, call, self.order))
+                self.compiled(program, reading_of(program, call, self.order))
 
     def function(self, replan: Callable[..., Any]) -> Callable[..., Any]:
         """What runs a call, given its converted arguments.
@@ -183,7 +189,7 @@ class Plan:
             groups=len(groups),
         )
         sizes = [len(group) if group else 1 for group in groups]
-        return functools.partial(entry_points().complete, recipe.pack(sizes, new), named)
+        return functools.partial(self.complete, recipe.pack(sizes, new), named)
 
     def _divisor(self) -> Divisor:
         if not self.denominator:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symloss.runtime.cpu.rows import Direction, direction_for
-from symloss.runtime.cpu.simd import WIDTHS
+from symloss.runtime.cpu.simd import SIZES, WIDTHS
 from symloss.runtime.intake import Call
 from symloss.runtime.passes import schedule
 from symloss.runtime.program import Program
@@ -52,6 +52,11 @@ def width_of(program: Program, direction: Direction) -> int:
     program = program.careful or program
     across = direction is not Direction.ALONG
     return WIDTHS[program.type] * (2 if across and program.size <= _LARGEST_DOUBLED else 1)
+
+
+def scratch_of(program: Program) -> int:
+    """The bytes of scratch that its block needs for each element of a group of rows."""
+    return sum(SIZES[node.type] for step in schedule(program) for node in step.saves)
 
 
 def is_cheap(program: Program) -> bool:

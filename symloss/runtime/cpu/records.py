@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import struct
 from typing import NamedTuple
 
 # How many doubtful samples one run can hand back to Python.
@@ -97,6 +98,9 @@ class Chunk(NamedTuple):
     problems: int
     # The sum of the weights, if there are any and the block adds them up.
     weight: float
+
+
+CHUNK = struct.Struct("".join("qd"[name == "weight"] for name in Chunk._fields))
 
 
 class Problem(enum.IntEnum):

@@ -1,0 +1,46 @@
+"""A mover against NumPy's own conversion."""
+
+from __future__ import annotations
+
+import ctypes
+
+import numpy as np
+
+from symloss.runtime.cpu.movers import BAD_LABEL, Mover, Pattern
+from symloss.runtime.expected import require_same
+
+# More than two vectors of any dtype, and a part of a third.
+_LENGTH = 37
+
+
+def check_mover(mover: Mover, address: int) -> None:
+    move = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 8)(address)
+    shape, rng = (_LENGTH, mover.packed_columns or _LENGTH + 2), np.random.default_rng(0)
+    # Any bits at all, and the small whole numbers that labels are.
+    values = rng.integers(256, size=(*shape, mover.source.itemsize), dtype=np.uint8)
+    values = values.view(mover.source)[..., 0]
+    values[::2] = rng.integers(100, size=values[::2].shape) * rng.integers(2, size=shape[1])
+
+    inner = "F" if mover.samples_are_inner else "C"
+    orders = {Pattern.SPLIT: "CF", Pattern.JOIN: "FC"}.get(mover.pattern, 2 * inner)
+    source = np.array(values, order=orders[0])  # type: ignore[call-overload]
+    target = np.full(shape, 7, mover.target, orders[1])  # type: ignore[call-overload]
+    if mover.pattern is Pattern.REPEAT:
+        source = np.broadcast_to(source[1:2] if inner == "F" else source[:, 1:2], shape)
+    elif mover.pattern is Pattern.SCATTERED:
+        source, target = source[::-1, ::-2], target[:, ::2]
+    move(source.ctypes.data, *source.strides, target.ctypes.data, *target.strides, *source.shape)
+    with np.errstate(all="ignore"):
+        require_same(
+            f"the copy from {mover.source} to {mover.target}", target, _right(source, mover)
+        )
+
+
+def _right(source: np.ndarray, mover: Mover) -> np.ndarray:
+    if source.dtype.kind == "b":
+        source = source.view(np.uint8) != 0
+    if mover.target.kind == "f" or source.dtype.kind in "bi":
+        return source.astype(mover.target)
+    source = source.astype(np.float64 if source.dtype.kind == "f" else np.uint64)
+    is_label = (np.abs(source) < 2**63) & (source % 1 == 0)
+    return np.where(is_label, source.astype(np.int64), BAD_LABEL)

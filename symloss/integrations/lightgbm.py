@@ -1,9 +1,8 @@
-"""Any loss in LightGBM: `train`, and an `Objective` and a `Metric` for its own interfaces."""
+"""Any loss in LightGBM: `train`, estimators, and an `Objective` and a `Metric`."""
 
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -15,41 +14,66 @@ if TYPE_CHECKING:
     import lightgbm as lgb
 else:
     lgb = require("lightgbm", "lightgbm")
+    require("sklearn", "lightgbm")
 
 from symloss.integrations.boosting.callables import BaseMetric, BaseObjective
-from symloss.integrations.boosting.host import Host, rows_of, split_arguments, split_label
-from symloss.integrations.boosting.refit import gained_levels
+from symloss.integrations.boosting.callers import arguments_of
+from symloss.integrations.boosting.estimators import BaseClassifier, BaseRegressor, Boosted, Rows
+from symloss.integrations.boosting.host import (
+    Host,
+    column_or_table,
+    rows_of,
+    split_arguments,
+    split_label,
+)
+from symloss.integrations.boosting.lightgbm_leaves import BuiltInMetrics, Refitter, add_start
+from symloss.integrations.boosting.lightgbm_settings import Settings
 from symloss.integrations.boosting.training import Training
 from symloss.integrations.scores.loss import Samples, ScoreLoss
 
-__all__ = ["Dataset", "Metric", "Objective", "train"]
+__all__ = ["Classifier", "Dataset", "Metric", "Objective", "Regressor", "train"]
 
 
 class Dataset(lgb.Dataset):
     """A Dataset whose label may be a tuple of all the loss's observations, or rows of targets."""
 
     def __init__(self, data: Any, label: Any = None, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(data, self._held(label), *arguments, **keywords)
+
+    def set_label(self, label: Any) -> Dataset:
+        # Construction sets the label that the Dataset already has.
+        super().set_label(label if label is self.label else self._held(label))
+        return self
+
+    def _held(self, label: Any) -> Any:
+        """LightGBM holds one number for each sample. Of a row of targets, that is its class."""
         label, self.observations = split_label(label)
-        super().__init__(data, label, *arguments, **keywords)
+        return label.argmax(axis=1) if np.ndim(label) == 2 else label
 
 
-def _observations(data: Any) -> Sequence[np.ndarray | None]:
+def _observations(data: Any) -> Sequence[np.ndarray] | None:
     """A fold is a plain Dataset, but it knows its rows in the whole."""
     if data.used_indices is not None:
         return rows_of(_observations(data.reference), data.used_indices)
-    return getattr(data, "observations", (None,))
+    return getattr(data, "observations", None)
 
 
 class _LightGBM(Host):
     module, data_name, count_argument = __name__, "Dataset", "num_class"
-    start_argument = "`init_score`, and add it to the predictions"
+    offset_argument = "init_score"
+    no_metric = '`metric="None"`'
     linked_metrics = (
         *("binary", "binary_logloss", "binary_error", "cross_entropy", "xentropy"),
         *("cross_entropy_lambda", "xentlambda", "kullback_leibler", "kldiv", "multi_logloss"),
         *("multiclass", "softmax", "multiclassova", "multiclass_ova", "ova", "ovr"),
         *("poisson", "gamma", "gamma_deviance", "tweedie"),
     )
-    objective_settings: ClassVar[Mapping[str, Any]] = {
+    label_metrics = (
+        *("l1", "mae", "mean_absolute_error", "regression_l1", "quantile", "huber", "fair"),
+        *("l2", "mse", "mean_squared_error", "regression_l2", "regression", "r2"),
+        *("rmse", "root_mean_squared_error", "l2_root", "mape", "mean_absolute_percentage_error"),
+    )
+    objective_settings: ClassVar[Mapping[str, float | None]] = {
         "scale_pos_weight": 1,
         "is_unbalance": False,
         "sigmoid": 1,
@@ -58,13 +82,25 @@ class _LightGBM(Host):
         "fair_c": None,
         "poisson_max_delta_step": None,
         "tweedie_variance_power": None,
+        "pos_bagging_fraction": 1,
+        "neg_bagging_fraction": 1,
+        "bagging_by_query": False,
+        "label_gain": None,
+        "lambdarank_truncation_level": None,
+        "lambdarank_norm": None,
+        "lambdarank_position_bias_regularization": 0,
+    }
+    metric_settings: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        "alpha": ("quantile", "huber"),
+        "fair_c": ("fair",),
+        "label_gain": ("ndcg", "lambdarank", "rank_xendcg"),
     }
 
     def is_data(self, thing: Any) -> bool:
         return isinstance(thing, lgb.Dataset)
 
     def samples(self, loss: ScoreLoss, data: Any) -> Samples:
-        arrays = [data.get_label() if x is None else x for x in _observations(data)]
+        arrays = _observations(data) or [data.get_label()]
         return self.checked_samples(loss, arrays, data.get_weight())
 
     def class_factor(self, count: int) -> float:
@@ -72,6 +108,25 @@ class _LightGBM(Host):
 
     def metric_result(self, name: str, value: float, is_native: bool) -> Any:
         return name, value, False
+
+    def boosting(self) -> Any:
+        return arguments_of(lgb.Booster.update).get("self")
+
+    def require_suitable(self, booster: Any, loss: ScoreLoss, samples: Samples, count: int) -> None:
+        settings = Settings(booster.params)
+        self.require_no_objective_settings(settings.__getitem__, settings.metrics)
+        # An estimator always sets a metric, which does no harm unless there are data to evaluate.
+        if arguments_of(lgb.train).get("valid_sets", True):
+            self.require_raw_metrics([x[1] for x in booster.eval_train()], loss, samples, count)
+
+    def metric_link(self) -> str | None:
+        methods = lgb.Booster.eval, lgb.Booster.eval_train, lgb.Booster.eval_valid
+        if (booster := arguments_of(*methods).get("self")) is None:
+            return None
+        settings = Settings(booster.params)
+        objective = "".join(settings.words("objective")) or "regression"
+        # The objectives that have a link share their names with their metrics.
+        return objective if objective in self.linked_metrics or settings.is_on("reg_sqrt") else None
 
     def starting_score(
         self, loss: ScoreLoss, samples: Samples, count: int, offset: np.ndarray | None
@@ -110,11 +165,11 @@ def train(
     Booster predicts raw scores, with the starting score but, as ever, without any `init_score`.
     """
     loss, arguments = split_arguments(kernel, arguments)
-    settings = _Settings(params)
+    settings = Settings(params)
     valid_sets = [valid_sets] if _HOST.is_data(valid_sets) else list(valid_sets or ())
     continues = arguments.get("init_model") is not None
     _HOST.refuse({"`objective` in `params`": settings["objective"]}, "set the loss")
-    _HOST.require_no_objective_settings(settings.__getitem__)
+    _HOST.require_no_objective_settings(settings.__getitem__, settings.metrics)
     lose_start = {
         "`linear_tree`": settings.is_on("linear_tree"),
         "a random forest": settings.is_forest,
@@ -124,16 +179,24 @@ def train(
         threads = int(settings["num_threads"] or 0)
         count = settings["num_class"] and int(settings["num_class"])
         run = Training(_HOST, loss, train_set, valid_sets, count, threads if threads > 0 else None)
-        offsets = {x: run.table(offset, x) for x, offset in offsets.items() if np.any(offset)}
-        _HOST.refuse({"`init_score`, which it drops": continues and offsets}, "continue a model")
-        obstacles = {"DART": settings.is_dart, "monotone constraints": settings.is_monotone}
+        offsets = {x: run.offset_table(z, x) for x, z in offsets.items() if z is not None}
+        drops = continues and any(offset.any() for offset in offsets.values())
+        _HOST.refuse({"`init_score`, which it drops": drops}, "continue a model")
+        obstacles = {
+            "DART": settings.is_dart,
+            "monotone constraints": settings.is_monotone,
+            "`keep_training_booster`, whose scores would be stale. Leave it out, and continue "
+            "with `init_model`": arguments.get("keep_training_booster"),
+        }
         start = run.plan(offsets.get(train_set), settings.metrics, obstacles)
         if continues or not settings.is_on("boost_from_average", default=True):
             start = np.zeros_like(start)
-        else:
-            for data, samples in run.samples.items():
+        for data, samples in run.samples.items():
+            if not continues:
                 scores = offsets.get(data, np.zeros((len(samples), run.count))) + start
-                data.set_init_score(scores.ravel(order="F"))
+                _set_init_score(data, scores.ravel(order="F"))
+            elif data in offsets:
+                _set_init_score(data, None)
         arguments |= {"num_boost_round": num_boost_round, "valid_sets": valid_sets or None}
         return _boost(run, start, settings, **arguments)
 
@@ -141,7 +204,7 @@ def train(
 def _boost(
     run: Training,
     start: np.ndarray,
-    settings: _Settings,
+    settings: Settings,
     feval: Any = None,
     callbacks: Sequence[Callable[..., Any]] | None = None,
     **arguments: Any,
@@ -149,64 +212,32 @@ def _boost(
     def loss_metric(scores: np.ndarray, data: Any) -> Any:
         return run.loss.name, run.mean_loss(scores, data), False
 
-    def add_start(env: Any) -> None:
+    def after_round(env: Any) -> None:
         if env.iteration == 0:
-            _add(env.model, start)
+            add_start(env.model, start)
 
     metrics = [loss_metric, *([feval] if callable(feval) else feval or ())]
     objective: Any = run.derivatives
     own: list[Any] = []
+    params = settings.without("num_class", "objective")
     if run.curvature.is_flat:
-        refitter = _Refitter(run, metrics, run.data in (arguments["valid_sets"] or ()))
+        if settings.metrics:
+            metrics.insert(0, BuiltInMetrics(run, settings))
+            params = settings.without("num_class", "objective", "metric")
+        refitter = Refitter(run, metrics, run.data in (arguments["valid_sets"] or ()))
         objective, metrics = refitter.derivatives, []
         own += [_Early(refitter.begin, before=True), _Early(refitter.refit, order=-2000)]
     # DART rescales its trees as it goes, so there the start has to wait for the last round.
     if not settings.is_dart:
-        own.append(_Early(add_start))
-    params = settings.without("num_class", "objective") | {"num_class": run.count}
+        own.append(_Early(after_round))
+    params["num_class"] = run.count
     # `lightgbm.train` copies its parameters deeply, which spares a function but not a method.
     params["objective"] = lambda scores, data: objective(scores, data)
     callbacks = [*own, *(callbacks or ())]
     booster = lgb.train(params, run.data, feval=metrics, callbacks=callbacks, **arguments)
     if settings.is_dart:
-        _add(booster, start)
+        add_start(booster, start)
     return booster
-
-
-class _Settings:
-    """LightGBM's parameters by their main names, whichever alias was used."""
-
-    def __init__(self, params: Mapping[str, Any]) -> None:
-        self.params = dict(params)
-
-    def __getitem__(self, name: str) -> Any:
-        return lgb.basic._choose_param_value(name, self.params, None)[name]
-
-    def without(self, *names: str) -> dict[str, Any]:
-        aliases = lgb.basic._ConfigAliases.get(*names)
-        return {name: x for name, x in self.params.items() if name not in aliases}
-
-    def is_on(self, name: str, default: bool = False) -> bool:
-        return default if self[name] is None else str(self[name]).lower() in ("true", "+", "1")
-
-    def _words(self, name: str) -> list[str]:
-        return re.findall(r"[\w@]+", lgb.basic._param_dict_to_str({"": self[name]}).lower())
-
-    @property
-    def metrics(self) -> list[str]:
-        return [x for x in self._words("metric") if x not in ("none", "na", "null", "custom")]
-
-    @property
-    def is_dart(self) -> bool:
-        return "dart" in self._words("boosting")
-
-    @property
-    def is_forest(self) -> bool:
-        return bool({"rf", "random_forest"} & {*self._words("boosting")})
-
-    @property
-    def is_monotone(self) -> bool:
-        return "1" in self._words("monotone_constraints")
 
 
 @contextlib.contextmanager
@@ -230,7 +261,12 @@ def _constructed(
     finally:
         for data, offset in offsets.items():
             if not continues:
-                data.set_field("init_score", offset).init_score = offset
+                _set_init_score(data, offset)
+
+
+def _set_init_score(data: Any, scores: np.ndarray | None) -> None:
+    # LightGBM would write a longer array over the end of the one that it holds.
+    data.set_field("init_score", None).set_field("init_score", scores).init_score = scores
 
 
 class _Early:
@@ -243,72 +279,28 @@ class _Early:
         self.act(env)
 
 
-def _trees(booster: Any, iteration: int) -> list[tuple[np.ndarray, float]]:
-    """The leaf values and the learning rate of each tree of one round."""
-    text = booster.model_to_string(start_iteration=iteration, num_iteration=1)
-    values, rates = (re.findall(rf"^{x}=(.*)$", text, re.M) for x in ("leaf_value", "shrinkage"))
-    return [(np.array(x.split(), float), float(r)) for x, r in zip(values, rates, strict=True)]
+class _Estimator(Boosted):
+    def _train(self, params: dict[str, Any], rows: Rows, held: Mapping[str, Rows]) -> lgb.Booster:
+        data, *valid_sets = map(self._data_set, (rows, *held.values()))
+        callbacks = [lgb.record_evaluation(self.evals_result_)]
+        if self.early_stopping_rounds:
+            callbacks.append(lgb.early_stopping(self.early_stopping_rounds, verbose=False))
+        arguments = {"valid_names": list(held), "callbacks": callbacks, **self._loss_parameters}
+        return train(self.kernel, params, data, self.num_boost_round, valid_sets, **arguments)
+
+    def _data_set(self, rows: Rows) -> Dataset:
+        offset = None if rows.offset is None else column_or_table("offset", rows.offset)
+        return Dataset(rows.X, rows.label, weight=rows.weight, init_score=offset)
+
+    def _predict(self, X: Any, offset: np.ndarray | None) -> np.ndarray:
+        threads = Settings(self.params or {}).only("num_threads")
+        scores = self.booster_.predict(X, **threads)
+        return scores if offset is None else scores.reshape(offset.shape) + offset
 
 
-def _add(booster: Any, start: np.ndarray) -> None:
-    """Add the starting score to the first round's leaves, so that the model holds it."""
-    for tree, (values, _) in enumerate(_trees(booster, 0)):
-        for leaf, value in enumerate(values):
-            booster.set_leaf_output(tree, leaf, value + start[tree])
+class Regressor(_Estimator, BaseRegressor):
+    """A scikit-learn estimator over `train`, which predicts raw scores."""
 
 
-class _Refitter:
-    """A Dataset has freed its raw data, so a sample's leaf is known by what its score gained.
-
-    A slight jitter of the gradients makes sure that no two leaves have the same value.
-    """
-
-    def __init__(self, run: Training, metrics: Sequence[Any], reports_training: bool) -> None:
-        self.run, self.metrics, self.reports_training = run, metrics, reports_training
-
-    def begin(self, env: Any) -> None:
-        if self.run.refit is None:
-            self.rounds = env.model.current_iteration()
-            self.seen = {x: table.copy(order="F") for x, table in self._scores(env.model).items()}
-            self.leaves = self.run.start_refitting(self.seen)
-            scores = self.seen[self.run.data]
-            # Beside large scores, only large gains keep their digits.
-            size = max(1, 1e-4 * abs(scores).max())
-            jitter = np.random.default_rng(0).uniform(0.999, 1.001, scores.shape)
-            self.jitter = np.asfortranarray(size * jitter, np.float32).squeeze()
-
-    def derivatives(self, scores: np.ndarray, data: Any) -> tuple[np.ndarray, np.ndarray]:
-        gradient, curvature = self.run.derivatives(scores, data)
-        return gradient * self.jitter, curvature
-
-    def refit(self, env: Any) -> None:
-        booster = env.model
-        # LightGBM drops a round in which nothing splits.
-        if booster.current_iteration() > self.rounds:
-            scores = self._scores(booster)
-            for column, (values, rate) in enumerate(_trees(booster, self.rounds)):
-                levels, level_of_leaf = np.unique(values, return_inverse=True)
-                groups = {
-                    x: gained_levels(levels, scores[x][:, column], seen[:, column])
-                    for x, seen in self.seen.items()
-                }
-                values = self.leaves.add_tree(column, groups, len(levels), rate)[level_of_leaf]
-                for leaf, value in enumerate(values):
-                    booster.set_leaf_output(self.rounds * self.run.count + column, leaf, value)
-            self.rounds += 1
-        metrics = [lambda z, x, f=f: f(self.run.true_scores(z, x), x) for f in self.metrics]
-        if self.reports_training:
-            env.evaluation_result_list.extend(booster.eval_train(metrics))
-        env.evaluation_result_list.extend(booster.eval_valid(metrics))
-
-    def _scores(self, booster: Any) -> dict[Any, np.ndarray]:
-        """LightGBM's own scores, which it shows only to a metric and overwrites each round."""
-        found = {}
-
-        def keep(scores: np.ndarray, data: Any) -> list[Any]:
-            found[data] = self.run.table(scores, data)
-            return []
-
-        booster.eval_train(keep)
-        booster.eval_valid(keep)
-        return found
+class Classifier(_Estimator, BaseClassifier):
+    """A scikit-learn estimator over `train`, which predicts classes and their probabilities."""

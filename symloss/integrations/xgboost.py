@@ -1,4 +1,4 @@
-"""Any loss in XGBoost: `train`, and an `Objective` and a `Metric` for its own interfaces."""
+"""Any loss in XGBoost: `train`, estimators, and an `Objective` and a `Metric`."""
 
 from __future__ import annotations
 
@@ -17,21 +17,29 @@ if TYPE_CHECKING:
     import xgboost as xgb
 else:
     xgb = require("xgboost", "xgboost")
+    require("sklearn", "xgboost")
 
+from symloss.errors import InputError
+from symloss.integrations.boosting import xgboost_models as models
 from symloss.integrations.boosting.callables import BaseMetric, BaseObjective
+from symloss.integrations.boosting.callers import arguments_of
+from symloss.integrations.boosting.estimators import BaseClassifier, BaseRegressor, Boosted, Rows
 from symloss.integrations.boosting.host import Host, rows_of, split_arguments, split_label
+from symloss.integrations.boosting.links import predicts_logits
 from symloss.integrations.boosting.training import Training
 from symloss.integrations.scores.loss import Samples, ScoreLoss
 
-__all__ = ["DMatrix", "Metric", "Objective", "train"]
+__all__ = ["Classifier", "DMatrix", "Metric", "Objective", "Regressor", "train"]
 
 
 class DMatrix(xgb.DMatrix):
     """A DMatrix whose label may be a tuple of all the loss's observations. Its slices keep them."""
 
-    def __init__(self, data: Any, label: Any = None, **keywords: Any) -> None:
+    observations: tuple[np.ndarray, ...] | None = None
+
+    def set_label(self, label: Any) -> None:
         label, self.observations = split_label(label)
-        super().__init__(data, label, **keywords)
+        super().set_label(label)
 
     def slice(self, rindex: Any, allow_groups: bool = False) -> DMatrix:
         part: Any = super().slice(rindex, allow_groups)
@@ -41,27 +49,37 @@ class DMatrix(xgb.DMatrix):
 
 class _XGBoost(Host):
     module, data_name, count_argument = __name__, "DMatrix", "num_target"
-    start_argument = "`base_score`"
+    offset_argument = "base_margin"
+    no_metric = "`disable_default_eval_metric=True`, and leave it out of `eval_metric`"
     linked_metrics = (
         *("logloss", "mlogloss", "error", "poisson-nloglik", "gamma-nloglik", "gamma-deviance"),
-        "tweedie-nloglik",
+        *("tweedie-nloglik", "cox-nloglik"),
     )
-    objective_settings: ClassVar[Mapping[str, Any]] = {
+    label_metrics = ("rmse", "rmsle", "mae", "mape", "mphe", "quantile")
+    objective_settings: ClassVar[Mapping[str, float | None]] = {
         "scale_pos_weight": 1,
         "quantile_alpha": None,
         "huber_slope": None,
         "tweedie_variance_power": None,
         "aft_loss_distribution": None,
         "aft_loss_distribution_scale": None,
+        "lambdarank_pair_method": None,
+        "lambdarank_num_pair_per_sample": None,
+        "lambdarank_unbiased": False,
+    }
+    metric_settings: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        "quantile_alpha": ("quantile",),
+        "huber_slope": ("mphe",),
+        "aft_loss_distribution": ("aft-nloglik",),
+        "aft_loss_distribution_scale": ("aft-nloglik",),
     }
 
     def is_data(self, thing: Any) -> bool:
         return isinstance(thing, xgb.DMatrix)
 
     def samples(self, loss: ScoreLoss, data: Any) -> Samples:
-        observations = getattr(data, "observations", (None,))
+        arrays = getattr(data, "observations", None) or [data.get_label()]
         weight = data.get_weight()
-        arrays = [data.get_label() if x is None else x for x in observations]
         return self.checked_samples(loss, arrays, weight if weight.size else None)
 
     def class_factor(self, count: int) -> float:
@@ -73,6 +91,49 @@ class _XGBoost(Host):
 
     def metric_result(self, name: str, value: float, is_native: bool) -> Any:
         return (name, value) if is_native else value
+
+    def boosting(self) -> Any:
+        return arguments_of(xgb.Booster.update, xgb.Booster.boost).get("self")
+
+    def require_suitable(self, booster: Any, loss: ScoreLoss, samples: Samples, count: int) -> None:
+        run, config = arguments_of(xgb.train, xgb.cv), models.configuration(booster)
+        metrics, link = [metric["name"] for metric in config["metrics"]], models.link(booster)
+        settings = config["objective"].get("reg_loss_param", {}) | _settings(run.get("params", {}))
+        self.require_no_objective_settings(settings.get, metrics)
+        earlier = run.get("xgb_model")
+        if earlier is not None and models.link(xgb.Booster(model_file=earlier)) != link:
+            raise InputError(
+                "XGBoost would misread the intercept of `xgb_model`, whose objective has another "
+                f"link. Continue it with {self.train_name}"
+            )
+        if link:
+            self._require_link(link, loss, samples, count)
+        elif run.get("evals", True):
+            if not metrics and config["learner_train_param"]["disable_default_eval_metric"] == "0":
+                metrics = ["rmse"]
+                # Nobody asked for this metric, and the user's own can stand alone.
+                if run.get("custom_metric", True) and self.misreads("rmse", loss, samples, count):
+                    booster.set_param("disable_default_eval_metric", True)
+                    return
+            self.require_raw_metrics(metrics, loss, samples, count)
+
+    def _require_link(self, link: str, loss: ScoreLoss, samples: Samples, count: int) -> None:
+        """XGBoost sets these objectives itself: for `num_class`, and in `XGBClassifier`."""
+        if link == "multi:softmax":
+            raise InputError(
+                "with `num_class`, XGBoost would predict labels in place of the scores of "
+                f"{loss.name}: set `num_target` to {count} instead, or use {self.train_name}"
+            )
+        is_logistic = link in ("binary:logistic", "reg:logistic", "multi:softprob")
+        if is_logistic and not predicts_logits(loss, samples, count):
+            raise InputError(
+                f"the scores of {loss.name} are not logits, but {link!r}, which `XGBClassifier` "
+                f"sets, would predict as if they were. Use {self.module}.Classifier or Regressor"
+            )
+
+    def metric_link(self) -> str | None:
+        call = arguments_of(xgb.Booster.eval_set)
+        return models.link(call["self"]) if call and not call["output_margin"] else None
 
 
 _HOST = _XGBoost()
@@ -110,17 +171,23 @@ def train(
     settings, evals, callbacks = _settings(params), list(evals or ()), list(callbacks or ())
     conflicts = {"`objective` in `params`": "objective" in settings, "`obj`": "obj" in arguments}
     _HOST.refuse(conflicts, "set the loss")
-    _HOST.require_no_objective_settings(settings.get)
+    _HOST.require_no_objective_settings(settings.get, settings["eval_metric"])
     count = max(int(settings.pop(name, 0)) for name in ("num_class", "num_target"))
-    threads = int(settings.get("nthread") or settings.get("n_jobs") or 0)
-    run = Training(_HOST, loss, dtrain, dict(evals), count, threads if threads > 0 else None)
+    run = Training(_HOST, loss, dtrain, dict(evals), count, _threads(settings))
     margins = {data: data.get_base_margin() for data in run.samples}
-    offsets = {x: run.table(m, x).astype(np.float64) for x, m in margins.items() if m.size}
-    edits = _obstacles_to_edits(settings, callbacks)
-    obstacles = edits | _obstacles_to_refits(settings)
+    offsets = {x: run.offset_table(margin, x) for x, margin in margins.items() if margin.size}
+    effective = settings
+    if (earlier := arguments.get("xgb_model")) is not None:
+        arguments["xgb_model"], settings["base_score"] = models.without_objective(earlier)
+        settings["num_class"], inherited = 0, models.tree_settings(arguments["xgb_model"])
+        # A model's structure outlasts the parameters.
+        fixed = {name: inherited.get(name, 1) for name in ("booster", "num_parallel_tree")}
+        effective = inherited | settings | fixed
+    edits = _obstacles_to_edits(effective, callbacks)
+    obstacles = edits | _obstacles_to_refits(effective)
     start = run.plan(offsets.get(dtrain), settings["eval_metric"], obstacles)
 
-    has_start = arguments.get("xgb_model") is not None or "base_score" in settings
+    has_start = "base_score" in settings
     # A `base_margin` replaces `base_score`, so beside one the start has to go into the leaves.
     in_leaves = bool(offsets) and not has_start
     if not has_start:
@@ -129,13 +196,24 @@ def train(
         _HOST.refuse(edits, "keep the starting score beside a `base_margin`")
     settings |= {"objective": "reg:squarederror", "num_target": run.count}
     settings["disable_default_eval_metric"] = True
-    rounds = _Rounds(run, evals, custom_metric)
-    with _shifted(run, offsets, start) if in_leaves else contextlib.nullcontext():
+    rounds = _Rounds(run, evals, custom_metric, settings)
+    if run.curvature.is_flat:
+        of_metrics = ("eval_metric", *_HOST.metric_settings)
+        settings = {name: x for name, x in settings.items() if name not in of_metrics}
+    if in_leaves:
+        shapes = {data: (len(samples), run.count) for data, samples in run.samples.items()}
+        offsets = {x: offsets.get(x, np.zeros(shape)) + start for x, shape in shapes.items()}
+    with _margins(offsets):
         arguments |= {"obj": run.derivatives, "evals": evals, "callbacks": [rounds, *callbacks]}
         booster = xgb.train(settings, dtrain, num_boost_round, **arguments)
     if in_leaves or rounds.refitted:
-        _edit_leaves(booster, rounds.refitted, start * in_leaves)
+        models.edit_leaves(booster, rounds.refitted, start * in_leaves)
     return booster
+
+
+def _threads(settings: Mapping[str, Any]) -> int | None:
+    threads = int(settings.get("nthread") or settings.get("n_jobs") or 0)
+    return threads if threads > 0 else None
 
 
 def _settings(params: Any) -> dict[str, Any]:
@@ -166,15 +244,16 @@ def _obstacles_to_refits(settings: Mapping[str, Any]) -> dict[str, bool]:
 
 
 @contextlib.contextmanager
-def _shifted(run: Training, offsets: Mapping[Any, np.ndarray], start: np.ndarray) -> Iterator[None]:
-    """The data sets with the start added to their margins, for a while."""
+def _margins(margins: Mapping[Any, np.ndarray]) -> Iterator[None]:
+    """The data sets with these margins, for a while."""
+    before = {data: data.get_base_margin().copy() for data in margins}
     try:
-        for data, samples in run.samples.items():
-            data.set_base_margin(offsets.get(data, np.zeros((len(samples), run.count))) + start)
+        for data, margin in margins.items():
+            data.set_base_margin(margin)
         yield
     finally:
-        for data in run.samples:
-            data.set_base_margin(offsets.get(data, np.empty(0)))
+        for data, margin in before.items():
+            data.set_base_margin(margin)
 
 
 class _Rounds(xgb.callback.TrainingCallback):
@@ -183,9 +262,15 @@ class _Rounds(xgb.callback.TrainingCallback):
     XGBoost would round a custom metric to six decimals, too few to stop early on a small loss.
     """
 
-    def __init__(self, run: Training, evals: Sequence[tuple[Any, str]], metric: Any) -> None:
+    def __init__(
+        self,
+        run: Training,
+        evals: Sequence[tuple[Any, str]],
+        metric: Any,
+        settings: Mapping[str, Any],
+    ) -> None:
         super().__init__()
-        self.run, self.evals, self.metric = run, evals, metric
+        self.run, self.evals, self.metric, self.settings = run, evals, metric, settings
         # For each refitted tree's number, the values of its nodes.
         self.refitted: dict[int, np.ndarray] = {}
 
@@ -205,34 +290,67 @@ class _Rounds(xgb.callback.TrainingCallback):
             # Early stopping follows the last metric, which stays the user's if there is one.
             log.move_to_end(own, last=False)
             results = self.metric(scores, data) if self.metric else []
-            for metric, value in results if isinstance(results, list) else [results]:
+            results = results if isinstance(results, list) else [results]
+            for metric, value in (*self._built_in_metrics(scores, data), *results):
                 log.setdefault(metric + "_2" * (metric == own), []).append(float(value))
         return False
+
+    def _built_in_metrics(self, scores: np.ndarray, data: Any) -> list[tuple[str, str]]:
+        """The booster's scores miss the refitted leaves, so one without trees evaluates these."""
+        if self.run.refit is None or not self.settings["eval_metric"]:
+            return []
+        with _margins({data: scores}):
+            line = xgb.Booster({**self.settings, "validate_parameters": False}, [data]).eval(data)
+        return re.findall(r"\teval-(\S+):(\S+)", line)
 
     def _refit(self, model: Any) -> None:
         if self.run.refit is None:
             return
-        rate = float(re.findall(r'"eta":"([^"]*)"', model.save_config())[0])
-        number = model.num_boosted_rounds() - 1
-        trees = model[number]
+        settings = models.tree_settings(model)
+        rate, first = float(settings["eta"]), int(settings["num_trees"]) - self.run.count
+        trees = model[model.num_boosted_rounds() - 1]
         leaves = {x: trees.predict(x, pred_leaf=True) for x in self.run.samples}
         for column in range(self.run.count):
             nodes = {x: table.reshape(len(table), -1)[:, column] for x, table in leaves.items()}
             count = 1 + int(max(x.max() for x in nodes.values()))
             values = self.run.refit.add_tree(column, nodes, count, rate)
-            self.refitted[number * self.run.count + column] = values
+            self.refitted[first + column] = values
 
 
-def _edit_leaves(booster: Any, refitted: Mapping[int, np.ndarray], start: np.ndarray) -> None:
-    """Write the refitted values, and add the start to each score's first tree."""
-    saved = json.loads(booster.save_raw("json"))
-    model = saved["learner"]["gradient_booster"]["model"]
-    for number, (tree, column) in enumerate(zip(model["trees"], model["tree_info"], strict=True)):
-        is_first = model["tree_info"].index(column) == number
-        values = dict(enumerate(refitted[number])) if number in refitted else None
-        for node, child in enumerate(tree["left_children"]):
-            if child == -1:
-                value = tree["split_conditions"][node] if values is None else values.get(node, 0)
-                value = float(value + start[column] * is_first)
-                tree["split_conditions"][node] = tree["base_weights"][node] = value
-    booster.load_model(bytearray(json.dumps(saved), "utf-8"))
+class _Estimator(Boosted):
+    def _train(self, params: dict[str, Any], rows: Rows, held: Mapping[str, Rows]) -> xgb.Booster:
+        data, *others = (
+            self._matrix(x.X, label=x.label, weight=x.weight, base_margin=x.offset)
+            for x in (rows, *held.values())
+        )
+        rounds, self._has_offset = self.early_stopping_rounds, rows.offset is not None
+        return train(
+            self.kernel,
+            params,
+            data,
+            self.num_boost_round,
+            evals=list(zip(others, held, strict=True)),
+            callbacks=[xgb.callback.EarlyStopping(rounds=rounds, save_best=True)] if rounds else [],
+            evals_result=self.evals_result_,
+            verbose_eval=False,
+            **self._loss_parameters,
+        )
+
+    def _predict(self, X: Any, offset: np.ndarray | None) -> np.ndarray:
+        booster = self.booster_
+        if offset is not None and not self._has_offset:
+            # A `base_margin` would replace the `base_score`, which holds the start.
+            return booster.predict(self._matrix(X)).reshape(offset.shape) + offset
+        return booster.predict(self._matrix(X, base_margin=offset))
+
+    def _matrix(self, X: Any, **keywords: Any) -> DMatrix:
+        threads = _threads(_settings(self.params or {}))
+        return DMatrix(X, nthread=threads, enable_categorical=True, **keywords)
+
+
+class Regressor(_Estimator, BaseRegressor):
+    """A scikit-learn estimator over `train`, which predicts raw scores."""
+
+
+class Classifier(_Estimator, BaseClassifier):
+    """A scikit-learn estimator over `train`, which predicts classes and their probabilities."""

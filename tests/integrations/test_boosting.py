@@ -246,6 +246,130 @@ def test_training_continues_from_a_model(host, name):
     assert kernel(host.predict(continued, X), y) == pytest.approx(expected, rel=0.03)
 
 
+@pytest.mark.parametrize("is_file", [False, True])
+@pytest.mark.parametrize(
+    ("name", "y", "lightgbm", "xgboost"),
+    [
+        ("poisson", COUNTS, "poisson", "count:poisson"),
+        ("gamma", TIMES, "gamma", "reg:gamma"),
+        ("bce_with_logits", BINARY, "binary", "binary:logistic"),
+        ("cross_entropy", CLASSES, "multiclass", "multi:softmax"),
+        ("l1", REAL + 50, "l1", "reg:absoluteerror"),
+    ],
+)
+def test_training_continues_a_built_in_model(host, name, y, lightgbm, xgboost, is_file, tmp_path):
+    kernel, log, path = getattr(kernels, name), {}, tmp_path / "earlier.json"
+    params = {"num_class": 3} if y is CLASSES else {}
+    earlier = host.native(either(host, lightgbm, xgboost), host.data(X, y), 5, params)
+    if isinstance(host, XGBoost):
+        # This leaves the objective's metric in the model's configuration.
+        earlier.eval(host.data(X, y))
+    before = host.raw(earlier, X)
+    earlier.save_model(path)
+    model = {either(host, "init_model", "xgb_model"): path if is_file else earlier}
+    data, valid = host.data(X, y), host.data(X, y)
+    booster = host.train(kernel, data, 1, {"learning_rate": 1e-5}, valid, log, **model)
+    scores = host.predict(host.reload(booster, tmp_path / "model.json"), X)
+    np.testing.assert_allclose(scores, before, atol=1e-3)
+    assert log["held"] == {name: [pytest.approx(kernel(scores, y), 1e-5)]}
+    np.testing.assert_array_equal(host.raw(earlier, X), before)
+
+
+def test_xgboost_refits_leaves_by_the_settings_that_a_model_hands_on():
+    host, log = XGBoost(), {}
+    frame = pd.DataFrame({"x": X[:, 0], "kind": pd.Categorical(CLASSES)})
+    data = xgb.DMatrix(frame, COUNTS, enable_categorical=True)
+    forest = host.native("count:poisson", data, 2, {"num_parallel_tree": 3})
+    with pytest.raises(InputError, match=r"refit.*num_parallel_tree"):
+        host.train(kernels.l1, data, 2, {"num_parallel_tree": 1}, xgb_model=forest)
+    earlier = host.native("count:poisson", data, 2)
+    booster = host.train(kernels.l1, data, 2, valid=data, log=log, xgb_model=earlier)
+    assert log["held"]["l1"][-1] == pytest.approx(kernels.l1(booster.predict(data), COUNTS), 1e-5)
+
+
+@pytest.mark.parametrize("has_own_start", [False, True])
+def test_one_offset_for_each_row_goes_to_the_first_parameter(host, has_own_start):
+    offset = (X[:, 3] / 2).astype(np.float32)
+    table = np.column_stack([offset, 0 * offset])
+    params = either(host, {"boost_from_average": False}, {"base_score": 0}) if has_own_start else {}
+    scores = []
+    for given in (offset, table):
+        data = host.data(X, REAL, offset=given)
+        scores.append(host.predict(host.train(kernels.gaussian, data, 5, params), X, table))
+        np.testing.assert_array_equal(host.offset_of(data), given)
+    np.testing.assert_array_equal(*scores)
+    with pytest.raises(InputError, match=r"`offset` has shape \(1000,\).*\(1000, 3\)"):
+        host.train(kernels.cross_entropy, host.data(X, CLASSES, offset=offset))
+
+
+def test_a_label_of_one_column_is_that_column(host):
+    data_set = getattr(host.adapter, either(host, "Dataset", "DMatrix"))
+
+    def scores(kernel, y):
+        return host.predict(host.train(kernel, data_set(X, y), 3), X)
+
+    for column in (REAL[:, None], pd.DataFrame({"y": REAL})):
+        np.testing.assert_array_equal(scores(kernels.mse, column), scores(kernels.mse, REAL))
+    columns, kernel = tuple(x[:, None] for x in SURVIVAL), kernels.weibull_aft
+    np.testing.assert_array_equal(scores(kernel, columns), scores(kernel, SURVIVAL))
+
+
+def test_xgboost_holds_rows_of_targets_as_they_are():
+    np.testing.assert_array_equal(symloss_xgb.DMatrix(X, X[:, :2]).get_label(), X[:, :2])
+
+
+@sl.loss
+def window(prediction: sl.Real, lower: sl.Real, upper: sl.Real):
+    return prediction**2 + (upper - lower)
+
+
+def test_equal_observations_stay_equal(host):
+    data, metric = host.data(X, (TIMES, TIMES)), host.adapter.Metric(window)
+    if isinstance(host, LightGBM):
+        part = data.construct().subset(range(10)).construct()
+    else:
+        part = data.slice(range(10))
+    assert metric(np.zeros(N), data)[1] == metric(np.zeros(10), part)[1] == 0
+    data.set_label((TIMES + 1, TIMES + 3))
+    assert metric(np.zeros(N), data)[1] == pytest.approx(2, 1e-14)
+
+
+@pytest.mark.parametrize(("name", "offset"), [("l1", None), ("mse", SIGNAL)])
+def test_edited_leaves_leave_the_names_alone(host, name, offset, tmp_path):
+    names = ["größe", "年齢", "🙂", r"C\users"]
+    frame = pd.DataFrame(X, columns=names)
+    booster = host.train(getattr(kernels, name), host.data(frame, REAL, offset=offset), 2)
+    assert (
+        booster.feature_name() if isinstance(host, LightGBM) else booster.feature_names
+    ) == names
+
+
+@pytest.mark.parametrize("name", ["pinball", "expectile"])
+def test_a_built_in_metric_takes_its_setting_and_sees_the_saved_model(host, name):
+    params = either(
+        host,
+        {"metric": "quantile", "alpha": 0.9},
+        {"eval_metric": "quantile", "quantile_alpha": 0.9},
+    )
+    data, valid = (host.data(X[part], REAL[part] + 9, WEIGHTS[part]) for part in (FIT, HELD))
+    booster = host.train(getattr(kernels, name), data, 8, params, valid, log := {}, level=0.9)
+    scores = host.predict(booster, X[HELD])
+    expected = kernels.pinball(scores, REAL[HELD] + 9, level=0.9, sample_weight=WEIGHTS[HELD])
+    assert len(log["held"]["quantile"]) == 8
+    assert log["held"]["quantile"][-1] == pytest.approx(expected, 1e-4)
+    assert host.offset_of(valid) is None
+
+
+def test_a_booster_that_is_kept_for_training_never_has_stale_scores():
+    host, y = LightGBM(), REAL * 1e4
+    with pytest.raises(InputError, match=r"refit.*keep_training_booster.*init_model"):
+        host.train(kernels.l1, host.data(X, y), 5, keep_training_booster=True)
+    # At this scale its leaves would be refitted too, but they need not be.
+    booster = host.train(kernels.huber, host.data(X, y), 5, keep_training_booster=True)
+    (result,) = booster.eval_train(symloss_lgb.Metric(kernels.huber))
+    assert result[2] == pytest.approx(kernels.huber(booster.predict(X), y))
+
+
 def test_a_data_set_serves_twice_and_nothing_to_split_leaves_the_start(host):
     data = host.data(X, pd.Series(REAL + 50))
     first, second = (host.predict(host.train(kernels.l1, data, 5), X) for _ in range(2))
@@ -313,8 +437,9 @@ def test_the_hessian_is_exact_where_it_is_sound_and_positive_everywhere(host):
 
 def test_an_objective_refuses_a_start_that_is_out_of_reach(host):
     objective, y = host.adapter.Objective(kernels.mse), REAL + 1e4
-    with pytest.raises(InputError, match=r"too far.*\.train.*starting_score"):
+    with pytest.raises(InputError, match=r"too far.*\.train.*starting_score") as error:
         host.regressor(objective=objective, **host.params).fit(X, y)
+    assert str(error.value).endswith(either(host, "`init_score`", "`base_margin`"))
     start = objective.starting_score(y)
     booster = host.native(objective, host.data(X, y, offset=np.full(N, start)))
     assert abs(host.predict(booster, X, np.full(N, start)) - y).mean() < 0.5
@@ -341,7 +466,9 @@ def test_an_objective_refuses_what_it_cannot_do(host, name, y, message):
     [
         ("focal", BINARY, {"metrics": "auc,binary_logloss"}, {"eval_metric": "logloss"}, "misread"),
         ("focal", BINARY, {"application": "binary"}, {"objective": "binary:logistic"}, "objective"),
-        ("l1", REAL, {"metric": ["l2"]}, {"eval_metric": ["rmse"]}, "refit.*built-in metric"),
+        ("poisson", COUNTS, {"metric": ["mse"]}, {"eval_metric": ["rmse"]}, "misread"),
+        ("focal", BINARY, {"pos_bagging_fraction": 0.5}, {"huber_slope": 2}, "ignored"),
+        ("focal", BINARY, {"neg_subsample": 0.5}, {"lambdarank_unbiased": True}, "ignored"),
         ("l1", REAL, {"mc": [-1, 0, 0, 0]}, {"monotone_constraints": (-1,)}, "refit.*monotone"),
         ("cross_entropy", CLASSES, {"num_class": 2}, {"num_class": 2}, "K = 2"),
         ("focal", BINARY, {"unbalance": True}, {"scale_pos_weight": 10}, "ignored.*pos_weight"),

@@ -46,6 +46,12 @@ def _rebuild(cls: type[_Callable], kernel: Any, parameters: Mapping[str, Any]) -
 class BaseMetric(_Callable):
     # The estimators pass weights according to the number of these parameters and the last's name.
     def __call__(self, first: Any, second: Any, sample_weight: Any = None) -> Any:
+        if objective := self.host.metric_link():
+            raise InputError(
+                f"{self!r} takes raw scores, but the built-in objective {objective!r} hands it "
+                f"probabilities, means or labels. Train with {self.host.train_name} or an "
+                "Objective, or pass a function that calls a kernel of those predictions"
+            )
         value = self.loss.value(*self._read(first, second, sample_weight), reduction="mean")
         return self.host.metric_result(self.__name__, float(value), self.host.is_data(second))
 
@@ -56,9 +62,13 @@ class BaseObjective(_Callable):
         # For each data set, as the folds of `cv` take turns; under `self`, an estimator's.
         self._known: weakref.WeakKeyDictionary[Any, tuple[Samples, Curvature]]
         self._known = weakref.WeakKeyDictionary()
+        self._checked: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def starting_score(self, y: Any, sample_weight: Any = None) -> Any:
-        """The constant raw score with the least loss: a number, or one for each score."""
+        """The constant raw score with the least loss: a number, or one for each score.
+
+        It is an `init_score` or a `base_margin`. XGBoost's `base_score` may pass through a link.
+        """
         samples = self.loss.samples(y, sample_weight)
         count = self.loss.count_scores(samples)
         self.loss.require_valid(samples, count)
@@ -72,6 +82,10 @@ class BaseObjective(_Callable):
         is_first_round = np.all(scores[-1] == scores[0]) and np.all(scores == scores[0])
         if known is None or is_first_round or not known[0].equals(samples):
             known = self._known[key] = samples, self._curvature(scores, samples)
+        booster = self.host.boosting()
+        if booster is not None and booster not in self._checked:
+            self.host.require_suitable(booster, self.loss, samples, scores.shape[1])
+            self._checked.add(booster)
         return self.host.derivatives(known[1], scores)
 
     def _curvature(self, scores: np.ndarray, samples: Samples) -> Curvature:
@@ -84,12 +98,13 @@ class BaseObjective(_Callable):
         if curvature.is_flat:
             raise InputError(
                 f"{loss.name} is piecewise linear, so its leaves must be refitted, which an "
-                f"objective cannot do. Use {host.train_name}, which does"
+                f"objective cannot do. Use {host.train_name}, Regressor or Classifier"
             )
         if not is_within_reach(loss, samples, scores):
             raise InputError(
                 f"boosting starts at {scores[0]}, too far from the best scores of {loss.name} on "
-                f"these data. Use {host.train_name}, which fits the start, or pass the objective's "
-                f"starting_score(y) as {host.start_argument}"
+                f"these data. Use {host.train_name}, Regressor or Classifier, which fit the start. "
+                f"In `cv`, give every row the objective's starting_score(y) as "
+                f"`{host.offset_argument}`"
             )
         return curvature

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from symloss.errors import InputError
 from symloss.integrations._optional import as_kernel
 from symloss.integrations.boosting.curvature import LARGEST, Curvature
+from symloss.integrations.boosting.links import predicts_label
 from symloss.integrations.boosting.start import starting_score
 from symloss.integrations.scores.loss import Samples, ScoreLoss, require_finite
 from symloss.runtime.conversion import as_array
@@ -18,14 +19,20 @@ from symloss.runtime.conversion import as_array
 
 class Host(abc.ABC):
     module: ClassVar[str]
-    # What the library calls its data set, its number of scores and its starting score.
+    # What the library calls its data set, its number of scores and a data set's offsets.
     data_name: ClassVar[str]
     count_argument: ClassVar[str]
-    start_argument: ClassVar[str]
+    offset_argument: ClassVar[str]
     # Its metrics that take a score for a probability or a mean.
     linked_metrics: ClassVar[tuple[str, ...]]
+    # Its metrics that take a score for a prediction of the label.
+    label_metrics: ClassVar[tuple[str, ...]]
+    # How to leave a built-in metric out.
+    no_metric: ClassVar[str]
     # The settings that only its own objectives read, each with the value at which it does nothing.
-    objective_settings: ClassVar[Mapping[str, Any]]
+    objective_settings: ClassVar[Mapping[str, float | None]]
+    # Those of them that its metrics read as well, each with those metrics.
+    metric_settings: ClassVar[Mapping[str, tuple[str, ...]]]
 
     @abc.abstractmethod
     def is_data(self, thing: Any) -> bool: ...
@@ -39,6 +46,18 @@ class Host(abc.ABC):
 
     @abc.abstractmethod
     def metric_result(self, name: str, value: float, is_native: bool) -> Any: ...
+
+    @abc.abstractmethod
+    def boosting(self) -> Any:
+        """The Booster that is asking an objective for gradients, or None."""
+
+    @abc.abstractmethod
+    def require_suitable(self, booster: Any, loss: ScoreLoss, samples: Samples, count: int) -> None:
+        """Raise if a Booster would ignore a setting with this objective, or misread its scores."""
+
+    @abc.abstractmethod
+    def metric_link(self) -> str | None:
+        """The built-in objective, if any, whose link the scores of a running metric have passed."""
 
     @property
     def train_name(self) -> str:
@@ -58,7 +77,7 @@ class Host(abc.ABC):
             raise InputError(
                 f"{loss.name} takes the observations ({', '.join(names)}), but the data hold "
                 f"{len(arrays)} array(s). Only {self.module}.{self.data_name}, with a tuple as its "
-                "label, carries several; the scikit-learn estimators cannot"
+                f"label, and {self.module}.Regressor carry several"
             )
         return loss.samples(tuple(arrays) if len(arrays) > 1 else arrays[0], weight)
 
@@ -92,20 +111,35 @@ class Host(abc.ABC):
             )
         return (gradient, diagonal) if scores.shape[1] > 1 else (gradient[:, 0], diagonal[:, 0])
 
-    def require_raw_metrics(self, metrics: Iterable[str]) -> None:
+    def misreads(self, metric: str, loss: ScoreLoss, samples: Samples, count: int) -> str | None:
+        """What a built-in metric would wrongly take the raw scores for."""
+        if metric.partition("@")[0] in self.linked_metrics:
+            return "probabilities or means"
+        if metric in self.label_metrics and not predicts_label(loss, samples, count):
+            return "predictions of the label"
+        return None
+
+    def require_raw_metrics(
+        self, metrics: Sequence[str], loss: ScoreLoss, samples: Samples, count: int
+    ) -> None:
         for metric in metrics:
-            if metric.partition("@")[0] in self.linked_metrics:
+            if meaning := self.misreads(metric, loss, samples, count):
                 raise InputError(
-                    f"the built-in metric {metric!r} would misread raw scores as probabilities or "
-                    f"means. The loss is always reported; for another, pass a {self.module}.Metric"
+                    f"the built-in metric {metric!r} would misread the raw scores of {loss.name} "
+                    f"as {meaning}. Set {self.no_metric}. {self.train_name} always reports the "
+                    f"loss; for that elsewhere, or for another, pass a {self.module}.Metric"
                 )
 
-    def require_no_objective_settings(self, setting: Callable[[str], Any]) -> None:
+    def require_no_objective_settings(
+        self, setting: Callable[[str], Any], metrics: Sequence[str]
+    ) -> None:
         for name, neutral in self.objective_settings.items():
-            if setting(name) is not None and not np.array_equal(setting(name), neutral):
+            is_read = any(metric in metrics for metric in self.metric_settings.get(name, ()))
+            if not (is_read or setting(name) is None or _is_neutral(setting(name), neutral)):
                 raise InputError(
-                    f"`{name}` belongs to a built-in objective and would be ignored. Give the "
-                    "loss's own parameters, such as `pos_weight`, as keywords, or weight the data"
+                    f"`{name}` works only with a built-in objective, and would be ignored. Give "
+                    "the loss's own parameters, such as `pos_weight`, as keywords, or weight or "
+                    "sample the data"
                 )
 
     def refuse(self, conflicts: Mapping[str, Any], purpose: str) -> None:
@@ -115,6 +149,11 @@ class Host(abc.ABC):
                 raise InputError(f"{self.train_name} cannot {purpose} with {setting}")
 
 
+def _is_neutral(value: Any, neutral: float | None) -> bool:
+    """The libraries also take their settings as text."""
+    return neutral is not None and str(value).lower().removesuffix(".0") == str(neutral).lower()
+
+
 def split_arguments(kernel: Any, arguments: Mapping[str, Any]) -> tuple[ScoreLoss, dict[str, Any]]:
     """The loss with its own parameters, and the keywords that are left for the booster."""
     names = {parameter.name for parameter in as_kernel(kernel).signature.parameters}
@@ -122,18 +161,29 @@ def split_arguments(kernel: Any, arguments: Mapping[str, Any]) -> tuple[ScoreLos
     return loss, {name: x for name, x in arguments.items() if name not in names}
 
 
-def split_label(label: Any) -> tuple[Any, tuple[np.ndarray | None, ...]]:
-    """The label that a booster can hold, and all the observations, with None in place of it."""
+def column_or_table(name: str, values: Any) -> np.ndarray:
+    """A table of one column, such as `frame[["y"]]`, is that column."""
+    array = as_array(name, values)
+    return array[:, 0] if array.shape[1:] == (1,) else array
+
+
+def split_label(label: Any) -> tuple[Any, tuple[np.ndarray, ...] | None]:
+    """The label for the booster, and all the observations unless that label is all of them.
+
+    A booster rounds its label to float32, so the observations have their own copy of the first.
+    """
     given = label if isinstance(label, tuple) else (label,)
     if label is None or np.ndim(given[0]) == 0:
-        return label, (None,)
-    first, *others = (as_array(f"label[{i}]", x) for i, x in enumerate(given))
-    for i, array in enumerate((first, *others)):
-        require_finite(f"label[{i}]" if others else "label", array)
+        return label, None
+    names = [f"label[{i}]" if len(given) > 1 else "label" for i in range(len(given))]
+    arrays = list(map(column_or_table, names, given))
+    first = arrays[0]
+    for name, array in zip(names, arrays, strict=True):
+        require_finite(name, array)
         if array.shape[:1] != first.shape[:1]:
-            raise InputError(f"label[{i}] has shape {array.shape}, but label[0] has {first.shape}")
-    return (first, (None, *others)) if first.ndim == 1 else (first.argmax(axis=1), (first, *others))
+            raise InputError(f"{name} has shape {array.shape}, but label[0] has {first.shape}")
+    return first, None if len(arrays) == first.ndim == 1 else tuple(x.copy() for x in arrays)
 
 
-def rows_of(observations: Sequence[np.ndarray | None], rows: Any) -> tuple[np.ndarray | None, ...]:
-    return tuple(None if array is None else array[rows] for array in observations)
+def rows_of(observations: Sequence[np.ndarray] | None, rows: Any) -> tuple[np.ndarray, ...] | None:
+    return None if observations is None else tuple(array[rows] for array in observations)

@@ -10,7 +10,7 @@ import numpy as np
 from symloss.integrations.boosting.curvature import Curvature
 from symloss.integrations.boosting.host import Host
 from symloss.integrations.boosting.refit import Refit
-from symloss.integrations.scores.loss import ScoreLoss, require_finite
+from symloss.integrations.scores.loss import ScoreLoss
 
 
 class Training:
@@ -38,6 +38,9 @@ class Training:
     def table(self, scores: Any, data: Any) -> np.ndarray:
         return self.host.score_table(self.loss, scores, len(self.samples[data]))
 
+    def offset_table(self, offset: Any, data: Any) -> np.ndarray:
+        return self.loss.offset_table(offset, len(self.samples[data]), self.count)
+
     def plan(
         self, offset: np.ndarray | None, metrics: Sequence[str], obstacles: Mapping[str, Any]
     ) -> np.ndarray:
@@ -47,10 +50,7 @@ class Training:
         rules out refitting the leaves.
         """
         host, samples = self.host, self.samples[self.data]
-        host.require_raw_metrics(metrics)
-        obstacles = {**obstacles, "a built-in metric (pass a function instead)": metrics}
-        if offset is not None:
-            require_finite("offset", offset)
+        host.require_raw_metrics(metrics, self.loss, samples, self.count)
         start = host.starting_score(self.loss, samples, self.count, offset)
         scores = np.tile(start, (len(samples), 1)) if offset is None else offset + start
         factor, can_refit = host.class_factor(self.count), not any(obstacles.values())

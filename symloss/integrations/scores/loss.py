@@ -134,6 +134,20 @@ class ScoreLoss:
         kept = (x[np.isfinite(x) & ~np.isin(x, ignored)] for x in labels)
         return max(2, 1 + int(max(x.max(initial=0) for x in kept)))
 
+    def offset_table(self, offset: Any, length: int, count: int) -> np.ndarray:
+        """One number per sample is added to the first of several predicted parameters."""
+        offset = as_array("offset", offset)
+        require_finite("offset", np.atleast_1d(offset))
+        table = np.zeros((length, count))
+        if offset.shape == table.shape:
+            table[:] = offset
+        elif offset.shape in ((length,), (length, 1), ()) and not self.has_classes:
+            table[:, 0] = offset.ravel()
+        else:
+            expected = table.shape if self.has_classes else (length,)
+            raise InputError(f"`offset` has shape {offset.shape}, but must have shape {expected}")
+        return table
+
     def _read_names(self) -> set[str]:
         return {argument.name for argument in self.signature.inputs}
 

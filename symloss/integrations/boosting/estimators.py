@@ -1,0 +1,199 @@
+"""scikit-learn estimators over an adapter's `train`."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy.special import expit, softmax
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.preprocessing import LabelEncoder
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from symloss.errors import InputError
+from symloss.integrations.boosting.host import column_or_table
+from symloss.integrations.boosting.links import predicts_class, predicts_logits
+from symloss.integrations.scores.loss import ScoreLoss
+from symloss.runtime.signature import SIGN
+
+
+class Rows(NamedTuple):
+    """What a library's data set is made from."""
+
+    X: Any
+    label: tuple[np.ndarray, ...]
+    weight: np.ndarray | None
+    offset: np.ndarray | None
+
+
+class Boosted(BaseEstimator, abc.ABC):
+    """As in `train`, `params` go to the library and other keywords to the loss."""
+
+    def __init__(
+        self,
+        kernel: Any,
+        params: Mapping[str, Any] | None = None,
+        num_boost_round: int = 100,
+        *,
+        early_stopping_rounds: int | None = None,
+        **loss_parameters: Any,
+    ) -> None:
+        self.kernel, self.params, self.num_boost_round = kernel, params, num_boost_round
+        self.early_stopping_rounds, self._loss_parameters = early_stopping_rounds, loss_parameters
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        nested = {f"params__{name}": x for name, x in (self.params or {}).items() if deep}
+        return super().get_params(deep=False) | self._loss_parameters | nested
+
+    def set_params(self, **changes: Any) -> Self:
+        """`params__name` sets one entry of `params`, so that a search can vary it."""
+        own = super().get_params(deep=False)
+        for name in sorted(changes, key=lambda name: name not in own):
+            if name in own:
+                setattr(self, name, changes[name])
+            elif name.startswith("params__"):
+                self.params = {**(self.params or {}), name.removeprefix("params__"): changes[name]}
+            else:
+                self._loss_parameters = self._loss_parameters | {name: changes[name]}
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        eval_set: Sequence[tuple[Any, ...]] = (),
+    ) -> Self:
+        """Each entry of `eval_set` is `(X, y)`, and may go on with its weights and its offset."""
+        if self.early_stopping_rounds and not eval_set:
+            raise InputError("`early_stopping_rounds` needs an `eval_set` in `fit`")
+        self._loss = ScoreLoss(self.kernel, self._loss_parameters)
+        validate_data(self, X, skip_check_array=True)
+        self._count = self._read_targets(y)
+        rows, *held = (self._rows(*x) for x in ((X, y, sample_weight, offset), *eval_set))
+        self.evals_result_: dict[str, Any] = {}
+        params = {**(self.params or {}), "num_class": self._count}
+        self.booster_ = self._train(params, rows, {f"valid_{i}": x for i, x in enumerate(held)})
+        return self
+
+    def _rows(self, X: Any, y: Any, weight: Any = None, offset: Any = None) -> Rows:
+        samples = self._loss.samples(self._observations(y), weight)
+        return Rows(self._features(X), samples.arrays, samples.weight, self._offset(X, offset))
+
+    def _features(self, X: Any) -> Any:
+        validate_data(self, X, skip_check_array=True, reset=False)
+        return X if hasattr(X, "shape") else np.asarray(X)
+
+    def _offset(self, X: Any, offset: Any) -> np.ndarray | None:
+        if offset is None:
+            return None
+        return self._loss.offset_table(offset, np.shape(X)[0], self._count)
+
+    def _scores(self, X: Any, offset: Any) -> np.ndarray:
+        check_is_fitted(self, "booster_")
+        scores = self._predict(self._features(X), self._offset(X, offset))
+        return np.asarray(scores, np.float64).reshape(-1, self._count)
+
+    @abc.abstractmethod
+    def _read_targets(self, y: Any) -> int:
+        """Learn what `_observations` needs, and return the number of scores."""
+
+    @abc.abstractmethod
+    def _observations(self, y: Any) -> Any:
+        """`y` as the kernel takes it."""
+
+    @abc.abstractmethod
+    def _train(self, params: dict[str, Any], rows: Rows, held: Mapping[str, Rows]) -> Any:
+        """The library's Booster. The metrics go into `evals_result_`."""
+
+    @abc.abstractmethod
+    def _predict(self, X: Any, offset: np.ndarray | None) -> np.ndarray:
+        """The raw scores of the best round, with the offset."""
+
+
+class BaseRegressor(RegressorMixin, Boosted):
+    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+        """Raw scores: shape (n,), or (n, K) where the loss takes several."""
+        return column_or_table("scores", self._scores(X, offset))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """Minus the mean loss. R² would compare the labels with what may be their logarithms."""
+        scores = self._scores(X, offset)
+        samples = self._loss.samples(self._observations(y), sample_weight)
+        return -float(self._loss.value(scores, samples, reduction="mean"))
+
+    def _read_targets(self, y: Any) -> int:
+        return self._loss.count_scores(self._loss.samples(self._observations(y)))
+
+    def _observations(self, y: Any) -> Any:
+        """Several arrays may be the columns of a table, since scikit-learn cannot split a tuple."""
+        names = [array.name for array in self._loss.observed]
+        if len(names) > 1 and isinstance(y, tuple):
+            return y
+        if len(names) > 1 and set(getattr(y, "columns", ())) == set(names):
+            y = y[names]
+        y = column_or_table("y", y)
+        return tuple(y.T) if len(names) > 1 and y.ndim == 2 else y
+
+
+class BaseClassifier(ClassifierMixin, Boosted):
+    def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
+        """Raw scores. For two classes there is one, which is above 0 for the second."""
+        scores = self._scores(X, offset)
+        return column_or_table("scores", np.diff(scores) if self._count == 2 else scores)
+
+    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+        scores = self.decision_function(X, offset)
+        return self.classes_[scores.argmax(axis=1) if scores.ndim > 1 else 1 * (scores > 0)]
+
+    def _require_logits(self) -> bool:
+        if not getattr(self, "_has_logits", True):
+            raise AttributeError(
+                f"the scores of {self._loss.name} are not logits, so a sigmoid or a softmax would "
+                "not give probabilities: apply the loss's own link to `decision_function`"
+            )
+        return True
+
+    @available_if(_require_logits)
+    def predict_proba(self, X: Any, offset: Any = None) -> np.ndarray:
+        scores = self.decision_function(X, offset)
+        return softmax(scores, axis=1) if scores.ndim > 1 else expit(np.outer(scores, [-1, 1]))
+
+    def _read_targets(self, y: Any) -> int:
+        loss = self._loss
+        check_classification_targets(y)
+        self._encoder = LabelEncoder().fit(y)
+        self.classes_ = self._encoder.classes_
+        count = len(self.classes_) if loss.has_classes else 1
+        if len(loss.observed) > 1 or len(loss.predicted) > 1:
+            raise InputError(f"{loss.name} takes more than scores and a class: use the Regressor")
+        if len(self.classes_) != max(count, 2):
+            needs = "two or more" if loss.has_classes else "two; for more, use a loss of K scores"
+            raise InputError(
+                f"`y` has {len(self.classes_)} class(es), but {loss.name} takes {needs}"
+            )
+        samples = loss.samples(self._observations(self.classes_))
+        if not predicts_class(loss, samples, count):
+            raise InputError(
+                f"the sign of the score of {loss.name} does not tell the class: use a loss of "
+                "logits or of margins, or the Regressor"
+            )
+        self._has_logits = predicts_logits(loss, samples, count)
+        return count
+
+    def _observations(self, y: Any) -> Any:
+        index, (label,) = self._encoder.transform(y), self._loss.observed
+        if label.vector:
+            return np.eye(len(self.classes_))[index]
+        return 2 * index - 1 if label.domain == SIGN else index

@@ -125,6 +125,8 @@ def test_frames_keep_their_categories_and_their_order(adapter, params):
     np.testing.assert_array_equal(model.predict(recoded), model.predict(frame))
     with pytest.raises(ValueError, match="feature names"):
         model.predict(frame[["kind", "x"]])
+    with pytest.raises(InputError, match="another index"):
+        model.fit(frame, frame["x"].sort_values())
 
 
 @pytest.mark.parametrize(

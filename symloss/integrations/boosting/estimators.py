@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from symloss.errors import InputError
 from symloss.integrations.boosting.host import column_or_table
 from symloss.integrations.boosting.links import predicts_class, predicts_logits
+from symloss.integrations.scores.frames import in_order, require_same_rows
 from symloss.integrations.scores.loss import ScoreLoss
 from symloss.runtime.signature import SIGN
 
@@ -88,6 +89,8 @@ class Boosted(BaseEstimator, abc.ABC):
         return self
 
     def _rows(self, X: Any, y: Any, weight: Any = None, offset: Any = None) -> Rows:
+        ys = {f"y[{i}]": x for i, x in enumerate(y)} if isinstance(y, tuple) else {"y": y}
+        require_same_rows({"X": X, **ys, "sample_weight": weight, "offset": offset})
         samples = self._loss.samples(self._observations(y), weight)
         return Rows(self._features(X), samples.arrays, samples.weight, self._offset(X, offset))
 
@@ -141,9 +144,7 @@ class BaseRegressor(RegressorMixin, Boosted):
         names = [array.name for array in self._loss.observed]
         if len(names) > 1 and isinstance(y, tuple):
             return y
-        if len(names) > 1 and set(getattr(y, "columns", ())) == set(names):
-            y = y[names]
-        y = column_or_table("y", y)
+        y = column_or_table("y", in_order(y, names))
         return tuple(y.T) if len(names) > 1 and y.ndim == 2 else y
 
 

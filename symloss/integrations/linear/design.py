@@ -13,7 +13,7 @@ from scipy import sparse
 from threadpoolctl import ThreadpoolController
 
 from symloss.errors import InputError
-from symloss.integrations.linear.frames import refuse_categories
+from symloss.integrations.scores.frames import refuse_categories
 from symloss.integrations.scores.loss import require_finite, spread_rows
 from symloss.runtime.conversion import as_array
 from symloss.runtime.cores import core_count

@@ -13,10 +13,9 @@ from scipy.linalg import helmert
 
 from symloss.errors import InputError
 from symloss.integrations.linear.design import Design, weighted_gram
-from symloss.integrations.linear.frames import in_order, require_same_rows
 from symloss.integrations.scores.constant import best_constant
-from symloss.integrations.scores.loss import ScoreLoss, require_finite
-from symloss.runtime.conversion import as_array
+from symloss.integrations.scores.frames import require_same_rows
+from symloss.integrations.scores.loss import ScoreLoss
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,8 @@ class LinearObjective:
             raise InputError(f"`X` has {self.design.length} rows, but `y` has {len(self.samples)}")
         self.count = self.loss.count_scores(self.samples)
         self.loss.require_valid(self.samples, self.count)
-        self.offset = None if offset is None else self.offset_table(offset, len(self.samples))
+        length = len(self.samples)
+        self.offset = None if offset is None else self.loss.offset_table(offset, length, self.count)
         ys = {f"y[{i}]": x for i, x in enumerate(y)} if isinstance(y, tuple) else {"y": y}
         require_same_rows({"X": X, **ys, "sample_weight": sample_weight, "offset": offset})
         self.is_linear = self._linear_scores(linear)
@@ -102,20 +102,6 @@ class LinearObjective:
                 f"parameters: write linear={ordered!r}"
             )
         return np.broadcast_to([name in names for name in wrt], self.count)
-
-    def offset_table(self, offset: Any, length: int) -> np.ndarray:
-        """One number per sample is added to the first of several predicted parameters."""
-        offset = as_array("offset", in_order(offset, self.loss.signature.wrt))
-        require_finite("offset", np.atleast_1d(offset))
-        table = np.zeros((length, self.count))
-        if offset.shape == table.shape:
-            table[:] = offset
-        elif offset.shape in ((length,), ()) and not self.loss.has_classes:
-            table[:, 0] = offset
-        else:
-            expected = table.shape if self.loss.has_classes else (length,)
-            raise InputError(f"`offset` has shape {offset.shape}, but must have shape {expected}")
-        return table
 
     @property
     def x0(self) -> np.ndarray:

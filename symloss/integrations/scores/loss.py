@@ -12,6 +12,7 @@ import numpy as np
 
 from symloss.errors import InputError, InputTypeError
 from symloss.integrations._optional import as_kernel
+from symloss.integrations.scores.frames import in_order
 from symloss.runtime.conversion import as_array
 from symloss.runtime.signature import LABEL
 
@@ -136,7 +137,7 @@ class ScoreLoss:
 
     def offset_table(self, offset: Any, length: int, count: int) -> np.ndarray:
         """One number per sample is added to the first of several predicted parameters."""
-        offset = as_array("offset", offset)
+        offset = as_array("offset", in_order(offset, self.signature.wrt))
         require_finite("offset", np.atleast_1d(offset))
         table = np.zeros((length, count))
         if offset.shape == table.shape:

@@ -34,10 +34,14 @@ from ._torch_bce import kernel as torch_bce
 from ._torch_bce_both import kernel as torch_bce_both
 from ._torch_bce_with_logits import kernel as torch_bce_with_logits
 from ._torch_bce_with_logits_both import kernel as torch_bce_with_logits_both
+from ._torch_cross_entropy import kernel as torch_cross_entropy
 from ._torch_kl_div import kernel as torch_kl_div
 from ._torch_kl_div_both import kernel as torch_kl_div_both
 from ._torch_log_kl_div import kernel as torch_log_kl_div
 from ._torch_log_kl_div_both import kernel as torch_log_kl_div_both
+from ._torch_nll import kernel as torch_nll
+from ._torch_smoothed_cross_entropy import kernel as torch_smoothed_cross_entropy
+from ._torch_soft_cross_entropy import kernel as torch_soft_cross_entropy
 from ._torch_soft_cross_entropy_both import kernel as torch_soft_cross_entropy_both
 from ._triplet_margin import kernel as triplet_margin
 from ._tweedie import kernel as tweedie
@@ -79,10 +83,14 @@ __all__ = [
     "torch_bce_both",
     "torch_bce_with_logits",
     "torch_bce_with_logits_both",
+    "torch_cross_entropy",
     "torch_kl_div",
     "torch_kl_div_both",
     "torch_log_kl_div",
     "torch_log_kl_div_both",
+    "torch_nll",
+    "torch_smoothed_cross_entropy",
+    "torch_soft_cross_entropy",
     "torch_soft_cross_entropy_both",
     "triplet_margin",
     "tweedie",

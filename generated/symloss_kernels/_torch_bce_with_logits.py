@@ -7,7 +7,7 @@
     input: real numbers
     target: probabilities, from 0 to 1
     weight: real numbers
-    pos_weight: numbers that are 0 or more
+    pos_weight: real numbers
 
 Accuracy: full in float32, full in float64.
 """
@@ -15,19 +15,19 @@ Accuracy: full in float32, full in float64.
 from symloss.runtime.formula import Formula
 from symloss.runtime.functions import sigmoid, softplus
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import equal, finite, not_huge, not_zero, ratio, times, unless
+from symloss.runtime.operations import equal, finite, times, unless
 from symloss.runtime.portable import require_format
-from symloss.runtime.signature import NON_NEGATIVE, PROBABILITY, REAL, Array, Signature
+from symloss.runtime.signature import PROBABILITY, REAL, Array, Signature
 
 require_format(1)
 
 
 def value(input, target, weight, pos_weight):
-    term = times(not_huge(pos_weight), softplus(-input))
-    total = times(target, term) + times(1 - target, softplus(input))
-    term_2 = times(weight, total)
-    condition = (abs(weight) > 1024) & (abs(term_2) < ratio(1, 65536))
-    return unless(finite(term_2), condition)
+    term = times(target, times(pos_weight, softplus(-input)))
+    total = term + times(1 - target, softplus(input))
+    term_2 = finite(times(unless(weight, abs(weight) > 16384), total))
+    condition = (abs(pos_weight) > 16384) & equal(target, 1)
+    return unless(term_2, condition)
 
 
 def gradient(input, target, weight, pos_weight):
@@ -46,9 +46,11 @@ def hessian_diagonal(input, target, weight, pos_weight):
 
 
 def hessian_product(input, target, weight, pos_weight, v):
-    product = not_zero(sigmoid(-input) * sigmoid(input))
-    product_2 = weight * ((1 - target + target * pos_weight) * product)
-    return [finite(v * product_2)]
+    product = target * pos_weight
+    total = 1 - target + unless(product, abs(product) > 24)
+    product_2 = total * (sigmoid(-input) * sigmoid(input))
+    product_3 = unless(weight, abs(weight) > 128) * product_2
+    return [finite(unless(v, abs(v) > 16384) * product_3)]
 
 
 signature = Signature(
@@ -57,7 +59,7 @@ signature = Signature(
         Array("input", REAL),
         Array("target", PROBABILITY),
         Array("weight", REAL),
-        Array("pos_weight", NON_NEGATIVE),
+        Array("pos_weight", REAL),
     ),
     parameters=(),
     wrt=("input",),

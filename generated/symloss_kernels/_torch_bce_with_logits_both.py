@@ -7,7 +7,7 @@
     input: real numbers
     target: probabilities, from 0 to 1
     weight: real numbers
-    pos_weight: numbers that are 0 or more
+    pos_weight: real numbers
 
 Accuracy: full in float32, full in float64.
 """
@@ -26,33 +26,27 @@ from symloss.runtime.operations import (
     where,
 )
 from symloss.runtime.portable import require_format
-from symloss.runtime.signature import NON_NEGATIVE, PROBABILITY, REAL, Array, Signature
+from symloss.runtime.signature import PROBABILITY, REAL, Array, Signature
 
 require_format(1)
 
 
 def value(input, target, weight, pos_weight):
     term = times(pos_weight, target * softplus(-input))
-    total = term + (1 - target) * softplus(input)
-    return finite(times(not_huge(weight), total))
+    total = not_zero(term + (1 - target) * softplus(input))
+    return finite(times(weight, total))
 
 
 def gradient(input, target, weight, pos_weight):
-    safe_weight = not_huge(weight)
     product = pos_weight * (target * sigmoid(-input))
-    difference = product - (1 - target) * sigmoid(input)
+    difference = not_zero(product - (1 - target) * sigmoid(input))
     term = times(pos_weight, softplus(-input))
     difference_2 = term - softplus(input)
-    magnitude = abs(difference_2)
-    condition = magnitude < abs(term * ratio(1, 64))
+    condition = abs(difference_2) < abs(term * ratio(1, 16))
     condition_2 = condition & equal(pos_weight, 1)
-    term_2 = finite(-times(safe_weight, difference))
-    condition_3 = magnitude < abs(term * ratio(1, 16))
-    condition_4 = condition_3 & equal(safe_weight, 1)
-    term_3 = finite(times(safe_weight, difference_2))
     return [
-        unless(unless(term_2, condition_2), condition_4),
-        unless(unless(term_3, condition_2), condition_4),
+        unless(finite(-times(weight, difference)), condition_2),
+        unless(finite(times(weight, difference_2)), condition_2),
     ]
 
 
@@ -82,7 +76,7 @@ signature = Signature(
         Array("input", REAL),
         Array("target", PROBABILITY),
         Array("weight", REAL),
-        Array("pos_weight", NON_NEGATIVE),
+        Array("pos_weight", REAL),
     ),
     parameters=(),
     wrt=("input", "target"),

@@ -16,7 +16,7 @@ class _torch_bce_with_logits_both(Kernel):
         input: real numbers
         target: probabilities, from 0 to 1
         weight: real numbers
-        pos_weight: numbers that are 0 or more
+        pos_weight: real numbers
 
     Accuracy: full in float32, full in float64.
     """
@@ -41,7 +41,7 @@ class _torch_bce_with_logits_both(Kernel):
             input: real numbers
             target: probabilities, from 0 to 1
             weight: real numbers
-            pos_weight: numbers that are 0 or more
+            pos_weight: real numbers
 
         Accuracy: full in float32, full in float64.
         """

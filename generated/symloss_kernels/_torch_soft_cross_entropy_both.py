@@ -6,7 +6,7 @@
 
     input: a row of real numbers
     target: a row of probabilities, from 0 to 1
-    class_weight: a row of numbers that are 0 or more
+    class_weight: a row of real numbers
     label_smoothing: probabilities, from 0 to 1
 
 Accuracy: full in float32, full in float64.
@@ -25,7 +25,7 @@ from symloss.runtime.operations import (
     times,
 )
 from symloss.runtime.portable import require_format
-from symloss.runtime.signature import NON_NEGATIVE, PROBABILITY, REAL, Array, Parameter, Signature
+from symloss.runtime.signature import PROBABILITY, REAL, Array, Parameter, Signature
 
 require_format(1)
 
@@ -69,21 +69,21 @@ def hessian_product(input, target, class_weight, label_smoothing, v_input, v_tar
     softmax = exp_shifted * normaliser
     product = one_minus_label_smoothing * softmax
     one_minus_softmax = others(exp_shifted) * normaliser
-    product_2 = v_target * (one_minus_label_smoothing * one_minus_softmax)
-    product_3 = others(class_weight * v_target) * product
+    product_2 = one_minus_label_smoothing * one_minus_softmax
+    product_3 = others(v_target * class_weight) * product
     difference = others(v_input * softmax) - v_input * one_minus_softmax
     product_4 = label_smoothing * (1 / row_length())
     total = product_4 + one_minus_label_smoothing * target
     term = times(softmax, difference * row_sum(class_weight * total))
     term_2 = times(one_minus_label_smoothing, difference)
-    return [product_3 - class_weight * product_2 - term, times(class_weight, term_2)]
+    return [product_3 - v_target * (class_weight * product_2) - term, times(class_weight, term_2)]
 
 
 signature = Signature(
     "torch_soft_cross_entropy_both",
     arrays=(Array("input", REAL, vector=True), Array("target", PROBABILITY, vector=True)),
     parameters=(
-        Parameter("class_weight", NON_NEGATIVE, default=1.0, vector=True),
+        Parameter("class_weight", REAL, default=1.0, vector=True),
         Parameter("label_smoothing", PROBABILITY, default=0.0),
     ),
     wrt=("input", "target"),

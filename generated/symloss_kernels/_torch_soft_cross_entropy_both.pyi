@@ -15,7 +15,7 @@ class _torch_soft_cross_entropy_both(Kernel):
 
         input: a row of real numbers
         target: a row of probabilities, from 0 to 1
-        class_weight: a row of numbers that are 0 or more
+        class_weight: a row of real numbers
         label_smoothing: probabilities, from 0 to 1
 
     Accuracy: full in float32, full in float64.
@@ -40,7 +40,7 @@ class _torch_soft_cross_entropy_both(Kernel):
 
             input: a row of real numbers
             target: a row of probabilities, from 0 to 1
-            class_weight: a row of numbers that are 0 or more
+            class_weight: a row of real numbers
             label_smoothing: probabilities, from 0 to 1
 
         Accuracy: full in float32, full in float64.

@@ -1,14 +1,15 @@
 """The losses that the PyTorch drop-ins need beyond the catalogue.
 
 They are generated into `symloss_kernels`, and live outside the `torch` package so that generating
-them needs no PyTorch. Those named `_both` are also differentiated in the target.
+them needs no PyTorch. Those named `_both` are also differentiated in the target. Unlike the
+catalogue, PyTorch allows weights of either sign.
 """
 
 import sympy as sp
 
 import symloss as sl
 from symloss.catalog.binary import sigmoid
-from symloss.catalog.multiclass import smoothed, softmax
+from symloss.catalog.multiclass import smoothed, softmax, weight_of_label
 
 LOG_FLOOR = -100
 VARIANCE_FLOOR = sp.Rational(1, 10**12)
@@ -51,7 +52,7 @@ def torch_bce_both(
 
 @sl.loss
 def torch_bce_with_logits(
-    input: sl.Real, target: sl.Probability, weight: sl.Real, pos_weight: sl.NonNegative
+    input: sl.Real, target: sl.Probability, weight: sl.Real, pos_weight: sl.Real
 ) -> sp.Expr:
     """Binary cross-entropy of a logit, with both weights given for each element."""
     return weight * _bce_with_logits(input, target, pos_weight)
@@ -59,10 +60,62 @@ def torch_bce_with_logits(
 
 @sl.loss(wrt=("input", "target"))
 def torch_bce_with_logits_both(
-    input: sl.Real, target: sl.Probability, weight: sl.Real, pos_weight: sl.NonNegative
+    input: sl.Real, target: sl.Probability, weight: sl.Real, pos_weight: sl.Real
 ) -> sp.Expr:
     """Binary cross-entropy of a logit, with both weights given for each element."""
     return weight * _bce_with_logits(input, target, pos_weight)
+
+
+@sl.loss(mean_weight=weight_of_label)
+def torch_nll(
+    input: sl.Vector[sl.Real],
+    label: sl.Label,
+    *,
+    class_weight: sl.Vector[sl.Real] = 1.0,
+    ignore_index: sl.IgnoredLabel = None,
+) -> sp.Expr:
+    """Minus the log-probability of the label, with class weights of either sign."""
+    return -sl.pick(class_weight * input, label)
+
+
+@sl.loss(mean_weight=weight_of_label)
+def torch_cross_entropy(
+    input: sl.Vector[sl.Real],
+    label: sl.Label,
+    *,
+    class_weight: sl.Vector[sl.Real] = 1.0,
+    ignore_index: sl.IgnoredLabel = None,
+) -> sp.Expr:
+    """Cross-entropy of logits against a class label, with class weights of either sign."""
+    return -sl.pick(class_weight, label) * sp.log(sl.pick(softmax(input), label))
+
+
+# A definition of its own, as terms of both signs need a guard, which makes a call on a GPU wait.
+@sl.loss(mean_weight=weight_of_label)
+def torch_smoothed_cross_entropy(
+    input: sl.Vector[sl.Real],
+    label: sl.Label,
+    *,
+    class_weight: sl.Vector[sl.Real] = 1.0,
+    label_smoothing: sl.Probability = 0.0,
+    ignore_index: sl.IgnoredLabel = None,
+) -> sp.Expr:
+    """Cross-entropy of logits against a smoothed label, with class weights of either sign."""
+    log_p = sp.log(softmax(input))
+    observed = (1 - label_smoothing) * sl.pick(class_weight, label) * sl.pick(log_p, label)
+    return -observed - label_smoothing / sl.size(input) * sl.sum(class_weight * log_p)
+
+
+@sl.loss
+def torch_soft_cross_entropy(
+    input: sl.Vector[sl.Real],
+    target: sl.Vector[sl.Probability],
+    *,
+    class_weight: sl.Vector[sl.Real] = 1.0,
+    label_smoothing: sl.Probability = 0.0,
+) -> sp.Expr:
+    """Cross-entropy of logits against class probabilities, with class weights of either sign."""
+    return -sl.sum(smoothed(target, class_weight, label_smoothing) * sp.log(softmax(input)))
 
 
 @sl.loss(wrt=("input", "target"))
@@ -70,7 +123,7 @@ def torch_soft_cross_entropy_both(
     input: sl.Vector[sl.Real],
     target: sl.Vector[sl.Probability],
     *,
-    class_weight: sl.Vector[sl.NonNegative] = 1.0,
+    class_weight: sl.Vector[sl.Real] = 1.0,
     label_smoothing: sl.Probability = 0.0,
 ) -> sp.Expr:
     """Cross-entropy of logits against class probabilities."""

@@ -2,10 +2,12 @@
 
 import copy
 import functools
+import itertools
 import pickle
 import subprocess
 import sys
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ import torch
 import torch.nn.functional as F
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
@@ -87,6 +90,94 @@ def test_a_module_keeps_its_keywords():
     assert_close(module(z, LABELS), F.cross_entropy(z, LABELS, CLASS_WEIGHT))
 
 
+def test_every_keyword_is_an_attribute():
+    z, module = leaf(4, 3), as_module(kernels.softmax_focal)
+    assert (module.gamma, module.reduction, module.dim) == (2, "mean", None)
+    module.gamma = 0
+    assert_close(module(z, LABELS), F.cross_entropy(z, LABELS))
+    module.reduction, module.sample_weight, module.dim = "none", [1, 2, 3, 4], np.int64(0)
+    expected = F.cross_entropy(z, LABELS, reduction="none") * torch.arange(1, 5)
+    assert_close(module(z.T, LABELS), expected)
+
+
+def test_an_attribute_is_a_buffer_whenever_it_holds_an_array():
+    z, module = leaf(4, 3), as_module(kernels.cross_entropy)
+    for weight in (CLASS_WEIGHT.float(), 2.0, CLASS_WEIGHT.numpy(), None, [1, 2, 0.5]):
+        module.class_weight = weight
+        expected = CLASS_WEIGHT if np.ndim(weight) else None
+        assert_close(dict(module.double().state_dict()).get("class_weight"), expected)
+        assert_close(module(z, LABELS), F.cross_entropy(z, LABELS, expected))
+
+
+def test_a_stored_module_gains_the_attributes_that_it_lacks():
+    module = as_module(kernels.cross_entropy, label_smoothing=0.1)
+    vars(module).update(keywords=("label_smoothing",), reduction=None)
+    del module.class_weight, module.ignore_index, module.sample_weight, module.dim
+    module, z = pickle.loads(pickle.dumps(module)), leaf(4, 3)
+    module.ignore_index = 1
+    assert_close(module(z, LABELS), F.cross_entropy(z, LABELS, ignore_index=1, label_smoothing=0.1))
+
+
+def test_parameters_may_have_names_that_are_taken():
+    @sl.loss
+    def scaled(z: sl.Vector[sl.Real], *, dim: sl.Real = 1.0, half: sl.Real = 1.0):
+        return dim * half * sl.sum(z)
+
+    z, module = leaf(4, 3), as_module(scaled, dim=2)
+    assert_close(module(z, half=3), 6 * z.sum(1).mean())
+    with pytest.raises(sl.InputError, match="pass it with each call"):
+        module.half = 3
+    with pytest.raises(sl.InputError, match="rename"):
+        module(leaf(2, 4, 3))
+
+
+@pytest.mark.parametrize("dim", [0, 1, -1])
+def test_dim_is_the_axis_of_the_rows(dim):
+    p, y = leaf(2, 3, 4, 5).sigmoid(), leaf(2, 3, 4, 5).detach().sigmoid()
+    expected = 1 - (2 * (p * y).sum(dim) + 1) / (p.sum(dim) + y.sum(dim) + 1)
+    preset = pickle.loads(pickle.dumps(as_function(kernels.dice, dim=dim)))
+    for function in (
+        functools.partial(as_function(kernels.dice), dim=dim),
+        as_module(kernels.dice, dim=dim),
+        preset,
+        as_module(preset),
+    ):
+        loss = function(p, y.numpy(), reduction="none")
+        assert_close(loss, expected)
+        assert_close(*(gradient(x.sum(), p, retain_graph=True) for x in (loss, expected)))
+
+
+def test_a_labels_shape_settles_the_axis():
+    z, labels = leaf(2, 3, 4), LABELS.expand(2, 4)
+    compiled = torch.compile(as_module(kernels.cross_entropy), fullgraph=True, backend="aot_eager")
+    for loss in (cross_entropy(z, labels), cross_entropy(z.mT, labels), compiled(z, labels)):
+        assert_close(loss, F.cross_entropy(z, labels))
+
+
+def test_an_axis_that_is_in_doubt_raises():
+    p, dice = torch.rand(2, 4, 4), as_function(kernels.dice)
+    for message, mistake in {
+        r"axes \[0, 1, 2\]: pass dim=1": lambda: dice(p, p),
+        r"axes \[1, 2\]: pass dim=1": lambda: cross_entropy(p, LABELS.expand(2, 4)),
+        "less the axis of the rows": lambda: cross_entropy(p, LABELS),
+        "`dim` takes an axis": lambda: dice(p, p, dim=3),
+        "no keyword `dim`": lambda: bce(p, p, dim=1),
+        "has no rows": lambda: as_function(kernels.mse, dim=1),
+    }.items():
+        with pytest.raises(sl.SymlossError, match=message):
+            mistake()
+
+
+def test_the_loss_has_the_promoted_dtype():
+    dtypes = torch.float16, torch.bfloat16, torch.float32, torch.float64
+    for first, second, shape in itertools.product(dtypes, dtypes, [(6,), ()]):
+        a, b = Y.to(first), torch.full(shape, 0.5, dtype=second)
+        assert bce(a, b).dtype == bce(b, a).dtype == (a + b).dtype
+    assert cross_entropy(leaf(4, 3).half(), LABELS.double()).dtype == torch.float16
+    large = torch.tensor([2**24 + 1])
+    assert as_function(kernels.mse)(large, large.double()) == 0
+
+
 def test_other_arrays_give_the_same_result():
     z = leaf(6)
     for target in (Y.numpy(), Y.tolist(), Y.numpy()[::-1].copy()[::-1]):
@@ -123,13 +214,63 @@ def test_a_retained_graph_survives_edits_of_its_gradients():
 
 
 def test_an_edited_input_never_gives_a_wrong_gradient():
-    z, y = leaf(6), Y.clone()
+    for edited in range(2):
+        arrays = leaf(6) * 1, Y.clone()
+        loss = bce(*arrays)
+        arrays[edited].zero_()
+        with pytest.raises(RuntimeError, match="inplace"):
+            loss.backward()
+    z, y = leaf(6), Y.numpy().copy()
     loss = bce(z, y)
-    y.zero_()
+    y[:] = 0
     loss *= 2
-    assert_close(gradient(loss, z, retain_graph=True), 2 * gradient(reference(z, Y), z))
-    with pytest.raises(RuntimeError, match="inplace"):
+    for create_graph in (True, False):
+        result = gradient(loss, z, create_graph=create_graph)
+        assert_close(result, 2 * gradient(reference(z, Y), z))
+
+
+def test_a_checkpoint_holds_nothing_until_the_backward_pass():
+    z, y = leaf(100_000), torch.ones(100_000, dtype=torch.float64)
+    storages = []
+
+    def step(z):
+        logits = 2 * z
+        storages.append(StorageWeakRef(logits.untyped_storage()))
+        return bce(logits, y)
+
+    expected = gradient(checkpoint(step, z, use_reentrant=False), z)
+    tracemalloc.start()
+    loss = checkpoint(step, z, use_reentrant=False)
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < z.nbytes / 10 and storages[-1].expired()
+    assert_close([gradient(loss, z), expected], [gradient(reference(2 * z, y), z)] * 2)
+
+
+def test_the_graph_lets_go_of_the_gradient():
+    z = leaf(6)
+    loss = bce(z, Y)
+    result = weakref.ref(gradient(loss, z))
+    assert result() is None
+    with pytest.raises(RuntimeError, match="second time"):
         gradient(loss, z)
+
+
+def test_inputs_can_be_resized_after_a_call():
+    z, labels, weight = leaf(4, 3), LABELS.clone(), CLASS_WEIGHT.clone()
+    direction = torch.ones_like(z)
+    first = gradient(cross_entropy(z, labels, class_weight=weight), z, create_graph=True)
+    gradient(first, z, grad_outputs=direction)
+    for tensor in (z, labels, weight, direction):
+        assert tensor.untyped_storage().resize_(0).nbytes() == 0
+    with pytest.raises(sl.InputTypeError, match="hold their data"):
+        cross_entropy(leaf(4, 3), labels)
+
+
+def test_a_negated_view_is_read_with_its_sign():
+    z = torch.complex(Y, Y).conj().imag
+    assert z.is_neg()
+    assert_close(bce(z, Y), reference(-Y, Y))
 
 
 def test_scaled_half_precision_gradients_do_not_underflow():
@@ -192,6 +333,11 @@ def test_an_exported_module_is_differentiable():
     assert_close(gradient(exported(z, Y), z), gradient(reference(z, Y), z))
     with pytest.raises(sl.InputError, match="`target` requires grad"):
         exported(z, Y.clone().requires_grad_())
+
+
+def test_a_graph_from_another_process_names_the_kernel_that_it_needs():
+    with pytest.raises(sl.InputError, match=r"kernel mse-0.*as_function"):
+        operator.operator("mse-0 mean", "value", [Y, Y])
 
 
 def test_vmap_of_an_empty_batch():

@@ -1,5 +1,6 @@
 """The drop-ins against PyTorch's own losses."""
 
+import inspect
 import itertools
 import math
 
@@ -93,7 +94,7 @@ def test_binary_cross_entropies(shape):
     weights = [None, normal(*shape), uniform(*shape[-1:]), uniform()]
     for weight in weights:
         compare("binary_cross_entropy", uniform(*shape), uniform(*shape), weight=weight)
-    for weight, pos_weight in itertools.product(weights[:2], [None, 3 * uniform(*shape[-1:])]):
+    for weight, pos_weight in itertools.product(weights[:2], [None, 3 * normal(*shape[-1:])]):
         arrays = normal(*shape), uniform(*shape)
         compare("binary_cross_entropy_with_logits", *arrays, weight=weight, pos_weight=pos_weight)
 
@@ -113,7 +114,7 @@ def test_bce_keeps_its_clamps():
 
 
 @pytest.mark.parametrize("shape", CLASS_SHAPES)
-@pytest.mark.parametrize("weight", [None, uniform(3) + 0.5])
+@pytest.mark.parametrize("weight", [None, uniform(3) + 0.5, torch.tensor([-3.0, 0.7, -1.1])])
 def test_class_losses(shape, weight):
     target = labels(shape)
     padded = torch.where(target == 0, -100, target)
@@ -193,6 +194,88 @@ def test_narrow_floats_compute_in_float32(case, dtype):
     assert torch.autograd.grad(loss, arrays[0])[0].dtype == dtype
     with torch.autocast("cpu", dtype):
         torch.testing.assert_close(ours(*arrays), expected)
+
+
+@pytest.mark.parametrize("name", ["weight", "pos_weight"])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_weights_are_not_rounded_to_the_inputs_dtype(name, dtype):
+    z, y = (normal(6) + 9).to(dtype).requires_grad_(), torch.ones(6, dtype=dtype)
+    cases = [("binary_cross_entropy_with_logits", z)]
+    cases += [("binary_cross_entropy", z / 16)] * (name == "weight")
+    for function, input in cases:
+        weight = {name: torch.tensor([1e5])}
+        expected = getattr(F, function)(input.float(), y.float(), **weight)
+        with torch.autocast("cpu", dtype):
+            loss = getattr(st, function)(input, y, **weight)
+        torch.testing.assert_close(loss, expected, rtol=1e-3, atol=0)
+        torch.testing.assert_close(getattr(st, function)(input, y, **weight), loss.to(dtype))
+
+
+@pytest.mark.filterwarnings("ignore:.*broadcast")
+@pytest.mark.parametrize("autocast", [False, True])
+@pytest.mark.parametrize(
+    ("name", "weight"),
+    [
+        *((name, None) for name in ("smooth_l1_loss", "hinge_embedding_loss", "kl_div")),
+        *itertools.product(
+            ("mse_loss", "l1_loss", "huber_loss", "cross_entropy"), (None, "weight")
+        ),
+        *itertools.product(["binary_cross_entropy_with_logits"], (None, "weight", "pos_weight")),
+        ("binary_cross_entropy", "weight"),
+        ("cosine_embedding_loss", "target"),
+    ],
+)
+def test_mixed_dtypes_give_pytorchs(name, weight, autocast):
+    dtypes = torch.float16, torch.bfloat16, torch.float32, torch.float64
+    compared = 0
+    # PyTorch composes these two of other operators, which autocast treats by device.
+    is_composed = weight and name in ("mse_loss", "l1_loss")
+    all_shapes = list(itertools.product([(3,), ()], repeat=3 if weight else 2))
+    for types, shapes in itertools.product(
+        itertools.product(dtypes, repeat=3 if weight else 2),
+        [x for x in all_shapes if not is_composed or len(set(x)) == 1],
+    ):
+        arrays = [torch.ones(shape, dtype=x) for shape, x in zip(shapes, types, strict=True)]
+        options = {weight: arrays.pop()} if weight else {}
+        with torch.autocast("cpu", enabled=autocast):
+            try:
+                expected = getattr(F, name)(*arrays, **options).dtype
+            except (RuntimeError, ValueError, IndexError):
+                continue
+            if is_composed and autocast:
+                expected = torch.promote_types(expected, torch.float32)
+            assert getattr(st, name)(*arrays, **options).dtype == expected, (types, shapes)
+        compared += 1
+    assert compared >= 16
+
+
+def test_the_arguments_are_pytorchs():
+    for name in set(st.__all__) & set(dir(F)):
+        ours, theirs = (inspect.signature(getattr(x, name)).parameters.values() for x in (st, F))
+        assert [x.replace(annotation=None) for x in ours] == [
+            x.replace(annotation=None) for x in theirs
+        ]
+    z, y = normal(4, 3), uniform(4, 3)
+    with pytest.warns(UserWarning, match="size_average"):
+        for legacy in [(False,), (True, False)]:
+            torch.testing.assert_close(st.mse_loss(z, y, *legacy), F.mse_loss(z, y, *legacy))
+
+
+def test_l1_takes_complex_numbers():
+    compare("l1_loss", *(torch.complex(normal(5), normal(5)) for _ in range(2)))
+
+
+def test_a_fraction_among_hinge_labels_warns():
+    with pytest.warns(UserWarning, match=r"label\[1\] is 0.5. As in PyTorch"):
+        compare("hinge_embedding_loss", normal(3), torch.tensor([1, 0.5, -1]), differentiated=[1])
+
+
+def test_a_target_of_0_from_a_masked_softmax_has_the_right_gradient():
+    log_q, teacher = normal(4).log_softmax(0), normal(4).requires_grad_()
+    masked = teacher + torch.tensor([0, 0, 0, -math.inf])
+    ours = st.kl_div(log_q, masked.softmax(0), reduction="sum")
+    theirs = F.kl_div(log_q[:3], teacher[:3].softmax(0), reduction="sum")
+    torch.testing.assert_close(*(torch.autograd.grad(loss, teacher) for loss in (ours, theirs)))
 
 
 def test_modules_compile_and_batch():

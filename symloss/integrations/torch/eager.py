@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,6 +11,8 @@ from torch import Tensor
 from symloss.integrations.torch import gpu, operator
 from symloss.integrations.torch.handover import Call, run
 
+_keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
+
 
 class _Fused(torch.autograd.Function):
     """It has no `setup_context`, which would cost more than a small batch's whole loss."""
@@ -17,36 +20,40 @@ class _Fused(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: Call, method: str, *arguments: Any) -> Tensor:
         if method != "value" and arguments[call.wrt[0]].is_cuda:
-            value, *ctx.gradients = gpu.forward(call, arguments)
+            value, *gradients = gpu.forward(call, arguments)
         else:
-            value, *ctx.gradients = run(call, method, arguments)
+            value, *gradients = run(call, method, arguments)
         if True in ctx.needs_input_grad:
             ctx.call, ctx.numbers = call, [None if isinstance(x, Tensor) else x for x in arguments]
-            ctx.save_for_backward(*[x if isinstance(x, Tensor) else None for x in arguments])
+            # Checkpointing and offloading see only what is saved this way.
+            tensors = [x if isinstance(x, Tensor) else None for x in arguments]
+            ctx.save_for_backward(*tensors, *gradients)
         return value
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        # The caller may write to the gradients, so they are given away once, and then made anew.
-        call, gradients, ctx.gradients = ctx.call, ctx.gradients, None
+        call, numbers, saved = ctx.call, ctx.numbers, ctx.saved_tensors
+        gradients = saved[len(numbers) :]
         is_plain = torch._C._has_storage(upstream) and not torch.is_grad_enabled()
         if gradients and is_plain:
+            if _keeps_graph():
+                # The caller may write to what it gets, and a later pass needs the saved ones.
+                gradients = [x.clone() for x in gradients]
             _scale(gradients, upstream)
         else:
-            saved = zip(ctx.saved_tensors, ctx.numbers, strict=True)
-            arguments = [number if tensor is None else tensor for tensor, number in saved]
+            arguments = [n if x is None else x for x, n in zip(saved, numbers, strict=False)]
             if is_plain and upstream.is_cuda and not upstream.ndim:
                 gradients = gpu.scaled_gradients(call, arguments, upstream)
             else:
                 _, *gradients = operator.evaluate(call, "value_and_grad", arguments)
                 gradients = [x * operator.aligned(upstream, x) for x in gradients]
-        results: list[Tensor | None] = [None] * (2 + len(ctx.numbers))
+        results: list[Tensor | None] = [None] * (2 + len(numbers))
         for index, gradient in zip(call.wrt, gradients, strict=True):
             results[2 + index] = gradient
         return tuple(results)
 
 
-def _scale(gradients: list[Tensor], upstream: Tensor) -> None:
+def _scale(gradients: Sequence[Tensor], upstream: Tensor) -> None:
     if upstream.is_cuda and not upstream.ndim:
         gpu.scale(gradients, upstream)
     elif upstream.ndim or upstream.item() != 1:

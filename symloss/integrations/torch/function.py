@@ -13,13 +13,15 @@ from torch import Tensor
 from symloss.errors import InputError, InputTypeError
 from symloss.integrations._optional import as_kernel
 from symloss.integrations.torch import operator
+from symloss.integrations.torch.axes import rows_last
+from symloss.integrations.torch.dtypes import WORKING, rounded, widened, working_type
 from symloss.integrations.torch.eager import fused
 from symloss.integrations.torch.gpu import HALVES
 from symloss.runtime.conversion import as_array
-from symloss.runtime.signature import REDUCTIONS
+from symloss.runtime.signature import LABEL, REDUCTIONS
 
-_WORKING = (torch.float32, torch.float64)
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
+_READY = (Tensor, *_NUMBERS)
 
 
 def needs_grad(x: Any) -> bool:
@@ -31,71 +33,81 @@ def needs_grad(x: Any) -> bool:
     )
 
 
-def widened(tensor: Tensor) -> Tensor:
-    """Floats narrower than float32 are computed in float32."""
-    is_narrow = tensor.dtype not in _WORKING and tensor.is_floating_point()
-    return tensor.float() if is_narrow else tensor
-
-
-def narrowed(loss: Tensor, inputs: Sequence[Any]) -> Tensor:
-    """The loss of narrow inputs in their own dtype, except under autocast, as in PyTorch."""
-    dtypes = [x.dtype for x in inputs if isinstance(x, Tensor) and x.is_floating_point()]
-    if not dtypes or dtypes[0] in _WORKING or torch.is_autocast_enabled(loss.device.type):
-        return loss
-    return loss.to(dtypes[0]) if all(x == dtypes[0] for x in dtypes) else loss
-
-
 def _as_tensor(name: str, data: Any) -> Tensor:
+    """Other data is copied, since autograd would not see an edit of it."""
+    if isinstance(data, Tensor):
+        return data
     if torch.compiler.is_compiling():
         return torch.as_tensor(data)
     array = as_array(name, data)
-    return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
+    return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
 
 
 class KernelFunction:
     """A kernel that takes tensors and is differentiated by autograd. See `as_function`."""
 
-    def __init__(self, kernel: Any) -> None:
+    def __init__(self, kernel: Any, dim: int | None = None) -> None:
         self.kernel = as_kernel(kernel)
         signature = self.kernel.signature
         self.__name__, self.__doc__ = signature.name, self.kernel.__doc__
         self._arrays = tuple(array.name for array in signature.arrays)
         self._rows = tuple(array.vector for array in signature.arrays)
-        self._keywords = ("sample_weight", *(x.name for x in signature.parameters))
+        self._labels = tuple(array.domain == LABEL for array in signature.arrays)
         self._wrt = tuple(map(self._arrays.index, signature.wrt))
-        self._reduction = signature.reduction
+        self._reduction, self._dim = signature.reduction, dim
         self._key = operator.register(self.kernel, self._wrt)
+        # With their defaults. A vector's is None, as for PyTorch's `weight`.
+        self.keywords: dict[str, Any] = {"reduction": signature.reduction, "sample_weight": None}
+        self.keywords |= {x.name: None if x.vector else x.default for x in signature.parameters}
+        self._has_rows = signature.has_rows
+        # A loss may have an argument of its own by this name.
+        self._takes_dim = self._has_rows and "dim" not in (*self._arrays, *self.keywords)
+        if self._takes_dim:
+            self.keywords["dim"] = dim
+        elif dim is not None:
+            cause = "an argument of that name" if self._has_rows else "no rows"
+            raise InputTypeError(f"`dim` is the axis of the rows, but {self.__name__} has {cause}")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return KernelFunction, (self.kernel,)
+        return KernelFunction, (self.kernel, self._dim)
 
     def __repr__(self) -> str:
         return f"<differentiable {self.__name__}({', '.join(self._arrays)})>"
 
     def __call__(self, /, *arrays: Any, reduction: str | None = None, **options: Any) -> Tensor:
-        reduction = self._reduction if reduction is None else reduction
         if options or len(arrays) != len(self._arrays):
             arrays, options = self._bind(arrays, options)
+        data = [
+            x if isinstance(x, _READY) else _as_tensor(name, x)
+            for name, x in zip(self._arrays, arrays, strict=False)
+        ]
+        counted = data
+        if self._has_rows:
+            dim = options.pop("dim", self._dim) if self._takes_dim else None
+            data = rows_last(self._arrays, self._rows, data, dim, self._takes_dim)
+            counted = [x for x, is_label in zip(data, self._labels, strict=False) if not is_label]
+        reduction = self._reduction if reduction is None else reduction
+        return rounded(self.unrounded(*data, reduction=reduction, **options), *counted)
+
+    def unrounded(self, /, *arrays: Any, reduction: str, **options: Any) -> Tensor:
+        """The loss in the kernel's working dtype, with rows along the last axis."""
         if reduction not in REDUCTIONS:
-            raise InputError(f"`reduction` takes 'mean', 'sum' or 'none', not {reduction!r}")
+            raise unknown_reduction(reduction)
         keywords = tuple(options)
         arguments, method = self._prepare([*arrays, *options.values()], keywords)
         if torch.compiler.is_compiling():
             from symloss.integrations.torch import traced
 
-            loss = traced.loss(self._key, keywords, reduction, method, *arguments)
-        else:
-            call = operator.call_of(self._key, keywords, reduction)
-            if torch._C._are_functorch_transforms_active() or torch._C._len_torch_dispatch_stack():
-                loss = operator.evaluate(call, method, arguments)[0]
-            else:
-                loss = fused(call, method, *arguments)
-        return narrowed(loss, arrays) if loss.is_cuda or arguments[0] is not arrays[0] else loss
+            return traced.loss(self._key, keywords, reduction, method, *arguments)
+        call = operator.call_of(self._key, keywords, reduction)
+        if torch._C._are_functorch_transforms_active() or torch._C._len_torch_dispatch_stack():
+            return operator.evaluate(call, method, arguments)[0]
+        return fused(call, method, *arguments)
 
     def require_keywords(self, names: Sequence[str]) -> None:
         for name in names:
-            if name not in self._keywords:
-                known = ", ".join(("reduction", *self._keywords))
+            if name not in self.keywords:
+                known = ", ".join(self.keywords)
                 raise InputTypeError(f"{self.__name__} has no keyword `{name}`; it has {known}")
 
     def _bind(self, arrays: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -114,7 +126,7 @@ class KernelFunction:
                 if isinstance(x, _NUMBERS) and index not in self._wrt:
                     continue
                 x = _as_tensor((*self._arrays, *keywords)[index], x)
-            if x.dtype not in _WORKING and not (x.is_cuda and x.dtype in HALVES):
+            if x.dtype not in WORKING and not (x.is_cuda and x.dtype in HALVES):
                 x = widened(x)
             if index in self._wrt:
                 x = self._differentiable(x, index, arguments)
@@ -128,13 +140,14 @@ class KernelFunction:
         if not (first := arguments[self._wrt[0]]).ndim:
             # Where all the arrays are scalars, a Python float would count as float64.
             for index, x in enumerate(arguments[: len(self._arrays)]):
-                arguments[index] = x if isinstance(x, Tensor) else first.new_full((), x)
+                if not isinstance(x, Tensor):
+                    arguments[index] = first.new_full((), x, dtype=working_type(first))
         return arguments, method
 
     def _differentiable(self, x: Tensor, index: int, arguments: list[Any]) -> Tensor:
         """A floating tensor with the shape of its gradient, which autograd sums for a scalar."""
         if not x.is_floating_point() and not x.is_complex():
-            x = x.to(torch.get_default_dtype())
+            x = x.to(working_type(*arguments[: len(self._arrays)]))
         if x.ndim or self._rows[index]:
             return x
         for other, is_row in zip(arguments, self._rows, strict=False):
@@ -143,45 +156,79 @@ class KernelFunction:
         return x
 
 
-def as_function(kernel: Any) -> KernelFunction:
+def unknown_reduction(reduction: Any) -> InputError:
+    return InputError(f"`reduction` takes 'mean', 'sum' or 'none', not {reduction!r}")
+
+
+def as_function(kernel: Any, *, dim: int | None = None) -> KernelFunction:
     """A generated kernel or a decorated definition as a differentiable function.
 
     It takes the kernel's arrays as tensors, and its parameters, `reduction` and `sample_weight`.
+    `dim`, here or in a call, is the axis of the rows. Above two axes it is required, unless the
+    shape of a label fits only one axis.
     """
-    return _function_of(as_kernel(kernel))
+    if dim is None and isinstance(kernel, KernelFunction):
+        return kernel
+    return _function_of(as_kernel(kernel), dim)
 
 
 _function_of = functools.lru_cache(maxsize=256)(KernelFunction)
 
 
 class KernelModule(torch.nn.Module):
-    """A kernel with its keywords. Tensors among them are buffers, and so follow `.to()`."""
+    """A kernel whose keywords are attributes. Tensors among them are buffers."""
 
-    def __init__(self, kernel: Any, /, *, reduction: str | None = None, **options: Any) -> None:
+    keywords: tuple[str, ...] = ()
+
+    def __init__(self, kernel: Any, /, **options: Any) -> None:
         super().__init__()
         self.function = as_function(kernel)
         self.function.require_keywords(tuple(options))
-        self.reduction, self.keywords = reduction, tuple(options)
+        self._add_keywords()
         for name, value in options.items():
+            if name not in self.keywords:
+                raise _taken(name)
+            setattr(self, name, value)
+
+    def _add_keywords(self) -> None:
+        """Give their defaults to all that are missing, except those with a name that is taken."""
+        taken = {*dir(type(self)), *vars(torch.nn.Module()), "function"}
+        self.keywords = tuple(x for x in self.function.keywords if x not in taken)
+        for name in self.keywords:
+            setattr(self, name, getattr(self, name, self.function.keywords[name]))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A stored module may hold only the keywords that it was made with.
+        super().__setstate__(state)
+        self._add_keywords()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.keywords:
+            is_plain = name == "reduction" or value is None or isinstance(value, _NUMBERS)
+            value = value if is_plain else _as_tensor(name, value)
             if hasattr(self, name):
-                raise InputError(f"`{name}` is an attribute of the module; pass it with each call")
-            if value is None or isinstance(value, (*_NUMBERS, torch.nn.Parameter)):
-                setattr(self, name, value)
-            else:
-                self.register_buffer(
-                    name, value if torch.is_tensor(value) else _as_tensor(name, value)
-                )
+                delattr(self, name)
+            if not is_plain and not isinstance(value, torch.nn.Parameter):
+                self.register_buffer(name, value)
+                return
+        elif self.keywords and name in self.function.keywords and hasattr(type(self), name):
+            raise _taken(name)
+        super().__setattr__(name, value)
 
     def forward(self, *arrays: Any, **options: Any) -> Tensor:
         stored = {name: getattr(self, name) for name in self.keywords}
-        return self.function(*arrays, **{"reduction": self.reduction, **stored, **options})
+        return self.function(*arrays, **{**stored, **options})
 
     def extra_repr(self) -> str:
-        return ", ".join(
-            [self.function.__name__, *(f"{x}={getattr(self, x)}" for x in self.keywords)]
-        )
+        values = {name: getattr(self, name) for name in self.keywords}
+        given = (f"{name}={x!r}" for name, x in values.items() if x is not None)
+        return ", ".join([self.function.__name__, *given])
+
+
+def _taken(name: str) -> InputError:
+    return InputError(f"`{name}` is an attribute of every module; pass it with each call")
 
 
 def as_module(kernel: Any, /, **options: Any) -> KernelModule:
-    """A kernel as an `nn.Module` that keeps `options`: its parameters and `reduction`."""
+    """A kernel as an `nn.Module`. `options` are first values for the keywords of `as_function`."""
     return KernelModule(kernel, **options)

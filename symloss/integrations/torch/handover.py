@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.dlpack import to_dlpack
 
 from symloss.errors import InputTypeError
 from symloss.runtime.cores import Team, team_of
@@ -42,11 +43,13 @@ def run(
     count = len(arrays) - len(keywords)
     options = dict(zip(keywords, arrays[count:], strict=True)) if keywords else {}
     if vector:
-        options["vector"] = _one_or_all(vector)
+        options["vector"] = _one_or_all(list(map(_array, vector)))
     for index in wrt:
         if out is None and method != "value" and not arguments[index].is_contiguous():
             # Autograd would copy a gradient that is laid out unlike its tensor.
-            out = _one_or_all(empty_derivatives(call, arguments))
+            out = _one_or_all(
+                [x.numpy() if x.is_cpu else x for x in empty_derivatives(call, arguments)]
+            )
     first = arguments[wrt[0]]
     threads = _threads() if first.numel() >= _THREADED_ELEMENTS and first.is_cpu else 1
     results = getattr(kernel, method)(
@@ -65,8 +68,8 @@ def _threads() -> Team | int:
     return (count > 1 and team_of(torch._C.__file__, count)) or count
 
 
-def _one_or_all(tensors: Sequence[Tensor]) -> Any:
-    return tuple(map(_array, tensors)) if len(tensors) > 1 else _array(tensors[0])
+def _one_or_all(arrays: Sequence[Any]) -> Any:
+    return tuple(arrays) if len(arrays) > 1 else arrays[0]
 
 
 def working_dtype(call: Call, arguments: Sequence[Any]) -> torch.dtype:
@@ -83,11 +86,26 @@ def empty_derivatives(call: Call, arguments: Sequence[Any]) -> list[Tensor]:
     return [torch.empty_like(arguments[index], dtype=dtype) for index in call.wrt]
 
 
+class _Capsule(NamedTuple):
+    """A DLPack capsule as NumPy takes it. `Tensor.__dlpack__` is several times slower."""
+
+    capsule: Any
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.capsule
+
+
 def _array(tensor: Any) -> Any:
     if not isinstance(tensor, Tensor):
         return tensor
     if tensor.is_cpu:
-        return tensor.numpy(force=True)
+        is_wrapper = tensor._python_dispatch  # type: ignore[attr-defined]
+        if is_wrapper or (not tensor.data_ptr() and tensor.numel()):
+            raise InputTypeError(
+                f"kernels take tensors that hold their data, but this {type(tensor)} does not"
+            )
+        # After `.numpy()`, the tensor's storage could never be resized or freed again.
+        return np.from_dlpack(_Capsule(to_dlpack(tensor.resolve_neg())))
     if tensor.is_cuda:
         return (tensor.detach() if torch.is_grad_enabled() else tensor).resolve_neg()
     raise InputTypeError(

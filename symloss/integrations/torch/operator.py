@@ -35,6 +35,11 @@ def call_of(key: str, keywords: tuple[str, ...], reduction: str) -> Call:
 
 def _parse(text: str) -> Call:
     key, reduction, *keywords = text.split()
+    if key not in _KERNELS:
+        raise InputError(
+            f"this graph calls the kernel {key}, which this process has not met: first pass that "
+            "kernel to `as_function`, or call the drop-in that uses it"
+        )
     return call_of(key, tuple(keywords), reduction)
 
 

@@ -74,6 +74,32 @@ def test_a_step_neither_waits_nor_takes_more_memory_than_its_gradient(dtype):
     )
 
 
+@pytest.mark.parametrize("smoothing", [0, 0.1])
+def test_a_mean_with_negative_class_weights(smoothing):
+    (x, labels, weight), _ = arrays_for("cross_entropy")
+    ours, theirs = (
+        loss_and_gradient(library.cross_entropy, x, labels, 0.2 - weight, label_smoothing=smoothing)
+        for library in (drop_ins, F)
+    )
+    assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_a_retained_graph_and_weights_beyond_the_range_of_float16(dtype):
+    z = torch.full((6,), 3.0, device="cuda", dtype=dtype, requires_grad=True)
+    arrays, options = (z, torch.ones_like(z)), {"pos_weight": torch.tensor(1e5, device="cuda")}
+    with torch.autocast("cuda"):
+        ours, theirs = (
+            library.binary_cross_entropy_with_logits(*arrays, **options)
+            for library in (drop_ins, F)
+        )
+    assert_close(ours, theirs)
+    for scale in (2, 1):
+        assert_close(
+            *(torch.autograd.grad(x * scale, z, retain_graph=True) for x in (ours, theirs))
+        )
+
+
 def test_second_derivatives():
     x, y = torch.randn(2, 4, 3, device="cuda", dtype=torch.float64)
     function = drop_ins.as_function(kernels.gaussian)

@@ -10,7 +10,7 @@ import sympy as sp
 
 from symloss.errors import DefinitionError
 from symloss.language.domains import assumptions
-from symloss.language.primitive import UserPrimitive
+from symloss.language.primitive import UserPrimitive, describe, forms_of
 from symloss.language.rows import ClassLabel, Element, Scalar
 from symloss.runtime.signature import LABEL, Array, Parameter, Signature
 
@@ -57,7 +57,8 @@ class Definition:
     def fingerprint(self) -> str:
         """A hash of all that shapes the outputs. The source text and its place play no part."""
         stated = sp.Tuple(self.expression, self.mean_weight, *(self.closed_gradient or ()))
-        parts = [self.signature, self.doc, self.keep_constants, sp.srepr(self.closed_value)]
+        stated += () if self.closed_value is None else (self.closed_value,)
+        parts = [self.signature, self.doc, self.keep_constants, self.closed_value is None]
         parts += [sp.srepr(stated, order="none"), *_describe_primitives(stated, set())]
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
@@ -71,9 +72,7 @@ def _describe_primitives(expression: sp.Basic, seen: set[type]) -> list[str]:
         if isinstance(call, UserPrimitive) and type(call) not in seen:
             kind = type(call)
             seen.add(kind)
-            assert kind.body is not None
-            args = sp.symbols(f"x:{len(call.args)}", real=True)
-            forms = sp.Tuple(kind.meaning(*args), kind.body(*args), *kind.slopes(*args))
-            descriptions.append(f"{sp.srepr(forms, order='none')} {kind.bounds} {kind.latex}")
+            forms = forms_of(kind)
+            descriptions.append(f"{kind.__name__} {describe(kind, forms)}")
             descriptions += _describe_primitives(forms, seen)
     return descriptions

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import sympy as sp
 
-from symloss.language.rows import RealFunction
+from symloss.language.rows import RealFunction, Scalar
 
 
 class Primitive(RealFunction):
@@ -35,6 +35,10 @@ class Primitive(RealFunction):
 
 class UserPrimitive(Primitive):
     """A primitive whose body and slopes the checker does not take on trust."""
+
+    def _eval_evalf(self, prec: int) -> sp.Expr:
+        # SymPy would take mpmath's function of the same name.
+        return self.written_out()._eval_evalf(prec)
 
 
 def primitive(
@@ -79,3 +83,18 @@ def new_primitive(
         "latex": latex,
     }
     return type(base)(name, (base,), fields)  # type: ignore[misc]
+
+
+def placeholders(kind: Any) -> list[sp.Symbol]:
+    """Symbols for a primitive's arguments, with names that no definition's argument can have."""
+    return [Scalar(f"[{index}]", real=True) for index in range(int(*kind.nargs))]
+
+
+def forms_of(kind: Any) -> sp.Tuple:
+    """The meaning, the body and the slopes, at the placeholders."""
+    args = placeholders(kind)
+    return sp.Tuple(kind.meaning(*args), kind.body(*args), *kind.slopes(*args))
+
+
+def describe(kind: Any, forms: sp.Tuple) -> str:
+    return f"{sp.srepr(forms, order='none')} {kind.bounds} {kind.latex}"

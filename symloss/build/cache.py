@@ -9,6 +9,7 @@ from symloss.build.pipeline import Built, Progress, build
 from symloss.check.results import Checks
 from symloss.language.definition import Definition
 from symloss.runtime.cache import cached, source_digest
+from symloss.runtime.float_mode import default_float_mode
 
 # The packages whose source shapes a kernel or its checks.
 _GENERATOR = ("runtime", "language", "derive", "ir", "emit", "check", "build/pipeline.py")
@@ -21,6 +22,7 @@ def build_key(definition: Definition) -> str:
 
 
 def build_cached(definition: Definition, progress: Progress = lambda stage: None) -> Built:
+    @default_float_mode()
     def make() -> bytes:
         built = build(definition, progress)
         return json.dumps([built.source, built.checks.to_json()]).encode()

@@ -20,6 +20,7 @@ from symloss.build.inputs import Inputs
 from symloss.build.mistakes import CommandError
 from symloss.errors import SymlossError
 from symloss.runtime.cores import core_count
+from symloss.runtime.float_mode import default_float_mode
 
 if TYPE_CHECKING:
     from symloss.build.sources import Contents, Entry
@@ -54,7 +55,9 @@ def run(
     workers = min(core_count(), _MAX_WORKERS, total // _MIN_TASKS_PER_WORKER)
     if workers < 2:
         for done, entry in enumerate(entries):
-            yield entry, _attempt(task, entry, functools.partial(progress, done, total))
+            with _interruptible():
+                outcome = _attempt(task, entry, functools.partial(progress, done, total))
+            yield entry, outcome
         return
     with processes(workers) as pool:
         futures = {
@@ -82,6 +85,29 @@ def processes(count: int) -> Iterator[ProcessPoolExecutor]:
         pool.shutdown()
 
 
+@contextlib.contextmanager
+def _interruptible() -> Iterator[None]:
+    """Ctrl-C ends the run, even where a library swallows its exception or turns it into another."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    interrupted = False
+
+    def interrupt(number: int, frame: Any) -> None:
+        nonlocal interrupted
+        interrupted = True
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    if interrupted:
+        raise KeyboardInterrupt
+
+
 def _follow_parent() -> None:
     def exit_with_parent() -> None:
         parent = multiprocessing.parent_process()
@@ -93,6 +119,7 @@ def _follow_parent() -> None:
     threading.Thread(target=exit_with_parent, daemon=True).start()
 
 
+@default_float_mode()
 def _attempt(task: Task[T], entry: Entry, tell: Callable[[str], None]) -> Done[T] | Failed:
     start = time.perf_counter()
     try:

@@ -8,7 +8,9 @@ import hashlib
 import os
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from importlib import resources
+from importlib.resources.abc import Traversable
 from pathlib import Path
 
 import platformdirs
@@ -24,20 +26,35 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("SYMLOSS_CACHE_DIR") or platformdirs.user_cache_dir("symloss"))
+def cache_folder() -> Path | None:
+    """None if it would lie in the user's home folder, and there is none."""
+    try:
+        folder = os.environ.get("SYMLOSS_CACHE_DIR") or platformdirs.user_cache_dir("symloss")
+        return Path(folder).expanduser()
+    except RuntimeError:
+        return None
 
 
 @functools.cache
 def source_digest(*parts: str) -> str:
-    """A hash of some of symloss's own files and folders, the same on every machine."""
-    root, digest = Path(__file__).parents[1], hashlib.sha256()
+    """A hash of some of symloss's own files and folders, the same on every machine and in a zip."""
+    digest = hashlib.sha256()
     for part in parts:
-        paths = [root / part] if part.endswith(".py") else (root / part).rglob("*.py")
-        for path in sorted(paths, key=Path.as_posix):
-            # Text mode, as a checkout may have changed the line endings.
-            digest.update(path.read_text(encoding="utf-8").encode())
+        sources = list(_sources(resources.files("symloss").joinpath(part)))
+        # Where only bytecode is installed, no version can be told from another.
+        for text in sources or [os.urandom(16).hex()]:
+            digest.update(text.encode())
     return digest.hexdigest()
+
+
+def _sources(path: Traversable) -> Iterator[str]:
+    if path.name.endswith(".py"):
+        with contextlib.suppress(FileNotFoundError):
+            # Text mode, as a checkout may have changed the line endings.
+            yield path.read_text(encoding="utf-8")
+    elif path.name != "__pycache__" and path.is_dir():
+        for child in sorted(path.iterdir(), key=lambda x: x.name):
+            yield from _sources(child)
 
 
 def key_of(description: str) -> str:
@@ -47,7 +64,9 @@ def key_of(description: str) -> str:
 
 def cached(key: str, make: Callable[[], bytes]) -> bytes:
     """What `make` returns. A damaged entry is made again; an unwritable cache is done without."""
-    path = cache_folder() / "machine-code" / key
+    if (root := cache_folder()) is None:
+        return make()
+    path = root / "machine-code" / key
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
         checksum, content = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]

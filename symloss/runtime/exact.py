@@ -24,7 +24,8 @@ class Target(NamedTuple):
     """When a ball is narrow enough: at `bits` good bits, or a radius below `floor`."""
 
     bits: int = 56
-    floor: float = 5e-324
+    # A literal would be read as 0 by a thread that flushes subnormals.
+    floor: float = math.nextafter(0, 1)
 
 
 _FLOAT64 = Target()

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from symloss.runtime.float_mode import default_float_mode
 from symloss.runtime.graph import Node, Operand, Varies, constant, variable
 from symloss.runtime.signature import REAL, Array, Parameter, Signature
 
@@ -47,6 +48,7 @@ class Formula:
         return replace(self, **changes)
 
     @classmethod
+    @default_float_mode()
     def trace(
         cls,
         signature: Signature,

@@ -105,7 +105,7 @@ class Call:
             *(dtype, samples, columns, []),
         )
         call._check_vector()
-        call.out = call._checked_out([x for x in arguments[len(names) :] if x is not None])
+        call.out = call.checked_out([x for x in arguments[len(names) :] if x is not None])
         return call
 
     @property
@@ -141,7 +141,7 @@ class Call:
             if self.arrays[part.name].ndim and not self.arrays[name].ndim:
                 raise _unequal(part.name, name, self.arrays)
 
-    def _checked_out(self, out: list[Any]) -> list[Any]:
+    def checked_out(self, out: list[Any]) -> list[Any]:
         shapes = self.result_shapes
         missing = len(shapes) - len(out)
         if out and not shapes:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from symloss.runtime.float_mode import default_float_mode
 from symloss.runtime.formats import rounded
 from symloss.runtime.fused import fused_multiply_add
 from symloss.runtime.graph import Node, Type, walk
@@ -44,6 +45,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
 FoldOrder = Callable[[Fold, tuple[Type, ...], list[np.ndarray], int], list[np.ndarray]]
 
 
+@default_float_mode()
 def evaluate(
     outputs: Sequence[Node], inputs: Mapping[str, Any], order: FoldOrder | None = None
 ) -> list[np.ndarray]:

@@ -13,6 +13,7 @@ from symloss.errors import InputError
 from symloss.runtime import intake
 from symloss.runtime.cache import BUILDING
 from symloss.runtime.conversion import is_on_gpu
+from symloss.runtime.float_mode import default_float_mode
 from symloss.runtime.formula import Formula
 from symloss.runtime.graph import Node, Type
 from symloss.runtime.methods import METHODS, Method, synthesise
@@ -26,6 +27,7 @@ from symloss.runtime.portable import (
     unflatten,
 )
 from symloss.runtime.signature import IGNORED_LABEL, Signature
+from symloss.runtime.widening import NeedsFloat64, call_in_float64, underflows, widened
 
 if TYPE_CHECKING:
     from symloss.runtime.cpu import Plan
@@ -63,24 +65,24 @@ class Kernel:
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (FORMAT, self.signature, flatten(outputs_of(self.formula)), self.__doc__)
 
+    @default_float_mode()
     def denominator(self, *arrays: Any, **options: Any) -> float:
         """What the mean of `value` with these arguments divides by, for combining batches.
 
         It reads only the weights and the arrays that they depend on, and checks no array's values.
         """
-        from symloss.runtime import cpu
-
         bound = inspect.signature(self.value).bind(*arrays, **options)
         bound.apply_defaults()
         *given, _, weight, _, n_threads = bound.arguments.values()
         route = self._routes["value"]
         flat = (*given, "mean", weight, n_threads, None)
         converted = intake.convert(self.signature, route.method, flat)
-        call = intake.Call.of(self.signature, route.method, converted)
-        with BUILDING:
-            plan = cpu.Plan(cpu.entry_points(), route.versions(call.type), call, len(converted))
-        return plan.total_weight(*converted)
+        try:
+            return route.total_weight(converted)
+        except NeedsFloat64:
+            return route.total_weight(widened(converted))
 
+    @default_float_mode()
     def assembly(self, method: str, dtype: Any, columns: int = 1000) -> str:
         """The machine code that `method` runs with default parameters, on rows of this length."""
         from symloss.runtime.cpu import assembly
@@ -111,13 +113,15 @@ class Route:
     also serve batches that are a little longer or shorter.
     """
 
+    NeedsFloat64 = NeedsFloat64
+
     def __init__(self, formula: Formula, method: Method) -> None:
         self.formula, self.method = formula, method
         self.plans: dict[Hashable, Callable[..., Any]] = {}
         # These are compiled code, so they come with the first plan.
         self.describe: Callable[..., Hashable] = lambda *arguments: None
         self.describe_loosely: Callable[..., Hashable] = self.describe
-        self.dispatch: Callable[..., Any] = lambda plans, prepare, *arguments: prepare(*arguments)
+        self.dispatch: Callable[..., Any] = _dispatch_first
         # By layout without the scalar parameters, which a schedule may change at every call.
         self._latest: dict[Hashable, Plan] = {}
         first = len(method.arrays(formula.signature))
@@ -135,6 +139,18 @@ class Route:
         if not isinstance(vector, tuple | list) or len(vector) != len(wrt):
             raise InputError(f"`vector` takes a tuple with one array for each of {', '.join(wrt)}")
         return vector
+
+    @default_float_mode()
+    def in_float64(self, *arguments: Any) -> Any:
+        return call_in_float64(self.formula.signature, self.method, self._prepare, arguments)
+
+    def total_weight(self, converted: Sequence[Any]) -> float:
+        from symloss.runtime import cpu
+
+        call = intake.Call.of(self.formula.signature, self.method, converted)
+        with BUILDING:
+            plan = cpu.Plan(cpu.entry_points(), self.versions(call.type), call, len(converted))
+        return (_refuse if _has_tiny_parameter(plan, converted) else plan.total_weight)(*converted)
 
     def _versions(self, type: Type) -> Versions:
         from symloss.runtime.versions import Versions
@@ -161,7 +177,8 @@ class Route:
         latest = self._latest.get(self.describe(*others))
         plan = latest and latest.retuned({x: converted[i] for i, x in self._scalars.items()})
         plan = plan or self._new_plan(converted)
-        function = plan.function(self._plan_and_run)
+        is_tiny = _has_tiny_parameter(plan, converted)
+        function = _refuse if is_tiny else plan.function(self._plan_and_run)
         _remember(self._latest, self.describe(*others), plan)
         _remember(self.plans, self.describe(*converted), function)
         if plan.serves_other_lengths:
@@ -179,6 +196,21 @@ class Route:
             plan = cpu.Plan(compiled, self.versions(call.type), call, len(converted))
             plan.compile_all(call)
         return plan
+
+
+def _dispatch_first(plans: Any, prepare: Callable[..., Any], *arguments: Any) -> Any:
+    """Until there is a compiled dispatcher, which sees to the floating-point mode as well."""
+    with default_float_mode():
+        return prepare(*arguments)
+
+
+def _has_tiny_parameter(plan: Plan, converted: Sequence[Any]) -> bool:
+    """One that is too large for float32 has been refused already."""
+    return plan.dtype.itemsize == 4 and any(underflows(x) for x in converted if type(x) is float)
+
+
+def _refuse(*arguments: Any) -> float:
+    raise NeedsFloat64
 
 
 def _substituted(plan: Callable[..., Any], changed: dict[int, Any], *arguments: Any) -> Any:

@@ -63,9 +63,13 @@ _TEMPLATE = """\
 def {method}(
     {self}, {arrays}, *, {keywords}reduction=None, sample_weight=None, out=None, n_threads=None
 ):
-    return {route}.dispatch(
-        {route}.plans, {route}.prepare, {arguments}, reduction, sample_weight, n_threads, out
-    )
+    try:
+        return {route}.dispatch(
+            {route}.plans, {route}.prepare, {arguments}, reduction, sample_weight, n_threads, out
+        )
+    except {route}.NeedsFloat64:
+        pass
+    return {route}.in_float64({arguments}, reduction, sample_weight, n_threads, out)
 """
 
 

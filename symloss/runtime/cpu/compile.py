@@ -19,6 +19,7 @@ from llvmlite import binding as llvm
 from llvmlite import ir
 
 from symloss.runtime.cache import BUILDING, cached, key_of
+from symloss.runtime.float_mode import default_float_mode
 from symloss.runtime.signals import signals_deferred
 
 # Adds functions to the module, with names that start as given; told whether there is AVX-512.
@@ -39,7 +40,7 @@ def load(description: str, write: Writer, check: Callable[[Addresses], None]) ->
         prefix = f"symloss_{key[:16]}_"
 
         def make() -> bytes:
-            with signals_deferred():
+            with signals_deferred(), default_float_mode():
                 machine_code = _machine_code(write, prefix)
                 addresses = _linked(machine_code, prefix)
                 check(addresses)

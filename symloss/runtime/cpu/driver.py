@@ -153,7 +153,8 @@ def _write_stage(module: ir.Module, prefix: str) -> Code:
             ours = buffer + done.value * view.sample_step, view.sample_step, view.column_step
             pairs = zip((*ours, *theirs), (*theirs, *ours), strict=True)
             ends = [(outward != 0).choose(a, b) for a, b in pairs]
-            code.call(operand.mover, *ends, count, operand.columns, result=VOID)
+            with code.when(code.call(operand.mover, *ends, count, operand.columns) != 0):
+                _report(share, Problem.NEEDS_FLOAT64.value)
             done.value += count
     code.leave()
     return code

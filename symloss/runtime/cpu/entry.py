@@ -19,6 +19,7 @@ from symloss.runtime.cpu.compile import Addresses, immortal, load
 from symloss.runtime.cpu.driver import write_work
 from symloss.runtime.cpu.launch import Completion, write_launch, write_run
 from symloss.runtime.cpu.objects import Process
+from symloss.runtime.float_mode import default_environment
 
 _METH_FASTCALL = 0x80
 # Places in the table of NumPy's C interface, which are the same in all its versions.
@@ -93,6 +94,7 @@ def _process() -> Process:
         new_array=table[_NEW_FROM_DESCR],
         new_scalar=table[_SCALAR],
         pool=ctypes.addressof(threads.POOL),
+        default_environment=default_environment(),
     )
 
 

@@ -15,13 +15,13 @@ from symloss.runtime.cpu.driver import Total, each_operand, first_task
 from symloss.runtime.cpu.objects import BYTES_DATA, as_array, builtin_arguments
 from symloss.runtime.cpu.records import (
     CACHE_LINE,
-    ENVIRONMENT_WORDS,
     MAX_UNRESOLVED,
     Job,
     Problem,
     Report,
     Share,
 )
+from symloss.runtime.float_mode import ENVIRONMENT_WORDS
 from symloss.runtime.scaling import ORDINARY
 
 _REPORT_WORDS = len(Report._fields) + MAX_UNRESOLVED

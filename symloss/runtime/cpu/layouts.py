@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any, TypeVar
 
 from symloss.runtime.cpu import objects
-from symloss.runtime.cpu.code import Code, Record, Word
+from symloss.runtime.cpu.code import DOUBLE, INT, WORD, Code, Record, Word
 from symloss.runtime.cpu.objects import HEAD, as_array, builtin_arguments, type_of
+from symloss.runtime.float_mode import ENVIRONMENT_WORDS, PROBES
 
 _MAX_LAYOUT_WORDS = 256
 _LARGEST_ITEMSIZE = 8
@@ -26,7 +27,10 @@ def longest_alike(length: _Length) -> _Length:
 
 
 def write_dispatch(code: Code, *describers: Code) -> None:
-    """Call the plan that the first of these descriptions leads to, or else `prepare`."""
+    """Call the plan that the first of these descriptions leads to, or else `prepare`.
+
+    Every call comes through here, so this is where it gets the default floating-point mode.
+    """
     own, given, count = code.arguments
     plans, prepare, arguments = given[0], given[1], given + 16
     plan = code.variable(0)
@@ -35,13 +39,28 @@ def write_dispatch(code: Code, *describers: Code) -> None:
             layout = code.call(describe, own, arguments, count - 2)
             with code.when(layout == 0, likely=False):
                 code.leave(0)
-            plan.value = code.call("PyDict_GetItem", plans, layout)
+            plan.value = objects.looked_up(plans, layout)
             objects.release(layout)
-    # Another thread may empty the dictionary while the plan runs.
-    function = objects.retained((plan.value != 0).choose(plan.value, prepare))
-    result = objects.call(function, arguments, count - 2)
-    objects.release(function)
+    with code.when(plan.value == 0):
+        plan.value = objects.retained(prepare)
+    switches, callers_mode = ~_is_default_mode(code), code.words(ENVIRONMENT_WORDS)
+    with code.when(switches, likely=False):
+        code.call("fegetenv", callers_mode, result=INT)
+        code.call("fesetenv", builtin_arguments(code)[0].default_environment, result=INT)
+    result = objects.call(plan.value, arguments, count - 2)
+    with code.when(switches, likely=False):
+        code.call("fesetenv", callers_mode, result=INT)
+    objects.release(plan.value)
     code.leave(result)
+
+
+def _is_default_mode(code: Code) -> Word:
+    """Three additions tell it far sooner than `fegetenv` would."""
+    builder, is_default = code.builder, code.word(1) == 1
+    for *operands, total in PROBES:
+        a, b = (builder.bitcast(code.opaque(WORD(x)), DOUBLE) for x in operands)
+        is_default &= Word(code, builder.bitcast(builder.fadd(a, b), WORD)) == total
+    return is_default
 
 
 def write_describe(code: Code, loosely: bool) -> None:

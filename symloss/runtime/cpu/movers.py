@@ -10,15 +10,21 @@ from typing import NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from symloss.runtime.cpu.code import DOUBLE, INT, VOID, WORD, Code, Word, WordLike
+from symloss.runtime.cpu.code import DOUBLE, INT, WORD, Code, Word, WordLike
 from symloss.runtime.cpu.compile import Addresses, load
 from symloss.runtime.cpu.records import CACHE_LINE
 from symloss.runtime.cpu.simd import Lanes, Simd
-from symloss.runtime.graph import Type
+from symloss.runtime.formats import FORMATS
+from symloss.runtime.graph import Type, Varies, variable
 from symloss.runtime.printer import SCALARS, Printer, mangled
 
 # What a label becomes if it is no int64. No row is that long, and it cannot be ignored.
 BAD_LABEL = -(2**63)
+
+_WIDE = variable("wide", Varies.BY_ELEMENT, Type.FLOAT64)
+_IS_BEYOND_FLOAT32 = (abs(_WIDE) > 0) & (abs(_WIDE) < FORMATS[Type.FLOAT32].smallest_normal) | (
+    (abs(_WIDE) > FORMATS[Type.FLOAT32].largest) & (abs(_WIDE) <= FORMATS[Type.FLOAT64].largest)
+)
 
 
 class Pattern(enum.Enum):
@@ -34,7 +40,10 @@ class Pattern(enum.Enum):
 
 @dataclass(frozen=True)
 class Mover:
-    """Takes the source's view, the target's view, and the numbers of samples and columns."""
+    """Takes the source's view, the target's view, and the numbers of samples and columns.
+
+    It returns 0 unless it has narrowed a number beyond the range of float32.
+    """
 
     source: np.dtype
     target: np.dtype
@@ -49,7 +58,7 @@ class Mover:
 @functools.cache
 def compiled(mover: Mover) -> int:
     def write(module: ir.Module, prefix: str, avx512: bool) -> None:
-        code = Code(module, prefix + "move", 8, VOID)
+        code = Code(module, prefix + "move", 8, WORD)
         _MoverWriter(mover, Simd(code, 64 // mover.target.itemsize, avx512)).write()
 
     def check(addresses: Addresses) -> None:
@@ -73,6 +82,7 @@ class _MoverWriter:
         self.source, self.target = _End(*arguments[:3]), _End(*arguments[3:6])
         self.samples, self.columns = arguments[6:]
         self.dtypes = mover.source, mover.target
+        self.beyond_range = self.code.variable(0)
         self.stored = ir.IntType(8 * mover.source.itemsize)
 
     def write(self) -> None:
@@ -86,7 +96,7 @@ class _MoverWriter:
             inner = self.mover.samples_are_inner
             with self.code.loop(0, self.columns if inner else self.samples) as outer:
                 self._line(self.mover.pattern, outer, inner)
-        self.code.leave()
+        self.code.leave(self.beyond_range.value)
 
     def _line(self, pattern: Pattern, outer: Word, samples_are_inner: bool) -> None:
         length = self.samples if samples_are_inner else self.columns
@@ -99,14 +109,23 @@ class _MoverWriter:
                 self.simd.look_ahead(source, self.mover.source.itemsize)
                 lanes.store(target, self._read(lanes, source))
                 return
-            value = converted(Printer(self.code.builder), source.load(self.stored), *self.dtypes)
+            value = self._converted(Printer(self.code.builder), source.load(self.stored))
             if pattern is Pattern.REPEAT:
                 Lanes(self.simd, length - inner).store(target, self.simd.splat(value))
             else:
                 target.store(value)
 
     def _read(self, lanes: Lanes, address: Word) -> ir.Value:
-        return converted(self.simd, lanes.load(address, self.stored), *self.dtypes)
+        return self._converted(self.simd, lanes.load(address, self.stored))
+
+    def _converted(self, printer: Printer, bits: ir.Value) -> ir.Value:
+        source, target = self.dtypes
+        if source.kind == target.kind == "f" and source.itemsize > target.itemsize:
+            wide = converted(printer, bits, source, np.dtype(np.float64))
+            (beyond,) = printer.evaluate([_IS_BEYOND_FLOAT32], {_WIDE: wide})
+            lanes = printer.builder.bitcast(beyond, ir.IntType(printer.width))
+            self.beyond_range.value |= printer.builder.zext(lanes, WORD)
+        return converted(printer, bits, source, target)
 
     def _transpose_rows(self, sample: Word) -> None:
         width, packed = self.simd.width, self.mover.packed_columns

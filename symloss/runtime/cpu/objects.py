@@ -1,7 +1,8 @@
-"""Python objects, as machine code that holds the GIL sees them."""
+"""Python objects, as machine code that Python calls sees them."""
 
 from __future__ import annotations
 
+import sys
 from typing import NamedTuple
 
 from symloss.runtime.cpu.code import INT, VOID, Code, Record, Word, WordLike
@@ -24,6 +25,8 @@ class Process(NamedTuple):
     new_array: int
     new_scalar: int
     pool: int
+    # C's FE_DFL_ENV.
+    default_environment: int
 
 
 class _Array(NamedTuple):
@@ -60,6 +63,17 @@ def retained(address: Word) -> Word:
 def release(address: Word) -> None:
     """It may be null."""
     address.code.call("Py_DecRef", address, result=VOID)
+
+
+def looked_up(dictionary: Word, key: Word) -> Word:
+    """A new reference to the item, or null. Another thread may remove it at any time."""
+    code = dictionary.code
+    if sys.version_info >= (3, 13):
+        item = code.words(1)
+        code.call("PyDict_GetItemRef", dictionary, key, item, result=INT)
+        return item[0]
+    # These versions always have the GIL.
+    return retained(code.call("PyDict_GetItem", dictionary, key))
 
 
 def call(function: Word, arguments: Word, count: WordLike) -> Word:

@@ -29,6 +29,7 @@ from symloss.runtime.scaling import SHRINK, Scales, mean_scales
 from symloss.runtime.signature import LABEL, Array, Parameter
 from symloss.runtime.validation import WEIGHT, first_offender
 from symloss.runtime.versions import Versions
+from symloss.runtime.widening import NeedsFloat64, underflows
 
 # For each program and reading, which of the slower blocks some sample has needed in this process.
 _NEEDS: defaultdict[tuple[Program, Reading], int] = defaultdict(int)
@@ -242,6 +243,8 @@ class Plan:
             content, last = checked[position].tobytes(), self.last_checked.get(parameter.name)
             if last is None or last[0] != content:
                 last = content, checked_parameter(parameter, checked[position], self.dtype)
+                if self.dtype.itemsize == 4 and underflows(checked[position].astype(float)).any():
+                    raise NeedsFloat64
                 self.last_checked[parameter.name] = last
             checked[position] = last[1]
         return tuple(checked)
@@ -256,6 +259,9 @@ class Plan:
     def _mean(self, arguments: Sequence[Any]) -> tuple[Scales, float]:
         for shrunk_by in (1.0, SHRINK):
             total = self.run(self.denominator, self._numbers(Scales(shrunk_by)), *arguments)
+            # A denominator's job has no other problem to report.
+            if type(total) is not float:
+                raise NeedsFloat64
             if math.isfinite(total):
                 break
         return mean_scales(total, shrunk_by, self.count, self.version.type)
@@ -290,6 +296,8 @@ class Plan:
         if type(outcome) is float:
             return outcome
         total, _, problems, unresolved = _REPORT.unpack_from(outcome)
+        if problems & Problem.NEEDS_FLOAT64:
+            raise NeedsFloat64
         if problems & Problem.INVALID:
             raise first_offender(Call.of(self.signature, self.method, arguments))
 

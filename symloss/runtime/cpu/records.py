@@ -10,8 +10,6 @@ from typing import NamedTuple
 MAX_UNRESOLVED = 1024
 MAX_THREADS = 256
 CACHE_LINE = 64
-# Room for C's fenv_t.
-ENVIRONMENT_WORDS = 32
 
 
 class Job(NamedTuple):
@@ -111,6 +109,8 @@ class Problem(enum.IntEnum):
     UNRESOLVED = 4
     NO_MEMORY = 8
     NEEDS_CAREFUL = 16
+    # A float64 weight or scalar is beyond the range of float32.
+    NEEDS_FLOAT64 = 32
 
 
 class Report(NamedTuple):

@@ -9,7 +9,8 @@ from __future__ import annotations
 from llvmlite import ir
 
 from symloss.runtime.cpu.code import INT, VOID, WORD, Code, Record, Word
-from symloss.runtime.cpu.records import ENVIRONMENT_WORDS, Job, Share
+from symloss.runtime.cpu.records import Job, Share
+from symloss.runtime.float_mode import ENVIRONMENT_WORDS
 
 _CLOCK_MONOTONIC = 1
 # The pool's word that holds the time up to which no team is borrowed.

@@ -27,11 +27,12 @@ _CALLER_POLLS = 200_000
 _NAP_MICROSECONDS = 20
 _YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 
-# The number of workers, a lock that is never released and the time up to which no team is borrowed;
-# then the mailboxes, from seat 1.
+# The number of workers, a lock that is never released, the time up to which no team is borrowed,
+# and whether a caller is starting workers; then the mailboxes, from seat 1.
+_GROWING = 3
 POOL = immortal((ctypes.c_int64 * (MAX_THREADS * _MAILBOX_BYTES // 8))())
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: POOL.__setitem__(0, 0))
+    os.register_at_fork(after_in_child=lambda: ctypes.memset(POOL, 0, _MAILBOX_BYTES))
 
 
 def write_worker(module: ir.Module, prefix: str, work: Code) -> Code:
@@ -63,16 +64,22 @@ def write_worker(module: ir.Module, prefix: str, work: Code) -> Code:
 
 
 def start_workers(code: Code, pool: Word, worker: Code, threads: Word) -> Word:
-    """Grow the pool, under the GIL. Returns the threads there are, if the system refuses more."""
-    with code.loop(pool[0] + 1, threads) as seat, code.when(pool[0] + 1 == seat):
-        with code.when(seat == 1):
-            pool[_LOCK] = _held_lock(code)
-        mailbox = pool + seat * _MAILBOX_BYTES
-        mailbox[_STATE], mailbox[_LOCK], mailbox[_SEAT] = _IDLE, _held_lock(code), seat
-        thread = code.call("PyThread_start_new_thread", code.address_of(worker.function), mailbox)
-        with code.when(thread != -1):
-            pool[0] = seat
-    return (pool[0] + 1).at_most(threads)
+    """Grow the pool. Returns the threads there are, if the system refuses more.
+
+    Without a GIL another caller may be growing it, and then this one makes do with what there is.
+    """
+    growing = pool + 8 * _GROWING
+    with code.when(pool.atomic_load() + 1 < threads), code.when(growing.exchange(0, 1)):
+        with code.loop(pool[0] + 1, threads) as seat, code.when(pool[0] + 1 == seat):
+            with code.when(seat == 1):
+                pool[_LOCK] = _held_lock(code)
+            mailbox = pool + seat * _MAILBOX_BYTES
+            mailbox[_STATE], mailbox[_LOCK], mailbox[_SEAT] = _IDLE, _held_lock(code), seat
+            start = code.address_of(worker.function)
+            with code.when(code.call("PyThread_start_new_thread", start, mailbox) != -1):
+                pool.atomic("xchg", seat)
+        growing.atomic("xchg", 0)
+    return (pool.atomic_load() + 1).at_most(threads)
 
 
 def _held_lock(code: Code) -> Word:

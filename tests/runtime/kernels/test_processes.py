@@ -112,7 +112,7 @@ def test_an_edited_formula_or_runtime_gets_new_code(make_kernel, square, tmp_pat
     assert edited(3, 1) == 2
 
     (tmp_path / "runtime").mkdir()
-    monkeypatch.setattr(cache, "__file__", str(tmp_path / "runtime" / "cache.py"))
+    monkeypatch.setattr(cache.resources, "files", lambda package: tmp_path)
     monkeypatch.setattr(cache, "source_digest", cache.source_digest.__wrapped__)
     keys = set()
     for source in ("x = 1", "x = 2"):

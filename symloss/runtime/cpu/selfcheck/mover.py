@@ -14,12 +14,22 @@ _LENGTH = 37
 
 
 def check_mover(mover: Mover, address: int) -> None:
-    move = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 8)(address)
+    _check(mover, address, None)
+    if mover.source.kind == mover.target.kind == "f" and mover.source.itemsize == 8:
+        for value in (0, -1e-60, 1e-40, 1e-37, 3e38, 1e60, np.inf, np.nan):
+            _check(mover, address, value)
+
+
+def _check(mover: Mover, address: int, only: float | None) -> None:
+    """With `only`, all values are 1 but for that one."""
+    move = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 9)(address)
     shape, rng = (_LENGTH, mover.packed_columns or _LENGTH + 2), np.random.default_rng(0)
     # Any bits at all, and the small whole numbers that labels are.
     values = rng.integers(256, size=(*shape, mover.source.itemsize), dtype=np.uint8)
     values = values.view(mover.source)[..., 0]
     values[::2] = rng.integers(100, size=values[::2].shape) * rng.integers(2, size=shape[1])
+    if only is not None:
+        values[...], values[1, 1 % shape[1]] = 1, only
 
     inner = "F" if mover.samples_are_inner else "C"
     orders = {Pattern.SPLIT: "CF", Pattern.JOIN: "FC"}.get(mover.pattern, 2 * inner)
@@ -28,12 +38,17 @@ def check_mover(mover: Mover, address: int) -> None:
     if mover.pattern is Pattern.REPEAT:
         source = np.broadcast_to(source[1:2] if inner == "F" else source[:, 1:2], shape)
     elif mover.pattern is Pattern.SCATTERED:
-        source, target = source[::-1, ::-2], target[:, ::2]
-    move(source.ctypes.data, *source.strides, target.ctypes.data, *target.strides, *source.shape)
+        source, target = source[1::2, ::-1], target[1::2]
+    ends = source.ctypes.data, *source.strides, target.ctypes.data, *target.strides
+    reported = move(*ends, *source.shape)
+    what = f"the copy from {mover.source} to {mover.target}"
     with np.errstate(all="ignore"):
-        require_same(
-            f"the copy from {mover.source} to {mover.target}", target, _right(source, mover)
-        )
+        right = _right(source, mover)
+        require_same(what, target, right)
+        is_lost = np.isinf(right) != np.isinf(source)
+        is_lost |= (np.abs(right) < np.finfo(np.float32).tiny) & (source != 0)
+    narrows = mover.source.kind == "f" and mover.source.itemsize > mover.target.itemsize
+    require_same(f"the report of {what}", reported != 0, narrows and is_lost.any())
 
 
 def _right(source: np.ndarray, mover: Mover) -> np.ndarray:

@@ -15,16 +15,11 @@ from symloss.runtime.cpu.compile import Addresses, load
 from symloss.runtime.cpu.records import CACHE_LINE
 from symloss.runtime.cpu.simd import Lanes, Simd
 from symloss.runtime.formats import FORMATS
-from symloss.runtime.graph import Type, Varies, variable
+from symloss.runtime.graph import Type
 from symloss.runtime.printer import SCALARS, Printer, mangled
 
 # What a label becomes if it is no int64. No row is that long, and it cannot be ignored.
 BAD_LABEL = -(2**63)
-
-_WIDE = variable("wide", Varies.BY_ELEMENT, Type.FLOAT64)
-_IS_BEYOND_FLOAT32 = (abs(_WIDE) > 0) & (abs(_WIDE) < FORMATS[Type.FLOAT32].smallest_normal) | (
-    (abs(_WIDE) > FORMATS[Type.FLOAT32].largest) & (abs(_WIDE) <= FORMATS[Type.FLOAT64].largest)
-)
 
 
 class Pattern(enum.Enum):
@@ -75,6 +70,35 @@ class _End(NamedTuple):
     column_step: Word
 
 
+class _Range:
+    """The smallest and the largest size among float64s, leaving out 0, infinities and NaN."""
+
+    def __init__(self, simd: Simd, dtype: np.dtype) -> None:
+        self._simd, self._dtype, limits = simd, dtype, FORMATS[Type.FLOAT32]
+        # Added to the bits, these make 0 the largest unsigned number and infinities negative.
+        shifts = {"umin": (-1, limits.smallest_normal), "smax": (1 << 52, limits.largest)}
+        self._ends = []
+        for extreme, (shift, limit) in shifts.items():
+            start = simd.literal(WORD, int(np.float64(limit).view(np.int64)) + shift)
+            self._ends.append((extreme, shift, start, simd.code.variable(start)))
+
+    def note(self, printer: Printer, bits: ir.Value) -> None:
+        simd, builder = self._simd, self._simd.builder
+        values = converted(printer, bits, self._dtype, np.dtype(np.float64))
+        bits = builder.bitcast(values if printer is simd else simd.splat(values), simd.shaped(WORD))
+        size = builder.and_(bits, simd.literal(WORD, 2**63 - 1))
+        for extreme, shift, _, running in self._ends:
+            shifted, name = builder.add(size, simd.literal(WORD, shift)), mangled(size.type)
+            running.value = simd.call(f"llvm.{extreme}.{name}", size.type, running.value, shifted)
+
+    def exceeds_float32(self) -> Word:
+        low, high = (
+            self._simd.bits(self._simd.builder.icmp_unsigned("!=", running.value, start))
+            for *_, start, running in self._ends
+        )
+        return low | high
+
+
 class _MoverWriter:
     def __init__(self, mover: Mover, simd: Simd) -> None:
         self.mover, self.simd, self.code = mover, simd, simd.code
@@ -82,7 +106,8 @@ class _MoverWriter:
         self.source, self.target = _End(*arguments[:3]), _End(*arguments[3:6])
         self.samples, self.columns = arguments[6:]
         self.dtypes = mover.source, mover.target
-        self.beyond_range = self.code.variable(0)
+        narrows = mover.source.kind == "f" and mover.source.itemsize > mover.target.itemsize
+        self.range = _Range(simd, mover.source) if narrows else None
         self.stored = ir.IntType(8 * mover.source.itemsize)
 
     def write(self) -> None:
@@ -96,7 +121,7 @@ class _MoverWriter:
             inner = self.mover.samples_are_inner
             with self.code.loop(0, self.columns if inner else self.samples) as outer:
                 self._line(self.mover.pattern, outer, inner)
-        self.code.leave(self.beyond_range.value)
+        self.code.leave(self.range.exceeds_float32() if self.range else 0)
 
     def _line(self, pattern: Pattern, outer: Word, samples_are_inner: bool) -> None:
         length = self.samples if samples_are_inner else self.columns
@@ -119,13 +144,9 @@ class _MoverWriter:
         return self._converted(self.simd, lanes.load(address, self.stored))
 
     def _converted(self, printer: Printer, bits: ir.Value) -> ir.Value:
-        source, target = self.dtypes
-        if source.kind == target.kind == "f" and source.itemsize > target.itemsize:
-            wide = converted(printer, bits, source, np.dtype(np.float64))
-            (beyond,) = printer.evaluate([_IS_BEYOND_FLOAT32], {_WIDE: wide})
-            lanes = printer.builder.bitcast(beyond, ir.IntType(printer.width))
-            self.beyond_range.value |= printer.builder.zext(lanes, WORD)
-        return converted(printer, bits, source, target)
+        if self.range:
+            self.range.note(printer, bits)
+        return converted(printer, bits, *self.dtypes)
 
     def _transpose_rows(self, sample: Word) -> None:
         width, packed = self.simd.width, self.mover.packed_columns

@@ -176,6 +176,7 @@ class _Keywords(TypedDict, total=False):
     mean_weight: Function
     closed_value: Function
     closed_grad: Function
+    requires: Function
 
 
 @overload
@@ -188,11 +189,12 @@ def loss(function: Function | None = None, /, **options: Unpack[_Keywords]) -> A
     Args:
         wrt: The arrays to differentiate; by default the first.
         reduction: The kernel's default reduction: "mean", "sum" or "none".
+        requires: A condition between arguments, or a tuple of them, which kernels validate.
         mean_weight: What a sample adds to the mean's denominator; by default 1.
         closed_value: The value as a textbook states it. Only the checker reads it.
         closed_grad: The same for the gradient, a tuple where `wrt` names several.
 
-    The last three are functions of any of the definition's arguments, matched by name.
+    The last four are functions of any of the definition's arguments, matched by name.
     """
     return _define(function, Options(likelihood=False, keep_constants=False, **options))
 

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from symloss.check.guards import place_guards, track
 from symloss.check.references import References
+from symloss.check.relations import require_satisfiable
 from symloss.check.results import Checks
 from symloss.check.verify import verify
 from symloss.derive.derivation import Derivation, derive
@@ -53,6 +54,7 @@ def build(definition: Definition, progress: Progress = lambda stage: None) -> Bu
     derivation = derive(definition)
     references = References(derivation)
     _require_compilable(definition, references.stable)
+    require_satisfiable(definition, references.stable.signature)
 
     # Each attempt is checked at points that played no part in placing its guards.
     progress("measuring errors")

@@ -13,6 +13,7 @@ import numpy as np
 
 from symloss.check.draws import GRADED_UP_TO, Draws
 from symloss.check.points import Points
+from symloss.check.relations import satisfying
 from symloss.runtime.formula import directions
 from symloss.runtime.signature import Array, Parameter, Signature
 
@@ -49,7 +50,7 @@ def offspring(signature: Signature, parents: Points, count: int, draws: Draws) -
             if domain.two_valued or (domain.whole and signature.has_rows):
                 changed = np.where(is_changed, ordinary, values)
             inputs[argument.name] = draws.within(domain, changed, values)
-    return replace(children, inputs=inputs)
+    return satisfying(signature, replace(children, inputs=inputs))
 
 
 def rescaled(signature: Signature, parents: Points, count: int, draws: Draws) -> Points:
@@ -75,4 +76,4 @@ def rescaled(signature: Signature, parents: Points, count: int, draws: Draws) ->
     for name, part in parts.items():
         rescale([x for x in free if x.name == name], [part], kind == 1)
     rescale(list(parts.values()), [], np.ones(rows, bool))
-    return replace(children, inputs=inputs)
+    return satisfying(signature, replace(children, inputs=inputs))

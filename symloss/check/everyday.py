@@ -12,6 +12,7 @@ from symloss.check.bound import is_target
 from symloss.check.draws import Draws
 from symloss.check.failures import values as values_at
 from symloss.check.points import Points, joined, typical_points
+from symloss.check.relations import satisfying
 from symloss.runtime.formula import Formula, directions, input_node
 from symloss.runtime.graph import Type, walk
 from symloss.runtime.signature import REAL, Array, Parameter
@@ -48,6 +49,8 @@ def everyday(formula: Formula) -> list[Everyday]:
     batches = []
     for columns, count, fewer, share in sizes:
         typical = typical_points(signature, Type.FLOAT32, columns, count)
+        if not len(typical):
+            continue
         few, kinds = typical[:fewer], [(0.35, typical)]
         for weight, change, may_underflow in _changes(formula, draws):
             inputs = dict(few.inputs)
@@ -55,7 +58,8 @@ def everyday(formula: Formula) -> list[Everyday]:
                 inputs[x.name] = draws.within(x.domain, change(x, inputs[x.name]), inputs[x.name])
             sane = may_underflow | _is_sane(formula, replace(few, inputs=inputs))
             inputs = {name: np.where(sane, x, few.inputs[name]) for name, x in inputs.items()}
-            kinds.append((weight, replace(few, inputs=inputs)))
+            changed = satisfying(signature, replace(few, inputs=inputs), same_count=True)
+            kinds.append((weight, changed if len(changed) else few))
         weights = np.hstack([np.full(len(x), share * w / len(x)) for w, x in kinds])
         points = joined([x for _, x in kinds])
         batches.append(Everyday(points, weights, np.arange(len(points)) < count))

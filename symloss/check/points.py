@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from symloss.check.draws import GRADED_UP_TO, Draws
+from symloss.check.relations import satisfying
 from symloss.runtime import interpret
 from symloss.runtime.formula import Formula, directions
 from symloss.runtime.functions import log
@@ -89,12 +90,15 @@ def screening_points(formula: Formula, seed: int) -> list[Points]:
     """Many more of the same, in float32."""
     sizes = _SCREENED_ROWS if formula.signature.has_rows else _SCREENED_ELEMENTWISE
     draws = Draws(np.float32, seed)
-    shortest, *rest = _sample(formula, Type.FLOAT32, draws, sizes)
+    # A relation may ask for longer rows.
+    shortest, *rest = _sample(formula, Type.FLOAT32, draws, sizes) or _sample(
+        formula, Type.FLOAT32, draws, ((12, 4000),)
+    )
     # A miss matters most at ordinary inputs, and they cancel most in short rows.
     ordinary = _independent(
         formula.signature, Type.FLOAT32, draws, _SCREENED_ORDINARY, shortest.columns, 1
     )
-    return [joined([shortest, ordinary]), *rest]
+    return [joined([shortest, satisfying(formula.signature, ordinary)]), *rest]
 
 
 def _sample(
@@ -108,8 +112,8 @@ def _sample(
             if not formula.signature.has_rows:
                 _move_to_edges(formula, points, draws)
             _make_infinite(formula.signature, points, draws)
-            batches.append(points)
-    return batches
+            batches.append(satisfying(formula.signature, points))
+    return [points for points in batches if len(points)]
 
 
 def joined(batches: Sequence[Points]) -> Points:
@@ -135,7 +139,8 @@ def typical_points(signature: Signature, type: Type, columns: int = 48, count: i
         if isinstance(argument, Array) and argument.vector and argument.domain == PROBABILITY:
             values[1::2] = draws.rounded(values[1::2] / values[1::2].cumsum(axis=1)[:, -1:])
         inputs[argument.name] = values
-    return Points(type, inputs, np.zeros(count, int), np.ones(count, bool))
+    points = Points(type, inputs, np.zeros(count, int), np.ones(count, bool))
+    return satisfying(signature, points, same_count=True)
 
 
 def _independent(

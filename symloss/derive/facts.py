@@ -6,10 +6,12 @@ SymPy's assumptions cannot say that `1 - p` is not negative, so this is interval
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import sympy as sp
 
 from symloss.derive.kinks import InverseLength, Length, Magnitude, Maximum, Minimum, Signum, Where
+from symloss.derive.relations import gaps_of, tightened
 from symloss.derive.rows import LogSoftmax, Others
 from symloss.language.definition import Definition
 from symloss.language.primitive import Primitive
@@ -42,6 +44,11 @@ class Facts:
             for array in signature.arrays
             if array.name not in signature.wrt
         )
+        self._gaps = gaps_of(definition.requires)
+        # What holds even for a sample that breaks a relation.
+        self.of_domains: Facts = (
+            Facts(replace(definition, requires=())) if definition.requires else self
+        )
         self._bounds: dict[sp.Basic, Bounds] = {}
         self._varies: dict[sp.Basic, bool] = dict.fromkeys(self.wrt, True)
 
@@ -59,6 +66,9 @@ class Facts:
     def bounds(self, expression: sp.Expr) -> Bounds:
         if expression not in self._bounds:
             low, high = self._find_bounds(expression)
+            if self._gaps and isinstance(expression, sp.Expr) and expression.free_symbols:
+                least, most = tightened(expression, self._gaps, self.of_domains.bounds)
+                low, high = max(least, low), min(most, high)
             self._bounds[expression] = (low, high) if low <= high else ANY
         return self._bounds[expression]
 

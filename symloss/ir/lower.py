@@ -7,24 +7,27 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
 import sympy as sp
 
 from symloss.derive import kinks, primitives
-from symloss.derive.derivation import Derivation, Outputs, direction_symbols
+from symloss.derive.derivation import Derivation, Outputs, direction_symbols, translated
 from symloss.derive.engine import Rewriter
 from symloss.derive.rows import LogSoftmax, LogSumExp, Others
 from symloss.derive.rules import TRANSLATE
 from symloss.derive.terms import factors, size, terms
 from symloss.ir.products import lower_product
+from symloss.ir.relations import lower_relation
 from symloss.language.primitive import Primitive
 from symloss.language.rows import K, OneHot, Pick, RowSum, is_vector
 from symloss.runtime import operations as ops
 from symloss.runtime.formula import Formula, directions, input_node
 from symloss.runtime.functions import FUNCTIONS, exp, log1p
 from symloss.runtime.graph import Node, Type, constant
+from symloss.runtime.relations import Relation
 
 _DIRECT: dict[type, Callable[..., Node]] = {
     **{kind: FUNCTIONS[name] for name, kind in primitives.BY_NAME.items()},
@@ -77,6 +80,8 @@ class Lowering:
         definition = derivation.definition
         self.signature = definition.signature
         self.facts = derivation.facts
+        if definition.requires:
+            self.signature = replace(self.signature, requires=_relations(derivation))
         self._translate = Rewriter(TRANSLATE, self.facts)
         symbols = (*definition.symbols.values(), *direction_symbols(definition))
         arguments = (*self.signature.inputs, *directions(self.signature))
@@ -178,6 +183,14 @@ class Lowering:
         if isinstance(call, sp.exp):
             return result
         return -result if len(terms(call.args[0])) == len(factors(call.args[0])) == 1 else None
+
+
+def _relations(derivation: Derivation) -> tuple[Relation, ...]:
+    """Their own tests cannot take them for granted."""
+    facts, plain = derivation.facts.of_domains, replace(derivation.definition, requires=())
+    lower = Lowering(replace(derivation, definition=plain, facts=facts))
+    conditions = derivation.definition.requires
+    return tuple(lower_relation(x, lambda part: lower(translated(part, facts))) for x in conditions)
 
 
 def _add(a: Node, b: Node) -> Node:

@@ -40,6 +40,9 @@ class Definition:
     mean_weight: sp.Expr = sp.S.One
     closed_value: sp.Expr | None = None
     closed_gradient: tuple[sp.Expr, ...] | None = None
+    # Conditions that every sample satisfies, and where they were stated.
+    requires: tuple[sp.Basic, ...] = ()
+    requires_at: Location | None = None
 
     @property
     def name(self) -> str:
@@ -58,6 +61,7 @@ class Definition:
         """A hash of all that shapes the outputs. The source text and its place play no part."""
         stated = sp.Tuple(self.expression, self.mean_weight, *(self.closed_gradient or ()))
         stated += () if self.closed_value is None else (self.closed_value,)
+        stated += self.requires
         parts = [self.signature, self.doc, self.keep_constants, self.closed_value is None]
         parts += [sp.srepr(stated, order="none"), *_describe_primitives(stated, set())]
         return hashlib.sha256(repr(parts).encode()).hexdigest()

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import sympy as sp
+from sympy.logic.boolalg import Boolean
 
 from symloss.errors import DefinitionError
 from symloss.language.arguments import read_signature
@@ -15,6 +16,7 @@ from symloss.language.definition import Definition, Location, symbol_of
 from symloss.language.densities import Domains
 from symloss.language.freezing import frozen
 from symloss.language.limits import first_unsupported, require_small
+from symloss.language.printing import as_defined
 from symloss.language.rows import Element, K, is_vector
 from symloss.language.watching import Mistake, location_of, run
 from symloss.runtime.signature import Signature
@@ -31,6 +33,7 @@ class Options:
     mean_weight: Callable[..., Any] | None = None
     closed_value: Callable[..., Any] | None = None
     closed_grad: Callable[..., Any] | None = None
+    requires: Callable[..., Any] | None = None
 
 
 def trace(function: Callable[..., Any], options: Options) -> Definition:
@@ -68,8 +71,12 @@ def _trace(
     if options.closed_grad:
         vectors = [isinstance(symbol, Element) for symbol in wrt]
         stated["closed_gradient"] = formulas(options.closed_grad, vectors)
+    if options.requires is not None:
+        stated["requires"] = _relations(options.requires, signature, symbols, domains)
     doc = inspect.cleandoc(function.__doc__ or "")
     stated = dict(zip(stated, frozen(list(stated.values()), domains), strict=True))
+    if options.requires is not None:
+        stated["requires_at"] = location_of(options.requires)
     return Definition(
         signature, doc=doc, location=location, keep_constants=options.keep_constants, **stated
     )
@@ -93,11 +100,42 @@ def _formulas(
     return formulas
 
 
+def _relations(
+    function: Callable[..., Any], signature: Signature, symbols: Mapping[str, Any], domains: Domains
+) -> tuple[sp.Basic, ...]:
+    """The conditions that `function` returns, taken apart at each `&`."""
+    if not inspect.isfunction(function):
+        raise DefinitionError("requires takes a function, such as `lambda x1, x2: x2 > x1`")
+    result, location = _call(function, symbols, domains), location_of(function)
+    defaults = {
+        symbols[x.name]: sp.Rational(repr(x.default))
+        for x in signature.parameters
+        if x.default is not None and symbols[x.name] is not None
+    }
+    relations: list[sp.Basic] = []
+    for stated in result if isinstance(result, tuple | list) else [result]:
+        if not isinstance(stated, Boolean) or isinstance(stated, sp.Expr):
+            cause = f"requires must return conditions such as `x2 > x1`, not `{stated}`"
+            raise Mistake(cause, location)
+        condition = sp.to_nnf(_supported(function, stated, symbols), simplify=False)
+        if condition is sp.false:
+            raise Mistake("no sample within the domains satisfies `requires`", location)
+        for relation in sp.ordered(sp.And.make_args(condition)):
+            if relation.xreplace(defaults) is sp.false:
+                raise Mistake(f"the defaults do not satisfy {as_defined(relation)}", location)
+            relations += [relation] * (relation is not sp.true)
+    return tuple(dict.fromkeys(relations))
+
+
 def _formula(function: Callable[..., Any], result: object, symbols: Mapping[str, Any]) -> sp.Expr:
     if isinstance(result, int | float):
         result = sp.sympify(result)
     if not isinstance(result, sp.Expr):
         raise DefinitionError(f"it must return a SymPy expression, not {type(result).__name__}")
+    return _supported(function, result, symbols)
+
+
+def _supported(function: Callable[..., Any], result: sp.Basic, symbols: Mapping[str, Any]) -> Any:
     require_small(result)
     unsupported = first_unsupported(result)
     if unsupported is not None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import sympy as sp
 
+from symloss.language.primitive import UserPrimitive
 from symloss.language.rows import K
 from symloss.report.analysis.forms import Softmax
 from symloss.report.analysis.numbers import SAMPLES
@@ -78,8 +79,16 @@ def _notation(subjects: list[Subject]) -> Iterator[Block]:
             notes.setdefault(tuple(text), []).append(subject.name)
     for note, names in notes.items():
         yield say(*(["For ", *listed(names), ": "] if len(names) < len(subjects) else []), *note)
+    for subject in subjects:
+        if text := notation.requirements(subject):
+            yield say(subject.name, *text)
+    # A primitive's name is unique only within its definition.
+    for subject in (x for x in subjects if x.plain.loss.has(UserPrimitive)):
+        yield say("For ", subject.name, ":")
+        yield from notation.glossary(subject, [subject.plain.loss])
     first = subjects[0]
-    yield from notation.glossary(first, [x.plain.loss for x in subjects])
+    others = [x.plain.loss for x in subjects if not x.plain.loss.has(UserPrimitive)]
+    yield from notation.glossary(first, others)
     for subject in subjects:
         subject.notation.explained |= first.notation.explained
 

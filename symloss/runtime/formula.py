@@ -57,12 +57,13 @@ class Formula:
         hessian_diagonal: Callable[..., Sequence[Operand]],
         hessian_product: Callable[..., Sequence[Operand]],
         mean_weight: Callable[..., Operand] | None = None,
+        requires: Callable[..., Sequence[Any]] | None = None,
     ) -> Formula:
         """Run a generated module's functions. The product also takes the vector's parts, last."""
         inputs = [input_node(argument) for argument in signature.inputs]
         vector = [input_node(part) for part in directions(signature)]
         return cls(
-            signature,
+            replace(signature, requires=tuple(requires(*inputs))) if requires else signature,
             _node(value(*inputs)),
             tuple(map(_node, gradient(*inputs))),
             tuple(map(_node, hessian_diagonal(*inputs))),

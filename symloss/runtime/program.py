@@ -14,6 +14,7 @@ from symloss.runtime.formula import Formula, directions, input_node
 from symloss.runtime.graph import Node, Type, Varies, constant, rebuild, transform, variable, walk
 from symloss.runtime.methods import Method
 from symloss.runtime.operations import Fold, equal, fma, pick, where
+from symloss.runtime.relations import Relation, lowered
 from symloss.runtime.signature import IGNORED_LABEL, LABEL, Array, Parameter, Signature
 from symloss.runtime.validation import WEIGHT, contains, takes_nan
 from symloss.runtime.watches import Watch
@@ -120,7 +121,9 @@ def method_program(formula: Formula, method: Method, type: Type, wide: bool = Fa
 
     return Program(
         type,
-        _operands(arrays, _parameters(signature, real)),
+        _operands(
+            arrays, _parameters(signature, [*real, *(x.condition for x in signature.requires)])
+        ),
         _numbers(signature),
         where(doubt, 0, weighted(outputs[0], VALUE_SCALE)) if method.has_value else None,
         tuple(weighted(x, DERIVATIVE_SCALE) for x in outputs[method.has_value :]),
@@ -194,8 +197,16 @@ def _all(tests: Iterable[Node]) -> Node:
     return of_sample if of_element is _TRUE else of_sample & _ALL(of_element)[0]
 
 
+def relation_nodes(
+    relation: Relation, signature: Signature, type: Type, wary: bool = False
+) -> list[Node]:
+    """As `relations.lowered`, for a target."""
+    return _push_picks(lowered(relation, signature, type, wary))
+
+
 def _valid(signature: Signature, type: Type) -> Node:
-    return _all(
+    related = _all(relation_nodes(x, signature, type)[0] for x in signature.requires)
+    return related & _all(
         in_range(x.name)
         if x.domain == LABEL
         else contains(x.domain, array_node(x, type), takes_nan(x, signature))

@@ -34,9 +34,8 @@ def settle(
     return total
 
 
-def _settle_batch(
-    formula: Formula, call: Call, scales: Scales, index: tuple[Any, ...], results: Sequence[Any]
-) -> float:
+def inputs_at(call: Call, index: tuple[Any, ...]) -> dict[str, Any]:
+    """Some samples, as the interpreters take them. `index` has a leading axis of length 1."""
     inputs: dict[str, Any] = dict(call.numbers)
     for parameter in call.signature.parameters:
         if parameter.vector:
@@ -46,6 +45,13 @@ def _settle_batch(
         values = np.broadcast_to(call.arrays.get(array.name, 1), (1, *call.shape(array)))[index]
         values = values if array.domain == LABEL else values.astype(call.dtype)
         inputs[array.name] = values.astype(float).reshape(len(values), -1)
+    return inputs
+
+
+def _settle_batch(
+    formula: Formula, call: Call, scales: Scales, index: tuple[Any, ...], results: Sequence[Any]
+) -> float:
+    inputs = inputs_at(call, index)
     weight = inputs.pop(WEIGHT.name) * scales.prescale
     outputs = exact.evaluate(
         real_outputs(formula, call.method), inputs, continuous_in=call.signature.wrt

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from symloss.runtime.program import IGNORING, SCALES, Program, in_range, is_ignored
+from symloss.runtime.repair import repaired
 from symloss.runtime.scaling import Scales
 from symloss.runtime.signature import IGNORED_LABEL, LABEL, Array, Domain, Parameter
 from symloss.runtime.validation import WEIGHT, contains
@@ -90,8 +91,22 @@ def draw(
         if parameter.name in program.numbers:
             value = _inside(parameter.domain, np.array(size), rng)
             numbers[parameter.name] = float(_stored(parameter.domain, value, dtype))
+    if signature.requires:
+        _relate(program, arrays, numbers, np.arange(count) < half)
     labels = [x.name for x in program.arrays if x.domain == LABEL]
     return Samples(arrays, numbers, labels, ignored, count, columns)
+
+
+def _relate(
+    program: Program, arrays: dict[str, np.ndarray], numbers: dict[str, float], ordinary: np.ndarray
+) -> None:
+    """Make the samples satisfy the relations, but for some unusual ones, which test the refusal."""
+    dtypes = {name: x.dtype for name, x in arrays.items()}
+    values, _ = repaired(program.signature, arrays | numbers, program.type, ordinary, dtypes)
+    chosen = ordinary | (np.arange(len(ordinary)) % 4 > 0)
+    for name, array in arrays.items():
+        np.copyto(array, values[name][: len(array)], "unsafe", chosen[: len(array), None])
+    numbers |= {name: float(values[name][0, 0]) for name in numbers}
 
 
 def _values(array: Array, sizes: np.ndarray, columns: int, rng: np.random.Generator) -> np.ndarray:

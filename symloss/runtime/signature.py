@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from symloss.runtime.relations import Relation
 
 # Keywords of every method, which no argument of a loss may be called.
 CALL_OPTIONS = ("reduction", "sample_weight", "out", "n_threads", "vector")
@@ -74,6 +78,8 @@ class Signature:
     reduction: str = "mean"
     # The loss is a negative log-likelihood that lacks, at most, terms free of `wrt`.
     likelihood: bool = False
+    # These are graphs, so only a kernel's signature has them. A definition keeps its own in SymPy.
+    requires: tuple[Relation, ...] = field(default=(), repr=False)
 
     @property
     def has_rows(self) -> bool:

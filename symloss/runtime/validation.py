@@ -51,7 +51,9 @@ def contains(domain: Domain, x: Any, nan: bool = False) -> Any:
 
 
 def first_offender(call: Call) -> InputError:
-    """The error for a call in which the kernel met a value outside its domain."""
+    """The error for a call in which the kernel met values outside a domain or a relation."""
+    from symloss.runtime.relations import first_violation
+
     signature = call.signature
     ignored = None if call.ignored is None else call.labels
     for array in (*signature.arrays, WEIGHT):
@@ -73,7 +75,7 @@ def first_offender(call: Call) -> InputError:
                 if array.domain == LABEL:
                     rule += f", where K = {call.columns}"
                 return out_of_domain(array.name, rule, values[index], index, call.dtype)
-    return InputError("an input changed while the kernel was reading it")
+    return first_violation(call) or InputError("an input changed while the kernel was reading it")
 
 
 def _allowed(call: Call, array: Array, values: np.ndarray) -> np.ndarray:

@@ -1,3 +1,6 @@
+import pickle
+from pathlib import Path
+
 import pytest
 import sympy as sp
 
@@ -39,3 +42,9 @@ def test_names_do_not_collide_with_anything_emitted():
 )
 def test_a_docstring_stays_text(doc):
     assert load(module_source(formula_of(catalog.mse), doc)).__doc__ == doc
+
+
+def test_a_pickle_from_before_relations_still_loads():
+    kernel = pickle.loads((Path(__file__).parent / "huber_format_1.pickle").read_bytes())
+    assert kernel.signature == catalog.huber.signature
+    assert kernel([0.5, 3.0], [0, 0], reduction="none").tolist() == [0.125, 2.5]

@@ -80,6 +80,7 @@ def test_two_of_one_name_stay_apart_in_the_kernel_and_the_report():
     np.testing.assert_array_equal(loss.grad_hess([2.0]), [[4 + 3 * 32], [2 + 3 * 48]])
     assert "monomial(x) + 3*monomial_2(x)" in loss.kernel.__doc__
     assert "{m}_{2}" in render([loss.built], "md")
+    assert render([loss.built] * 2, "md").count("For `mixed`:") == 2
 
 
 def test_mistakes_in_a_primitive_are_named():

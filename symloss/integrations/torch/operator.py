@@ -23,7 +23,8 @@ _KEYS: dict[Kernel, str] = {}
 
 def register(kernel: Kernel, wrt: tuple[int, ...]) -> str:
     """The kernel's key. It follows from the formula, as PyTorch keeps compiled graphs on disk."""
-    content = repr((kernel.signature, flatten(outputs_of(kernel.formula))))
+    related = (node for relation in kernel.signature.requires for node in relation.nodes)
+    content = repr((kernel.signature, flatten([*outputs_of(kernel.formula), *related])))
     key = f"{kernel.signature.name}-{hashlib.sha256(content.encode()).hexdigest()[:16]}"
     _KEYS[_KERNELS.setdefault(key, (kernel, wrt))[0]] = key
     return key

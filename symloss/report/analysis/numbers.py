@@ -10,12 +10,16 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from symloss.check.points import Points
+from symloss.check.relations import satisfying
 from symloss.derive.derivation import Derivation, direction_symbols, translated
 from symloss.ir.lower import Lowering
 from symloss.language.domains import contains
 from symloss.language.rows import Element
 from symloss.report.analysis.forms import computable
-from symloss.runtime import exact
+from symloss.runtime import exact, interpret
+from symloss.runtime.graph import Type
+from symloss.runtime.relations import lowered
 from symloss.runtime.signature import LABEL, REAL, Domain
 
 COLUMNS = 3
@@ -36,7 +40,13 @@ class Numbers:
         """One (N, 1) or (N, K) array for each expression, NaN where it is undefined."""
         nodes = [self._lower(translated(computable(x), self._facts)) for x in expressions]
         inputs = {symbol.name: values for symbol, values in points.items()}
-        return exact.evaluate(nodes, inputs, exact.Target(floor=1e-300), exact.PRECISIONS[:3])
+        results = exact.evaluate(nodes, inputs, exact.Target(floor=1e-300), exact.PRECISIONS[:3])
+        signature = self._lower.signature
+        for relation in (x for x in signature.requires if x.reads <= inputs.keys()):
+            (passes,) = interpret.evaluate(lowered(relation, signature, Type.FLOAT64)[:1], inputs)
+            holds = np.atleast_2d(passes).all(axis=1, keepdims=True)
+            results = [np.where(holds, x, np.nan) for x in results]
+        return results
 
     def agree(self, found: sp.Expr, expected: sp.Expr) -> bool:
         """Whether the two are equal at the scattered points where `expected` is finite."""
@@ -52,7 +62,15 @@ class Numbers:
             choices, width = _choices(domain, values), COLUMNS if isinstance(symbol, Element) else 1
             draws = [choices[int(generator.random() * len(choices))] for _ in range(count * width)]
             points[symbol] = np.array(draws, float).reshape(count, width)
-        return points
+        return self.satisfying(points)
+
+    def satisfying(self, points: dict[sp.Symbol, np.ndarray]) -> dict[sp.Symbol, np.ndarray]:
+        """As many points, which satisfy the definition's relations."""
+        signature, count = self._lower.signature, len(next(iter(points.values())))
+        inputs = {x.name: values for x, values in points.items()}
+        given = Points(Type.FLOAT64, inputs, np.zeros(count, int), np.ones(count, bool))
+        found = satisfying(signature, given, same_count=True)
+        return {x: found.inputs[x.name] for x in points} if len(found) else points
 
 
 def _choices(domain: Domain, values: Sequence[float]) -> Sequence[float]:

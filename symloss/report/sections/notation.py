@@ -39,6 +39,13 @@ def notation(subject: Subject) -> Iterator[Block]:
     yield Table(HEADER, list(symbol_rows(subject)))
     if text := conventions(subject):
         yield say(*text)
+    if text := requirements(subject):
+        yield say("The loss", *text)
+
+
+def requirements(subject: Subject) -> list[Inline]:
+    stated: list[Inline] = [subject.show(x) for x in subject.definition.requires]
+    return [" requires ", *listed(stated), "."] if stated else []
 
 
 def symbol_rows(subject: Subject) -> Iterator[list[Text]]:

@@ -41,7 +41,8 @@ def example(subject: Subject) -> dict[sp.Symbol, Sequence[float]]:
             values[x] = next(row for row in rows if all(contains(domain, v) for v in row))
         else:
             values[x] = [_ordinary(domain)]
-    return values
+    related = subject.numbers.satisfying({x: np.array([row], float) for x, row in values.items()})
+    return {x: row[0].tolist() for x, row in related.items()}
 
 
 def _ordinary(domain: Domain) -> float:

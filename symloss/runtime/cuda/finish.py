@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from symloss.runtime.cuda import mistakes
 from symloss.runtime.cuda.elements import FLOAT64, INT64
 from symloss.runtime.cuda.operands import COLUMNS, COUNT, Operand, Sample
 from symloss.runtime.cuda.primitives import Load, Store, Ticket
+from symloss.runtime.cuda.relations import RelationCheck, reader
 from symloss.runtime.cuda.source import Block, Code, Source
 from symloss.runtime.cuda.tally import merged_tallies
 from symloss.runtime.cuda.teams import Teams
@@ -54,6 +56,7 @@ class Finish(NamedTuple):
     # The results that are sums, with whether each is divided; and all the others.
     sums: tuple[tuple[str, bool], ...]
     per_sample: tuple[str, ...]
+    relations: tuple[RelationCheck, ...] = ()
 
 
 @functools.cache
@@ -66,6 +69,9 @@ def finish_code(finish: Finish) -> Code:
     for check in finish.checks:
         with source.when(f"not {found}" + ("" if check.is_parameter else f" and {invalid}")):
             source.assign([found], [_search(source, teams, finish, check)])
+    for relation in finish.relations:
+        with source.when(f"not {found} and {invalid}"):
+            source.assign([found], [_search_relation(source, teams, finish, relation)])
     (nan,) = source.evaluate([constant(math.nan, Type.FLOAT64)])
     with source.when(f"{found} or {invalid}"):
         source.assign(totals, [nan] * len(totals))
@@ -138,20 +144,47 @@ def _search(source: Source, teams: Teams, finish: Finish, check: Check) -> str:
     teams.merge(first, [best], source.block.threads)
     found = source.let(f"{best} < {_NOWHERE}")
     with source.when(f"{found} and thread == 0"):
-        _report(source, operand, *_locate(source, finish, operand.is_row, f"int({best})"))
+        sample, column = _locate(source, finish, operand.is_row, f"int({best})")
+        load = source.call(Load(operand.element.bits, None), sample.address(operand.name, column))
+        _report(source, operand.name, sample, column, source.let(load))
     return found
 
 
-def _report(source: Source, operand: Operand, sample: Sample, column: str) -> None:
+def _search_relation(source: Source, teams: Teams, finish: Finish, check: RelationCheck) -> str:
+    """As `_search`. A thread takes whole samples, since the relation may add up their rows."""
+    first = [(_FIRST, (_number(check.name),))]
+    (best,) = source.identity(first)
+    columns = source.parameter(COLUMNS) if check.by_column else 1
+    with _each_element(source, by_column=False, by_sample=True) as number:
+        sample, _ = _locate(source, finish, False, number)
+        read = reader(source, sample, finish.labels, [check.offends])
+        with source.loop(0, columns) as column, source.when(*read(column)):
+            source.line(f"{best} = ({number} * {columns} + {column}) * 1.0")
+            source.line("break")
+        with source.when(f"{best} < {_NOWHERE}"):
+            source.line("break")
+    teams.merge(first, [best], source.block.threads)
+    found = source.let(f"{best} < {_NOWHERE}")
+    with source.when(f"{found} and thread == 0"):
+        sample, column = _locate(source, finish, check.by_column, f"int({best})")
+        shown = reader(source, sample, finish.labels, check.shown)(column)
+        _report(source, check.name, sample, column, source.let(0), shown)
+    return found
+
+
+def _report(
+    source: Source, name: str, sample: Sample, column: str, bits: str, shown: Sequence[str] = ()
+) -> None:
     mailbox = source.parameter(mistakes.MAILBOX)
 
     def put(field: int, value: str) -> None:
         source.do(Store(INT64, None), value, f"{mailbox} + {8 * field}")
 
     with source.when(f"{source.call(Ticket(), f'{mailbox} + {8 * mistakes.CLAIMS}')} == 0"):
-        bits = source.call(Load(operand.element.bits, None), sample.address(operand.name, column))
         record = bits, source.parameter(COLUMNS), column, *sample.indices
         for field, value in enumerate(record, mistakes.RECORD):
             put(field, value)
+        for field, value in enumerate(shown[: mistakes.MOST_SHOWN], mistakes.SHOWN):
+            source.do(Store(FLOAT64, Type.FLOAT64), value, f"{mailbox} + {8 * field}")
         source.line("cuda.threadfence_system()")
-        put(mistakes.SITE, source.parameter(mistakes.site_key(operand.name)))
+        put(mistakes.SITE, source.parameter(mistakes.site_key(name)))

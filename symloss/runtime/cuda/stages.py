@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 
 from symloss.runtime.cuda import geometry, mistakes
 from symloss.runtime.cuda.admission import FACTOR
+from symloss.runtime.cuda.elements import FLOAT64
 from symloss.runtime.cuda.finish import Check, Finish, finish_code, mean_code, settled
 from symloss.runtime.cuda.geometry import Limits
 from symloss.runtime.cuda.operands import Axes
 from symloss.runtime.cuda.placing import Placement
+from symloss.runtime.cuda.relations import RelationCheck
 from symloss.runtime.cuda.source import Block, Code
 from symloss.runtime.cuda.sweep import Sweep, sweep_code
 from symloss.runtime.cuda.tally import BLOCKS
@@ -28,7 +30,9 @@ from symloss.runtime.program import (
     Program,
     in_range,
     is_ignored,
+    relation_nodes,
 )
+from symloss.runtime.relations import searches
 from symloss.runtime.scaling import SHRINK
 from symloss.runtime.signature import LABEL, Array, Parameter
 from symloss.runtime.validation import WEIGHT, contains, takes_nan
@@ -93,6 +97,14 @@ def finish_stage(
         element, ndim = axes.arrays[argument.name].element, call.arrays[argument.name].ndim
         site = mistakes.Site(signature.name, argument, element, ndim, call.dtype)
         values[mistakes.site_key(argument.name)] = mistakes.number_of(site)
+    for relation, wary in searches(signature):
+        name = f"[relation {len(finish.relations)}]"
+        passes, *shown = relation_nodes(relation, signature, call.type, wary)
+        shown = [convert(x, Type.FLOAT64) for x in shown]
+        check = RelationCheck(name, ~(passes | _is_ignored(call)), tuple(shown))
+        finish = finish._replace(relations=(*finish.relations, check))
+        site = mistakes.Site(signature.name, relation, FLOAT64, len(call.samples), call.dtype)
+        values[mistakes.site_key(name)] = mistakes.number_of(site)
     return Stage(finish_code(finish), 1, values)
 
 
@@ -146,7 +158,9 @@ def _offends(argument: Array | Parameter, call: Call) -> Node:
     stored = variable(name, Varies.BY_ELEMENT, call.type)
     nan = takes_nan(argument, call.signature)
     allowed = in_range(name) if domain == LABEL else contains(domain, stored, nan)
-    for label in () if call.ignored is None else call.signature.arrays:
-        if label.domain == LABEL:
-            allowed |= is_ignored(label.name)
-    return ~allowed
+    return ~(allowed | _is_ignored(call))
+
+
+def _is_ignored(call: Call) -> Node:
+    labels = [x.name for x in call.signature.arrays if x.domain == LABEL]
+    return constant(False, Type.BOOL) if call.ignored is None else is_ignored(labels[0])

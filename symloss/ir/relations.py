@@ -1,0 +1,25 @@
+"""A definition's relations as graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import sympy as sp
+
+from symloss.language.printing import as_defined
+from symloss.language.rows import Reduction
+from symloss.runtime.graph import Node
+from symloss.runtime.relations import Relation
+
+
+def lower_relation(condition: sp.Basic, lower: Callable[[sp.Basic], Node]) -> Relation:
+    shown = {as_defined(part): lower(part) for part in _quantities(condition)}
+    return Relation(as_defined(condition), lower(condition), shown)
+
+
+def _quantities(node: sp.Basic) -> Iterator[sp.Basic]:
+    if isinstance(node, sp.Symbol | Reduction):
+        yield node
+    else:
+        for arg in node.args:
+            yield from _quantities(arg)

@@ -6,7 +6,6 @@ has to be added in the call, and SymPy's methods are wrapped for as long as a de
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 import sys
 import threading
@@ -30,7 +29,6 @@ _SUPPORTS: dict[str, Callable[[Any], sp.Set]] = {
     "BetaBinomialDistribution": lambda d: sp.Interval(0, d.n),
     "HypergeometricDistribution": lambda d: sp.Interval(d.low, d.high),
 }
-_WRAPPING = threading.RLock()
 
 
 def is_loaded() -> bool:
@@ -38,22 +36,10 @@ def is_loaded() -> bool:
     return "sympy.stats" in sys.modules
 
 
-@contextlib.contextmanager
-def with_supports(domains: Domains) -> Iterator[None]:
-    """In this thread, densities are 0 outside their support, where the domains reach that far."""
-    if not is_loaded():
-        yield
-        return
-    methods = list(_methods())
-    with _WRAPPING, contextlib.ExitStack() as undo:
-        wrapped = [(kind, name, _wrap(method, fix, domains)) for kind, name, method, fix in methods]
-        for kind, name, wrapper in wrapped:
-            if name in vars(kind):
-                undo.callback(setattr, kind, name, vars(kind)[name])
-            else:
-                undo.callback(delattr, kind, name)
-            setattr(kind, name, wrapper)
-        yield
+def with_supports(domains: Domains) -> Iterator[tuple[type, str, object]]:
+    """Methods whose densities are 0 outside the support, where the domains reach that far."""
+    for kind, name, method, fix in _methods() if is_loaded() else ():
+        yield kind, name, _wrap(method, fix, domains)
 
 
 def _methods() -> Iterator[tuple[type, str, Any, Callable[..., sp.Expr]]]:

@@ -17,10 +17,6 @@ from symloss.errors import DefinitionError
 class Scalar(sp.Symbol):
     """An argument with one value per sample, or a parameter."""
 
-    def __bool__(self) -> bool:
-        # Defined so that tracing sees a Python `if` on an argument.
-        return True
-
 
 class Element(Scalar):
     """The typical element of a vector argument."""

@@ -8,17 +8,19 @@ import inspect
 import numbers
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from types import FrameType
 from typing import Any
 
 import sympy as sp
+from sympy.logic.boolalg import BooleanFunction
 
 from symloss.errors import DefinitionError
 from symloss.language import densities
 from symloss.language.definition import Location
 from symloss.language.lookups import LOOKUPS, has_number_keys, is_symbolic, looks_up_a_number
-from symloss.language.rows import Scalar, is_vector
+from symloss.language.patching import patched
+from symloss.language.rows import is_vector
 
 MAX_CALLS = 1_500_000
 
@@ -51,7 +53,7 @@ _ADVICE = {
     "not subscriptable": _USE_ROWS,
     "has no len": _USE_ROWS,
 }
-_WATCHED = LOOKUPS | {"__eq__", "__ne__", "__bool__", "__new__", "__hash__"}
+_WATCHED = LOOKUPS | {"__eq__", "__ne__", "__bool__", "__new__", "__hash__", "_truth"}
 
 
 class Mistake(DefinitionError):
@@ -68,9 +70,10 @@ class _Stop(BaseException):
 
 def run(function: Callable[..., Any], call: Callable[[], Any], domains: densities.Domains) -> Any:
     """The result of `call`, which calls the user's `function`. Any error names its line."""
+    truth = [(kind, "__bool__", _truth) for kind in (sp.Expr, BooleanFunction)]
     had_densities = densities.is_loaded()
     try:
-        with densities.with_supports(domains), _watching():
+        with patched(truth), patched(densities.with_supports(domains)), _watching():
             result = call()
     except Mistake:
         raise
@@ -78,6 +81,11 @@ def run(function: Callable[..., Any], call: Callable[[], Any], domains: densitie
         raise Mistake(_explain(error), _last_user_line(error, function)) from None
     # A function that imports `sympy.stats` itself got its densities without their supports.
     return result if had_densities == densities.is_loaded() else run(function, call, domains)
+
+
+def _truth(self: Any) -> bool:
+    """What Python assumes without `__bool__`, as a call that shows an `if` on a formula."""
+    return not isinstance(self, Sized) or len(self) > 0
 
 
 def _explain(error: Exception) -> str:
@@ -143,10 +151,10 @@ def _silent_mistake(callee: FrameType, caller: FrameType) -> str | None:
     if name in LOOKUPS:
         is_missed = any(map(is_symbolic, arguments.values())) and has_number_keys(subject)
         return _NO_LOOKUP if is_missed else None
-    if name == "__bool__":
-        return _USE_PIECEWISE if isinstance(subject, Scalar) else None
     if not is_symbolic(subject):
         return None
+    if name in ("__bool__", _truth.__name__):
+        return _USE_PIECEWISE
     if name == "__hash__":
         return _NO_LOOKUP if looks_up_a_number(caller) else None
     operation = dis.opname[caller.f_code.co_code[caller.f_lasti]]

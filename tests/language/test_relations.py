@@ -163,6 +163,7 @@ def test_most_drawn_points_are_kept_and_all_satisfy(define, requires, holds):
         (lambda x: x, "must return conditions"),
         (lambda x: None, "must return conditions"),
         (lambda x, y, b: x < y < b, r"with & and \|"),
+        (lambda x, y: (x < y) | (x < 0) and y < 1, r"with & and \|"),
         (lambda x, y: x == y, r"sp\.Eq"),
         (lambda x, z: x < z, "`z` is not one of its arguments"),
         (lambda a: a < 0, "no sample"),

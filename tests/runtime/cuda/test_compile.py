@@ -5,11 +5,14 @@ import re
 import numpy as np
 import pytest
 
+import symloss as sl
 import symloss_kernels as kernels
+from symloss.check.references import References
 from symloss.runtime.cuda import entry
 from symloss.runtime.cuda.compile import assemble, ptx_of
 from symloss.runtime.cuda.geometry import Limits
 from symloss.runtime.cuda.plan import Plan
+from symloss.runtime.kernel import Kernel
 
 pytestmark = pytest.mark.cuda
 AMPERE, HOPPER = (8, 0), (9, 0)
@@ -63,6 +66,16 @@ def test_large_inputs_move_16_bytes_at_a_time(planned, capability, name, columns
     assert re.search(r"st\.global\.(v4\.[bfu]32|v2\.[bu]64)", ptx)
     assert ("barrier.cluster" in ptx) == (capability == HOPPER and columns > 1)
     assert assemble(ptx, capability).startswith(b"\x7fELF")
+
+
+def test_the_search_for_a_broken_relation_compiles(planned):
+    @sl.loss(requires=lambda x, label: x * sl.one_hot(label) <= sl.sum(x))
+    def related(x: sl.Vector[sl.Real], label: sl.Label):
+        return sl.pick(x, label)
+
+    kernel = Kernel(References(related.derivation).stable)
+    for code in planned(AMPERE, kernel.value_and_grad, *ones(kernel, 3)):
+        assert assemble(compiled(code, AMPERE), AMPERE).startswith(b"\x7fELF")
 
 
 def test_every_launch_of_a_weighted_mean_of_halves_compiles(planned):

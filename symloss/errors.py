@@ -17,6 +17,10 @@ class DeviceError(SymlossError, RuntimeError):
     """A GPU or its driver is too old to run kernels."""
 
 
+class PlatformError(SymlossError, RuntimeError):
+    """This build of Python or of a library is not laid out as symloss assumes."""
+
+
 class FormatError(SymlossError, ImportError):
     """A generated module or a pickled kernel has a format that this version cannot read."""
 

@@ -194,7 +194,7 @@ class Route:
             self.describe, self.describe_loosely = compiled.describe, compiled.describe_loosely
             self.dispatch = compiled.dispatch
             plan = cpu.Plan(compiled, self.versions(call.type), call, len(converted))
-            plan.compile_all(call)
+            plan.compile_all()
         return plan
 
 

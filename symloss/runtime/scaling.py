@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from symloss.runtime.formats import FORMATS
 from symloss.runtime.graph import Type
@@ -22,6 +22,11 @@ class Scales(NamedTuple):
     derivative: float = 1.0
 
 
+def is_ordinary(denominator: Any, count: Any) -> Any:
+    """Whether a mean needs no prescale. It takes floats, or the `Real`s of machine code."""
+    return (denominator < count * ORDINARY) & (count < denominator * ORDINARY)
+
+
 def mean_scales(total: float, shrunk_by: float, count: int, type: Type) -> tuple[Scales, float]:
     """The scales of a mean whose denominator is `total / shrunk_by`, and the terms' divisor.
 
@@ -29,7 +34,7 @@ def mean_scales(total: float, shrunk_by: float, count: int, type: Type) -> tuple
     """
     if total == 0:
         return Scales(0.0, 0.0, 0.0), math.nan
-    if total / shrunk_by * ORDINARY > count > total / shrunk_by / ORDINARY:
+    if is_ordinary(total / shrunk_by, count):
         return Scales(1.0, 1.0, shrunk_by / total), total / shrunk_by
     power = math.frexp(total)[1] - math.frexp(count * shrunk_by)[1]
     limit = -FORMATS[type].min_power

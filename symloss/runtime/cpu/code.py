@@ -96,6 +96,19 @@ class Word:
         return self.code.builder.inttoptr(self.value, WORD.as_pointer())
 
 
+class Real:
+    """A run-time float64, with just enough operators to share a formula with Python's floats."""
+
+    def __init__(self, code: Code, value: ir.Value) -> None:
+        self.code, self.value = code, value
+
+    def __mul__(self, factor: float) -> Real:
+        return Real(self.code, self.code.builder.fmul(self.value, DOUBLE(factor)))
+
+    def __lt__(self, other: Real) -> Word:
+        return Word(self.code, self.code.builder.fcmp_ordered("<", self.value, other.value))
+
+
 def raw(x: Any, type: ir.Type = WORD) -> ir.Value:
     """The LLVM value of a word, a Python integer or an LLVM value."""
     return x.value if isinstance(x, Word) else type(x) if isinstance(x, int) else x

@@ -5,19 +5,17 @@ Numba is imported only to compile. Cached machine code is loaded by its LLVM bin
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import os
 import sys
 from collections.abc import Callable
-from importlib.util import find_spec
-from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import llvmlite
 from llvmlite import binding as llvm
 from llvmlite import ir
 
+from symloss.runtime import internals
 from symloss.runtime.cache import BUILDING, cached, key_of
 from symloss.runtime.float_mode import default_float_mode
 from symloss.runtime.signals import signals_deferred
@@ -55,46 +53,24 @@ def load(description: str, write: Writer, check: Callable[[Addresses], None]) ->
 
 def assembly_of(write: Writer) -> str:
     with BUILDING, signals_deferred():
-        return _library(write, "symloss_").get_asm_str()
+        return internals.numba_assembly("symloss_", functools.partial(_fill, write, "symloss_"))
 
 
 @functools.cache
 def _toolchain() -> str:
-    numba = find_spec("numba")
-    assert numba is not None and numba.origin is not None
-    # Numba's version, without importing it or searching every installed package's metadata.
-    version = Path(numba.origin).with_name("_version.py").read_bytes()
-    settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
+    """All that shapes machine code, besides the IR."""
+    settings = [os.environ.get(name) for name in internals.NUMBA_CODEGEN_SETTINGS]
+    versions = sys.version, internals.numba_version(), llvmlite.__version__, llvm.llvm_version_info
     host = llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
-    python = sys.version, object.__basicsize__
-    return repr((version, llvmlite.__version__, llvm.llvm_version_info, settings, host, python))
+    return repr((versions, settings, host, internals.OBJECT_HEAD))
 
 
-@functools.cache
-def _codegen() -> Any:
-    """Numba's optimiser and code generator. Its front end would take half a second to set up."""
-    from numba.core.codegen import JITCPUCodegen
-
-    return JITCPUCodegen("symloss")
-
-
-def _library(write: Writer, prefix: str) -> Any:
-    from numba.core.compiler_lock import global_compiler_lock
-
-    with global_compiler_lock:
-        library = _codegen().create_library(prefix)
-        library.enable_object_caching()
-        module = library.create_ir_module(prefix)
-        features = set(_codegen().magic_tuple()[2].split(","))
-        write(module, prefix, {"+avx512f", "+avx512bw", "+avx512vl"} <= features)
-        library.add_ir_module(module)
-        library.finalize()
-    return library
+def _fill(write: Writer, prefix: str, module: ir.Module) -> None:
+    write(module, prefix, {"+avx512f", "+avx512bw", "+avx512vl"} <= internals.numba_cpu_features())
 
 
 def _machine_code(write: Writer, prefix: str) -> bytes:
-    _name, _kind, (machine_code, _bitcode) = _library(write, prefix).serialize_using_object_code()
-    return machine_code
+    return internals.numba_object_code(prefix, functools.partial(_fill, write, prefix))
 
 
 def _linked(machine_code: bytes, prefix: str) -> Addresses:
@@ -104,16 +80,10 @@ def _linked(machine_code: bytes, prefix: str) -> Addresses:
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
     engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code))
     engine.finalize_object()
-    immortal(engine)
+    internals.immortal(engine)
 
     def address(name: str) -> int:
         with BUILDING:
             return engine.get_function_address(prefix + name)
 
     return address
-
-
-def immortal(thing: Any) -> Any:
-    """Never free this, not even at exit: workers and daemon threads may still be using it."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
-    return thing

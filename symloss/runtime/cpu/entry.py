@@ -10,20 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
+from symloss.runtime import internals
 from symloss.runtime.cores import Team
 from symloss.runtime.cpu import layouts, team, threads
 from symloss.runtime.cpu.code import DOUBLE, WORD, Code
-from symloss.runtime.cpu.compile import Addresses, immortal, load
+from symloss.runtime.cpu.compile import Addresses, load
 from symloss.runtime.cpu.driver import write_work
 from symloss.runtime.cpu.launch import Completion, write_launch, write_run
 from symloss.runtime.cpu.objects import Process
 from symloss.runtime.float_mode import default_environment
-
-_METH_FASTCALL = 0x80
-# Places in the table of NumPy's C interface, which are the same in all its versions.
-_NEW_FROM_DESCR, _SCALAR = 94, 60
 
 
 class EntryPoints(NamedTuple):
@@ -41,17 +37,9 @@ class EntryPoints(NamedTuple):
     complete: Callable[..., Any]
 
 
-class _MethodDef(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("function", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
-
-
 @functools.cache
 def entry_points() -> EntryPoints:
+    internals.check_object_layouts()
     return _builtins(load("entry points", _write, _check))
 
 
@@ -62,27 +50,14 @@ def _check(addresses: Addresses) -> None:
 
 
 def _builtins(addresses: Addresses) -> EntryPoints:
-    new_builtin = _python_function(
-        "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
-    )
     process = struct.pack(f"{len(Process._fields)}q", *_process())
-
-    def builtin(name: str) -> Callable[..., Any]:
-        definition = immortal(_MethodDef(name.encode(), addresses(name), _METH_FASTCALL, None))
-        return new_builtin(ctypes.addressof(definition), process, None)
-
-    return EntryPoints(*map(builtin, EntryPoints._fields))
-
-
-def _python_function(name: str, *types: Any) -> Callable[..., Any]:
-    return ctypes.PYFUNCTYPE(*types)((name, ctypes.pythonapi))
+    return EntryPoints(
+        *(internals.new_builtin(name, addresses(name), process) for name in EntryPoints._fields)
+    )
 
 
 def _process() -> Process:
-    pointer_in = _python_function(
-        "PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_int64), ctypes.py_object, ctypes.c_char_p
-    )
-    table = pointer_in(_multiarray_umath._ARRAY_API, None)
+    new_array, new_scalar = internals.numpy_constructors()
     return Process(
         array_type=id(np.ndarray),
         float_type=id(float),
@@ -91,8 +66,8 @@ def _process() -> Process:
         none_type=id(type(None)),
         team_type=id(Team),
         none=id(None),
-        new_array=table[_NEW_FROM_DESCR],
-        new_scalar=table[_SCALAR],
+        new_array=new_array,
+        new_scalar=new_scalar,
         pool=ctypes.addressof(threads.POOL),
         default_environment=default_environment(),
     )

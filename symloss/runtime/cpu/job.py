@@ -14,7 +14,7 @@ from symloss.runtime.cpu import movers
 from symloss.runtime.cpu.block import Block
 from symloss.runtime.cpu.layouts import longest_alike
 from symloss.runtime.cpu.movers import Mover, Pattern
-from symloss.runtime.cpu.reading import Reading, reading_of
+from symloss.runtime.cpu.reading import Reading
 from symloss.runtime.cpu.records import CACHE_LINE, MAX_THREADS, Axis, Job, Operand
 from symloss.runtime.cpu.rows import Direction, group_size, scanned
 from symloss.runtime.intake import Call
@@ -77,6 +77,7 @@ class JobMaker:
         program: Program,
         call: Call,
         order: str,
+        reading: Reading,
         operands: Sequence[Placed | Operand],
         compiled: Callable[[Program, Reading], Block],
     ) -> None:
@@ -86,7 +87,7 @@ class JobMaker:
         self.count = math.prod(call.samples)
         # Enough for all batches that share the plan.
         self.capacity = math.prod((*map(longest_alike, call.samples[:1]), *call.samples[1:]))
-        self.reading = reading_of(program, call, order)
+        self.reading = reading
         self.across = self.reading.direction is not Direction.ALONG
         self.width = compiled(program, self.reading).width
         self.group = group_size(program.type, self.columns)

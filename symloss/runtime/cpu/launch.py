@@ -10,9 +10,9 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from symloss.runtime.cpu import objects, team, threads
-from symloss.runtime.cpu.code import DOUBLE, INT, VOID, Code, Record, Variable, Word
+from symloss.runtime.cpu.code import DOUBLE, INT, VOID, Code, Real, Record, Variable, Word
 from symloss.runtime.cpu.driver import Total, each_operand, first_task
-from symloss.runtime.cpu.objects import BYTES_DATA, as_array, builtin_arguments
+from symloss.runtime.cpu.objects import as_array, builtin_arguments, contents
 from symloss.runtime.cpu.records import (
     CACHE_LINE,
     MAX_UNRESOLVED,
@@ -22,11 +22,10 @@ from symloss.runtime.cpu.records import (
     Share,
 )
 from symloss.runtime.float_mode import ENVIRONMENT_WORDS
-from symloss.runtime.scaling import ORDINARY
+from symloss.runtime.internals import MAX_AXES
+from symloss.runtime.scaling import is_ordinary
 
 _REPORT_WORDS = len(Report._fields) + MAX_UNRESOLVED
-# NumPy's limit.
-_MAX_AXES = 64
 
 
 class Divisor(enum.IntEnum):
@@ -124,7 +123,7 @@ def write_launch(code: Code, work: Code, worker: Code, member: Code) -> None:
 
 def write_run(code: Code, launch: Code) -> None:
     process, arguments, _ = builtin_arguments(code)
-    job, numbers = arguments[0] + BYTES_DATA, arguments[1] + BYTES_DATA
+    job, numbers = contents(arguments[0]), contents(arguments[1])
     report = code.words(_REPORT_WORDS)
     launched = process.pool, job, numbers, arguments + 16, report, Record(Job, job).stop
     total = code.call(launch, *launched, result=DOUBLE)
@@ -152,8 +151,9 @@ class Completion:
     def __init__(self, code: Code, launch: Code) -> None:
         self.code, self.builder, self._launch = code, code.builder, launch
         self.process, given, count = builtin_arguments(code)
-        self.recipe = recipe = Record(Recipe, given[0] + BYTES_DATA)
-        self.sizes = given[0] + BYTES_DATA + 8 * len(Recipe._fields)
+        packed = contents(given[0])
+        self.recipe = recipe = Record(Recipe, packed)
+        self.sizes = packed + 8 * len(Recipe._fields)
         self.report = code.words(_REPORT_WORDS)
         Record(Report, self.report).problems = 0
         # A slot for the outcome, then the arguments and the new arrays.
@@ -181,15 +181,15 @@ class Completion:
         with code.when(recipe.divisor == Divisor.WEIGHT.value):
             divisor.value = Record(Report, self.report).place("weight").load(DOUBLE)
             self._require_usual(divisor.value)
-        mean, largest = builder.fdiv(total, divisor.value), self._float("largest")
-        usual = self._is_between(builder.fneg(largest), mean, largest)
+        mean, largest = builder.fdiv(total, divisor.value), recipe.place("largest").load(DOUBLE)
+        usual = Real(code, code.call("llvm.fabs.f64", mean, result=DOUBLE)) < Real(code, largest)
         with code.when(~usual | (Record(Report, self.report).problems != 0), likely=False):
             self._resume(_outcome(code, total, self.report))
         self._leave(self._returned(mean))
 
     def _allocate(self) -> None:
         code, recipe = self.code, self.recipe
-        shape, lengths = code.variable(self.sizes + recipe.groups * 8), code.words(_MAX_AXES)
+        shape, lengths = code.variable(self.sizes + recipe.groups * 8), code.words(MAX_AXES)
         with code.loop(0, recipe.allocations) as index:
             axes = shape.value[0]
             with code.loop(0, axes) as axis:
@@ -207,7 +207,7 @@ class Completion:
     def _scales(self) -> tuple[Word, Variable]:
         """The numbers for the job, and what its total is to be divided by."""
         code, recipe = self.code, self.recipe
-        numbers = code.variable(recipe.numbers + BYTES_DATA)
+        numbers = code.variable(contents(recipe.numbers))
         divisor, has_job = code.variable(DOUBLE(1)), recipe.divisor == Divisor.DENOMINATOR.value
         with code.when(has_job | (recipe.divisor == Divisor.COUNT.value)):
             divisor.value = self._count()
@@ -223,9 +223,8 @@ class Completion:
         return numbers.value, divisor
 
     def _require_usual(self, denominator: ir.Value) -> None:
-        """Hand over unless `mean_scales` would need no prescale."""
-        limits = [self.builder.fmul(self._count(), DOUBLE(x)) for x in (1 / ORDINARY, ORDINARY)]
-        usual = self._is_between(limits[0], denominator, limits[1])
+        """Leave the call to Python if the mean needs a prescale, or a problem was reported."""
+        usual = is_ordinary(Real(self.code, denominator), Real(self.code, self._count()))
         with self.code.when(~usual | (Record(Report, self.report).problems != 0), likely=False):
             self._resume(objects.retained(self.process.none))
 
@@ -233,7 +232,7 @@ class Completion:
         return self.builder.sitofp(self.samples.value.value, DOUBLE)
 
     def _run(self, job: Word, numbers: Word) -> ir.Value:
-        arguments = self.process.pool, job + BYTES_DATA, numbers, self.arrays, self.report
+        arguments = self.process.pool, contents(job), numbers, self.arrays, self.report
         return self.code.call(self._launch, *arguments, self.samples.value, result=DOUBLE)
 
     def _resume(self, outcome: Word) -> None:
@@ -277,12 +276,5 @@ class Completion:
             objects.release(self.new[index])
         self.code.leave(result)
 
-    def _float(self, field: str) -> ir.Value:
-        return self.recipe.place(field).load(DOUBLE)
-
     def _int(self, word: Word) -> ir.Value:
         return self.builder.trunc(word.value, INT)
-
-    def _is_between(self, low: ir.Value, x: ir.Value, high: ir.Value) -> Word:
-        above, below = (self.builder.fcmp_ordered("<", *pair) for pair in ((low, x), (x, high)))
-        return Word(self.code, self.builder.and_(above, below))

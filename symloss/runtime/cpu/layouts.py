@@ -6,13 +6,12 @@ from typing import Any, TypeVar
 
 from symloss.runtime.cpu import objects
 from symloss.runtime.cpu.code import DOUBLE, INT, WORD, Code, Record, Word
-from symloss.runtime.cpu.objects import HEAD, as_array, builtin_arguments, type_of
+from symloss.runtime.cpu.objects import as_array, builtin_arguments, ndim_of, type_of
 from symloss.runtime.float_mode import ENVIRONMENT_WORDS, PROBES
+from symloss.runtime.internals import CONTIGUOUS, DTYPE_CODE_OFFSET, WRITEABLE
 
 _MAX_LAYOUT_WORDS = 256
 _LARGEST_ITEMSIZE = 8
-# NumPy's flags.
-_CONTIGUOUS, _WRITEABLE = 0x3, 0x400
 
 
 _Length = TypeVar("_Length", int, Word)
@@ -82,7 +81,7 @@ def write_describe(code: Code, loosely: bool) -> None:
 
     if loosely:
         give_up_when(type_of(arguments[0]) != process.array_type)
-        give_up_when(as_array(arguments[0]).ndim & 0xFF == 0)
+        give_up_when(ndim_of(as_array(arguments[0])) == 0)
     with code.loop(0, count) as index:
         argument = arguments[index]
         type = type_of(argument)
@@ -90,11 +89,10 @@ def write_describe(code: Code, loosely: bool) -> None:
         with code.either(type == process.array_type) as (is_array, is_not):
             with is_array:
                 array = as_array(argument)
-                ndim = array.ndim & 0xFF
+                ndim = ndim_of(array)
                 give_up_when(length.value + 2 + 2 * ndim > _MAX_LAYOUT_WORDS)
                 append(ndim)
-                # The dtype's kind, character, byte order and number.
-                append((array.dtype + HEAD)[1])
+                append((array.dtype + DTYPE_CODE_OFFSET)[0])
                 with code.loop(0, ndim) as axis:
                     size = array.shape[axis]
                     if loosely:
@@ -108,7 +106,8 @@ def write_describe(code: Code, loosely: bool) -> None:
                 known |= type == process.team_type
                 give_up_when(~known & (type != process.int_type))
                 with code.when(type == process.float_type):
-                    value.value = (argument + HEAD)[0]
+                    number = code.call("PyFloat_AsDouble", argument, result=DOUBLE)
+                    value.value = code.builder.bitcast(number, WORD)
                 with code.when(type == process.int_type):
                     overflow[0] = 0
                     value.value = code.call("PyLong_AsLongLongAndOverflow", argument, overflow)
@@ -125,7 +124,7 @@ def write_apart(code: Code) -> None:
     safe = code.variable(code.word(1) == 1)
     with code.loop(count - code.call("PyLong_AsLongLong", arguments[0]), count) as index:
         out = as_array(arguments[index])
-        safe.value &= ((out.flags & _CONTIGUOUS) != 0) & ((out.flags & _WRITEABLE) != 0)
+        safe.value &= ((out.flags & CONTIGUOUS) != 0) & ((out.flags & WRITEABLE) != 0)
         low, high = _extent(code, out)
         with (
             code.loop(1, index) as other,
@@ -138,7 +137,7 @@ def write_apart(code: Code) -> None:
 
 def _extent(code: Code, array: Record) -> tuple[Word, Word]:
     low, high = code.variable(array.data), code.variable(array.data + _LARGEST_ITEMSIZE)
-    with code.loop(0, array.ndim & 0xFF) as axis:
+    with code.loop(0, ndim_of(array)) as axis:
         span = (array.shape[axis] - 1) * array.strides[axis]
         low.value += span.at_most(0)
         high.value += (span > 0).choose(span, 0)

@@ -6,9 +6,7 @@ import sys
 from typing import NamedTuple
 
 from symloss.runtime.cpu.code import INT, VOID, Code, Record, Word, WordLike
-
-HEAD = object.__basicsize__
-BYTES_DATA = bytes.__basicsize__ - 1
+from symloss.runtime.internals import NDIM_MASK, OBJECT_HEAD, TYPE_OFFSET, ArrayFields
 
 
 class Process(NamedTuple):
@@ -29,30 +27,27 @@ class Process(NamedTuple):
     default_environment: int
 
 
-class _Array(NamedTuple):
-    """The fields of NumPy's PyArrayObject, after the object's head."""
-
-    data: int
-    ndim: int
-    shape: int
-    strides: int
-    base: int
-    dtype: int
-    flags: int
-
-
 def builtin_arguments(code: Code) -> tuple[Record, Word, Word]:
     """Of a function that Python calls: the `Process`, the arguments and their number."""
     own, arguments, count = code.arguments
-    return Record(Process, own + BYTES_DATA), arguments, count
+    return Record(Process, contents(own)), arguments, count
+
+
+def contents(bytes_object: Word) -> Word:
+    """The address of the data of a `bytes` object."""
+    return bytes_object.code.call("PyBytes_AsString", bytes_object)
 
 
 def as_array(address: Word) -> Record:
-    return Record(_Array, address + HEAD)
+    return Record(ArrayFields, address + OBJECT_HEAD)
+
+
+def ndim_of(array: Record) -> Word:
+    return array.ndim & NDIM_MASK
 
 
 def type_of(address: Word) -> Word:
-    return (address + HEAD)[-1]
+    return (address + TYPE_OFFSET)[0]
 
 
 def retained(address: Word) -> Word:

@@ -58,6 +58,8 @@ class Plan:
 
         program = hopeful(version.program)
         self.order = sample_order(call)
+        programs = (x for v in versions.all for x in (hopeful(v.program), v.denominator))
+        self.readings = {x: reading_of(x, call, self.order) for x in dict.fromkeys(programs)}
         differentiated = call.method.differentiated(call.signature)
         outputs = [Array("value", WEIGHT.domain)] * call.keeps_values + differentiated
         self.shapes = [call.shape(x) for x in outputs]
@@ -127,12 +129,13 @@ class Plan:
 
     def _layout(self, call: Call, program: Program) -> Any:
         """Results are in Fortran order where the input is, if that saves a transposition."""
-        is_along = reading_of(program, call, self.order).direction is Direction.ALONG
+        is_along = self.readings[program].direction is Direction.ALONG
         return "C" if is_along and call.signature.has_rows else self.order
 
     def _maker(self, program: Program, call: Call, outputs: list[Placed | Operand]) -> JobMaker:
         inputs = [self._input(array, call) for array in program.arrays]
-        return JobMaker(program, call, self.order, inputs + outputs, self.compiled)
+        reading = self.readings[program]
+        return JobMaker(program, call, self.order, reading, inputs + outputs, self.compiled)
 
     def _input(self, array: Array | Parameter, call: Call) -> Placed | Operand:
         name, size = array.name, call.dtype.itemsize
@@ -146,11 +149,10 @@ class Plan:
         data, is_label = call.arrays[name], array.domain == LABEL
         return Placed(name, call.positions[name], data.dtype, data.strides, array.vector, is_label)
 
-    def compile_all(self, call: Call) -> None:
-        """Also for other parameters and reductions, so that those compile nothing later."""
-        for version in self.versions.all:
-            for program in (hopeful(version.program), version.denominator):
-                self.compiled(program, reading_of(program, call, self.order))
+    def compile_all(self) -> None:
+        """Compile the blocks of other parameters and reductions too, so no later call waits."""
+        for program, reading in self.readings.items():
+            self.compiled(program, reading)
 
     def function(self, replan: Callable[..., Any]) -> Callable[..., Any]:
         """What runs a call, given its converted arguments.

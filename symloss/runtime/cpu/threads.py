@@ -13,8 +13,8 @@ import sys
 from llvmlite import ir
 
 from symloss.runtime.cpu.code import INT, VOID, Code, Record, Word
-from symloss.runtime.cpu.compile import immortal
 from symloss.runtime.cpu.records import MAX_THREADS, Job, Share
+from symloss.runtime.internals import immortal
 
 # A mailbox is (state, lock to sleep on, seat). Any state but these is the address of a share.
 _STATE, _LOCK, _SEAT = range(3)

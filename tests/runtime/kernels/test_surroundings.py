@@ -19,9 +19,8 @@ import symloss_kernels
 from symloss.build import cache as build_cache
 from symloss.build import workers
 from symloss.errors import InputError
-from symloss.runtime import cache
+from symloss.runtime import cache, internals
 from symloss.runtime import signature as s
-from symloss.runtime.cpu import compile
 from symloss.runtime.graph import Type, Varies, variable
 from symloss.runtime.interpret import evaluate
 from symloss.runtime.signature import Array, Parameter
@@ -95,7 +94,7 @@ def test_a_build_has_the_default_mode(monkeypatch, tmp_path):
 def test_ctrl_c_inside_llvm_is_a_keyboard_interrupt(make_kernel, square, monkeypatch):
     square(1, 1)
     # LLVM hands its machine code to a callback, from which no exception can escape.
-    library = type(compile._codegen().create_library("any"))
+    library = type(internals.numba_codegen().create_library("any"))
     pending = [signal.SIGINT]
 
     def read_by_the_callback(library):

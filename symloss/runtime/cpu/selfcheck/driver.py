@@ -16,7 +16,6 @@ import numpy as np
 
 from symloss.runtime.cores import Team
 from symloss.runtime.cpu.block import Block
-from symloss.runtime.cpu.compile import immortal
 from symloss.runtime.cpu.entry import EntryPoints
 from symloss.runtime.cpu.planning import Plan
 from symloss.runtime.cpu.reading import Reading, width_of
@@ -24,6 +23,7 @@ from symloss.runtime.cpu.records import CHUNK, Chunk, Problem, View
 from symloss.runtime.expected import failure, require_same
 from symloss.runtime.formula import Formula
 from symloss.runtime.intake import Call
+from symloss.runtime.internals import immortal
 from symloss.runtime.methods import METHODS
 from symloss.runtime.operations import unless
 from symloss.runtime.program import Program

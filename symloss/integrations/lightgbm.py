@@ -30,6 +30,7 @@ from symloss.integrations.boosting.lightgbm_leaves import BuiltInMetrics, Refitt
 from symloss.integrations.boosting.lightgbm_settings import Settings
 from symloss.integrations.boosting.training import Training
 from symloss.integrations.scores.loss import Samples, ScoreLoss
+from symloss.runtime.internals import require_members
 
 __all__ = ["Classifier", "Dataset", "Metric", "Objective", "Regressor", "train"]
 
@@ -247,6 +248,8 @@ def _constructed(
     """Bin the data sets as `lightgbm.train` would. Yields their offsets, and puts those back."""
     offsets = {}
     for data in dict.fromkeys((train_set, *valid_sets)):
+        # Nothing public changes a Dataset's parameters, or tells of the model that it continued.
+        require_members("lightgbm", data, "_update_params", "_set_predictor", "_predictor")
         data._update_params({**params, "objective": "none"})
         if not continues:
             data._set_predictor(None)

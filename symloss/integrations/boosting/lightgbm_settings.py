@@ -6,7 +6,26 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-import lightgbm as lgb
+import numpy as np
+
+# The documented aliases of the parameters that symloss reads, in LightGBM's order of precedence.
+ALIASES = {
+    "boosting": ("boost", "boosting_type"),
+    "eval_at": ("map_at", "ndcg_at", "map_eval_at", "ndcg_eval_at"),
+    "is_unbalance": ("unbalance", "unbalanced_sets"),
+    "linear_tree": ("linear_trees",),
+    "metric": ("metrics", "metric_types"),
+    "monotone_constraints": ("mc", "monotonic_cst", "monotone_constraint"),
+    "neg_bagging_fraction": ("neg_bagging", "neg_sub_row", "neg_subsample"),
+    "num_class": ("num_classes",),
+    "num_threads": ("n_jobs", "nthread", "nthreads", "num_thread"),
+    "objective": ("app", "loss", "application", "objective_type"),
+    "pos_bagging_fraction": ("pos_bagging", "pos_sub_row", "pos_subsample"),
+}
+
+
+def spellings(name: str) -> tuple[str, ...]:
+    return name, *ALIASES.get(name, ())
 
 
 class Settings:
@@ -16,10 +35,10 @@ class Settings:
         self.params = dict(params)
 
     def __getitem__(self, name: str) -> Any:
-        return lgb.basic._choose_param_value(name, self.params, None)[name]
+        return next((self.params[x] for x in spellings(name) if x in self.params), None)
 
     def without(self, *names: str) -> dict[str, Any]:
-        aliases = lgb.basic._ConfigAliases.get(*names)
+        aliases = {x for name in names for x in spellings(name)}
         return {name: x for name, x in self.params.items() if name not in aliases}
 
     def only(self, *names: str) -> dict[str, Any]:
@@ -29,7 +48,10 @@ class Settings:
         return default if self[name] is None else str(self[name]).lower() in ("true", "+", "1")
 
     def words(self, name: str) -> list[str]:
-        return re.findall(r"[\w@]+", lgb.basic._param_dict_to_str({"": self[name]}).lower())
+        value = self[name]
+        items = value if isinstance(value, list | tuple | set | np.ndarray) else [value]
+        text = ",".join(str(x) for x in items if value is not None)
+        return re.findall(r"[\w@]+", text.lower())
 
     @property
     def metrics(self) -> list[str]:

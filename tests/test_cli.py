@@ -1,5 +1,4 @@
 import os
-import pty
 import shutil
 import subprocess
 import sys
@@ -182,7 +181,7 @@ def test_an_ascii_stdout_takes_any_text():
 
 
 def test_a_terminal_gets_a_progress_bar():
-    screen, terminal = pty.openpty()
+    screen, terminal = pytest.importorskip("pty").openpty()
     command = [sys.executable, "-m", "symloss", "check", "mse"]
     env = os.environ | {"TERM": "xterm", "COLUMNS": "80"}
     with subprocess.Popen(command, stdout=terminal, stderr=terminal, env=env) as process:

@@ -28,7 +28,7 @@ class Origin:
     """The entry that a file came from. It is empty for the files of the folder as a whole."""
 
     name: str = ""
-    # A module, or a file relative to the folder.
+    # A module, or a file relative to the folder. A file on another drive has its whole path.
     source: str = ""
     # A hash of all that shaped the file.
     key: str = ""

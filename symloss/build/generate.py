@@ -152,7 +152,11 @@ class Output:
         """A name for the source that is the same in every checkout."""
         if isinstance(source.target, str):
             return source.target
-        return Path(os.path.relpath(source.target, self.folder.path)).as_posix()
+        try:
+            return Path(os.path.relpath(source.target, self.folder.path)).as_posix()
+        except ValueError:
+            # On Windows, no relative path leads to another drive.
+            return source.target.as_posix()
 
     def _describe(self, label: str) -> str:
         return shown((self.folder.path / label).resolve()) if label.endswith(".py") else label

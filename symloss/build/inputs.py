@@ -6,7 +6,9 @@ import glob
 from dataclasses import dataclass, field
 from pathlib import Path
 
-Stamp = tuple[int, int, int] | None
+from symloss.build.files import digest
+
+Stamp = tuple[int, str] | None
 
 
 @dataclass
@@ -38,11 +40,11 @@ class Inputs:
 
 
 def _stamp(path: Path) -> Stamp:
+    """The content counts too, as a tool may keep the time, and a file system may round it."""
     try:
-        status = path.stat()
+        return path.stat().st_mtime_ns, digest(path.read_bytes())
     except OSError:
         return None
-    return status.st_ctime_ns, status.st_size, status.st_ino
 
 
 def _matches(folder: Path, pattern: str) -> list[Path]:

@@ -1,4 +1,6 @@
 import json
+import ntpath
+import os
 import shutil
 
 import pytest
@@ -104,6 +106,17 @@ def test_a_file_of_the_users_is_never_replaced(workspace, name):
         message = str(error)
     assert f"kernels/{name} was not written by symloss" in message
     assert workspace.contents() == {name: b"mine"}
+
+
+def test_a_source_on_another_drive(workspace, monkeypatch):
+    monkeypatch.setattr(os.path, "relpath", lambda *_: ntpath.relpath("C:/losses.py", "D:/kernels"))
+    workspace.define(first=2)
+    workspace.define("more.py", second=3)
+    assert "built kernel first" in workspace.generate("losses.py")
+    assert "removed" not in workspace.generate("more.py")
+    assert workspace.generate("losses.py") == ""
+    (workspace.root / "more.py").unlink()
+    assert "removed kernels/_second.py" in workspace.generate("losses.py")
 
 
 def test_a_link_is_not_ours(generated):

@@ -10,6 +10,7 @@ import uuid
 import pytest
 
 from symloss.build.folder import LOCK, locked
+from symloss.runtime.cores import core_count
 
 PATIENCE = 120
 NOISE = b"""
@@ -41,6 +42,8 @@ class Running:
         return text
 
     def press_ctrl_c(self):
+        if not hasattr(os, "killpg"):
+            pytest.skip("needs process groups")
         os.killpg(self.process.pid, signal.SIGINT)
 
 
@@ -114,7 +117,7 @@ def test_deleting_the_lock_lets_no_two_runs_in_at_once(tmp_path):
     assert counter.read_text() == "200" and list(tmp_path.iterdir()) == [counter]
 
 
-@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one core needs no workers")
+@pytest.mark.skipif(core_count() < 2, reason="one core needs no workers")
 @pytest.mark.parametrize("stop", [Running.press_ctrl_c, lambda run: run.process.kill()])
 def test_a_stopped_run_leaves_no_worker_and_the_last_good_output(generated, start, stop):
     before = generated.snapshot()

@@ -171,3 +171,17 @@ def test_an_output_folder_may_not_hide_a_module(workspace):
     workspace.write("losses.py", "")
     with pytest.raises(SymlossError, match="would hide"):
         load()
+
+
+def test_an_edit_that_keeps_size_and_times_is_noticed(workspace, monkeypatch):
+    workspace.define(first=2)
+    path, inputs = workspace.root / "losses.py", Inputs()
+    # On Windows, `st_ctime` is the time of creation, so no field need change.
+    status = path.stat()
+    monkeypatch.setattr(type(path), "stat", lambda *_, **options: status)
+    inputs.note(path)
+    assert inputs.as_of_now() == inputs
+    path.write_text(workspace.source(first=3))
+    is_noticed = inputs.as_of_now() != inputs
+    monkeypatch.undo()
+    assert is_noticed

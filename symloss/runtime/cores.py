@@ -38,7 +38,7 @@ def team_of(library: str, size: int) -> Team | None:
 
 @functools.cache
 def _team(library: str, size: int, process: int) -> Team | None:
-    """Plans know a team by its identity, so none is ever freed."""
+    """Cached for good, as the keys of plans hold a team's address."""
     if sys.platform != "linux" or _may_be_forked():
         return None
     loaded = ctypes.CDLL(library)

@@ -1,11 +1,18 @@
 """The CPU target.
 
-`block` and `rows` write the vector code of a program for one chunk of clean, contiguous samples, in
-loops that `reading` chooses and `stages` keeps short; `watching` notices what a hopeful program
-cannot handle. `driver` and `threads`, compiled once for all kernels, cut a call into such chunks,
-staging other input through `movers`. `job` describes a call to them, and `planning` prepares it.
-Python reaches them through the built-ins of `entry`, which `layouts` and `launch` write.
-No module is used or cached before it has passed its `selfcheck`.
+A call's samples are cut into tasks, which threads claim, and each task into chunks that fit in the
+cache. A block is the machine code that computes one program on one contiguous chunk.
+
+- Compiled for each program: `block` writes the vector loop over samples; `rows`, `across` and
+  `along` write the loops over a row; `reading` chooses among those; `stages` splits long loop
+  bodies; `watching` writes the run-time checks of the fast path.
+- Compiled once for all kernels: `driver` loops over tasks and chunks, on the workers of `threads`
+  or `team`; `layouts` finds a call's plan, and `launch` runs it. `entry` makes these callable from
+  Python. `movers` converts input that a block cannot read in place.
+- In Python, once for each combination of shapes, dtypes and options: `planning` makes a plan, and
+  `job` packs it into the structs of `records`.
+
+No machine code is used or cached before it has passed its `selfcheck`.
 """
 
 from symloss.runtime.cpu.block import assembly

@@ -1,4 +1,4 @@
-"""The schedules with a row in each lane, in which nothing ever moves from one lane to another."""
+"""Row loops vectorised across rows: each lane has a row, so a reduction needs no shuffles."""
 
 from __future__ import annotations
 
@@ -16,11 +16,12 @@ from symloss.runtime.graph import Node, Varies
 from symloss.runtime.passes import Pass
 from symloss.runtime.printer import SCALARS
 
-# Up to this length, looking at every column is faster than a gather.
+# In rows up to this length, comparing each column with the label is faster than a gather.
 _LONGEST_SEARCHED = 24
+# In Fortran order each column is a memory stream. With no more than these, prefetch far ahead.
 _FEW_STREAMS = 3
 
-# Makes a pass over so many columns, given the column of each step.
+# Writes a loop over columns, given its trip count and a map from its index to the column.
 _Sweep: TypeAlias = Callable[[Word, Callable[[Word], Word]], State]
 
 
@@ -67,7 +68,7 @@ class AcrossRows(Rows):
         return picked.value
 
     def _prefetch(self, group: Group, step: Pass, column: Word) -> None:
-        """Later rows. A staged array is most likely in C order, so it is fetched in one piece."""
+        """Prefetch later rows. An array that is converted is most likely in C order: one stream."""
         for view, _, _ in self._streams(step):
             staged, vector = view.upcoming != 0, self.simd.width * self.size
             rows = view.upcoming + group.start * self.columns * self.size
@@ -125,7 +126,7 @@ class AcrossRows(Rows):
 
 
 class AcrossLongRows(AcrossRows):
-    """Folds the columns that each lane of `AlongRows` would, and merges those as it does."""
+    """Reduces a row in the same order as `AlongRows`, so that both give the same bits."""
 
     def _in_order(self, step: Pass, over: _Sweep) -> State:
         if not step.folds:

@@ -1,4 +1,8 @@
-"""The schedule for long rows. The rows of a group share the latency of their per-sample work."""
+"""Row loops vectorised along a long row.
+
+Several rows go through each pass together, so that their per-row work, such as a logarithm of the
+sum, takes one vector operation.
+"""
 
 from __future__ import annotations
 
@@ -15,12 +19,12 @@ from symloss.runtime.graph import Node, Type, walk
 from symloss.runtime.passes import Pass
 from symloss.runtime.printer import SCALARS
 
-# A pass of up to so many operations is written twice, so that whole vectors need no mask.
+# A pass of up to this many operations gets an unmasked main loop and a masked remainder.
 _LARGEST_UNMASKED = 100
 
 
 class _Row(NamedTuple):
-    # Its position in the chunk and in the group.
+    # The row's index in the chunk, and in its group of rows.
     sample: Word
     number: Word
     labels: dict[str, Word]
@@ -53,7 +57,10 @@ class AlongRows(Rows):
     def _write_one_hot(
         self, group: Group, step: Pass, uniform: dict[Node, ir.Value], at_label: Node
     ) -> Word:
-        """Clear rows that are 0 but at their label, and set that. Returns whether they were so."""
+        """Write one-hot derivatives by `memset` and one store a row.
+
+        Returns false, with nothing written, unless the rows are adjacent and 0 off their labels.
+        """
         simd, code, builder, label = self.simd, self.code, self.builder, at_label.args[0].data
         cold, hot = (uniform | {at_label: simd.constant(x, Type.BOOL)} for x in (False, True))
         for known in (cold, hot):
@@ -100,7 +107,7 @@ class AlongRows(Rows):
             tree[number] = identity
 
         def halved(first: State, second: State) -> State:
-            """Each merge halves the lanes that a row takes up, until it has one."""
+            """One level of a horizontal reduction: pack two vectors of partial results into one."""
             pairs = list(zip(first, second, strict=True))
             even, odd = ([simd.unzip(a, b, parity) for a, b in pairs] for parity in (0, 1))
             return self._merge(step, even, odd)

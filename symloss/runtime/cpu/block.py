@@ -1,4 +1,4 @@
-"""A program as one function over a chunk of samples, with a sample in each lane."""
+"""A block: the function that computes a program on a chunk of samples, one in each lane."""
 
 from __future__ import annotations
 
@@ -49,10 +49,13 @@ _ROWS: dict[Direction, type[AlongRows | AcrossRows]] = {
 
 
 class _Loop(enum.Enum):
+    """The variants of the loop over samples."""
+
+    # The last vector may be partial.
     MASKED = enum.auto()
-    # Of whole vectors.
+    # All vectors are full.
     WHOLE = enum.auto()
-    # Of whole vectors, without weights or values to store.
+    # All vectors are full, and there are no weights to read or per-sample values to store.
     PLAIN = enum.auto()
 
 
@@ -60,6 +63,7 @@ class _Loop(enum.Enum):
 class Block:
     address: int
     width: int
+    # Bytes for each element of a group of rows.
     scratch: int
 
 
@@ -86,7 +90,7 @@ def assembly(program: Program, columns: int) -> str:
 
 
 def _description(program: Program, reading: Reading) -> str:
-    """The machine graph itself, so that an edit to a user's own function changes the key too."""
+    """The block's cache key. It holds the lowered graph, so it covers users' own primitives too."""
     nodes, outputs = flatten(program.outputs + program.watched)
     for position, node in enumerate(walk(program.outputs + program.watched)):
         if node.op == "fold":
@@ -110,7 +114,10 @@ def _write(
 
 
 def _write_refusal(module: ir.Module, prefix: str) -> None:
-    """A fast path that takes none of the self-check's samples cannot be checked, so never runs."""
+    """A block that sends every chunk to the general path.
+
+    It replaces a fast path that accepts none of the self-check's samples, and so cannot be checked.
+    """
     code = Code(module, prefix + "block", 1, DOUBLE)
     chunk = Record(Chunk, code.arguments[0])
     chunk.problems, chunk.doubts, chunk.weight = Problem.NEEDS_CAREFUL.value, 0, DOUBLE(0)
@@ -118,7 +125,7 @@ def _write_refusal(module: ir.Module, prefix: str) -> None:
 
 
 def _is_known_at_once(node: Node) -> bool:
-    """Whether it needs neither a sample nor a pass over a vector parameter."""
+    """Whether the node depends only on constants and scalar parameters."""
     return all(x.varies is Varies.NEVER for x in walk([node]))
 
 
@@ -204,12 +211,12 @@ class _BlockWriter:
         return Group(start, lanes, labels, known, self._fetch)
 
     def _run(self, start: Word, stop: Word, state: State) -> State:
-        """Compute a run of vectors of samples, and add their terms to the state."""
+        """Compute the samples from `start` to `stop`, and add their terms to the partial sums."""
         if not is_cheap(self.program):
             if self.stages.exist:
                 return self._sweep(start, stop, state, _Loop.MASKED)
             return self.code.carry(start, stop, self.rows.group_size, state, self._group)
-        # Only the unit weights have no step, as a user's single weight is staged.
+        # A stride of 0 means no weights, since a user's scalar weight is repeated in a buffer.
         plain = self.inputs[WEIGHT.name].sample_step == 0
         unscaled = self.simd.builder.fcmp_ordered("==", self.numbers[PRESCALE], DOUBLE(1))
         plain &= Word(self.code, unscaled)
@@ -241,7 +248,7 @@ class _BlockWriter:
         )
 
     def _finish(self, group: Group, totals: State, loop: _Loop) -> State:
-        """Store what there is one of for each sample, and add to the totals."""
+        """Compute and store a group's per-sample outputs, and add its terms to the partial sums."""
         program, builder, lanes = self.program, self.simd.builder, group.lanes
         offset = group.start * SIZES[program.type]
         outputs = zip(program.derivatives, self.derivatives, program.fills_row, strict=True)

@@ -60,7 +60,7 @@ class Word:
     def at_most(self, limit: WordLike) -> Word:
         return (self < limit).choose(self, limit)
 
-    # As an address.
+    # The word as an address.
 
     @property
     def pointer(self) -> ir.Value:
@@ -79,7 +79,7 @@ class Word:
         (self + index * 8).store(value)
 
     def atomic(self, operation: str, operand: WordLike) -> Word:
-        """Apply one of LLVM's `atomicrmw` operations to the word here; return what it held."""
+        """Apply one of LLVM's `atomicrmw` operations at this address; return the old word."""
         old = self.code.builder.atomic_rmw(operation, self._typed, raw(operand), "seq_cst")
         return Word(self.code, old)
 
@@ -87,7 +87,7 @@ class Word:
         return Word(self.code, self.code.builder.load_atomic(self._typed, "acquire", 8))
 
     def exchange(self, expected: WordLike, new: WordLike) -> Word:
-        """Replace the word here if it is `expected`; return whether it was."""
+        """Compare-and-swap the word at this address; return whether it held `expected`."""
         pair = self.code.builder.cmpxchg(self._typed, raw(expected), raw(new), "seq_cst")
         return Word(self.code, self.code.builder.extract_value(pair, 1))
 
@@ -115,7 +115,7 @@ def raw(x: Any, type: ir.Type = WORD) -> ir.Value:
 
 
 class Record:
-    """Consecutive words in memory, named by the fields of a NamedTuple."""
+    """A struct of 64-bit words in memory, with the fields of a NamedTuple."""
 
     def __init__(self, layout: Any, address: Word, index: WordLike = 0) -> None:
         vars(self).update(fields=layout._fields, base=address + index * (8 * len(layout._fields)))
@@ -167,13 +167,13 @@ class Code:
         return self._entry.alloca(type, count)
 
     def opaque(self, value: ir.Value) -> ir.Value:
-        """A constant word or AVX-512 vector that LLVM cannot see through, made at the entry."""
+        """Hide a constant word or AVX-512 vector from LLVM's optimiser, by empty assembly."""
         unchanged = ir.FunctionType(value.type, [value.type])
         registers = "=r,0" if value.type == WORD else "=v,0"
         return self._entry.asm(unchanged, "", registers, [value], side_effect=False)
 
     def words(self, count: WordLike) -> Word:
-        """The address of room on the stack, until the function returns."""
+        """Allocate words on the stack, until the function returns, and give their address."""
         fixed = isinstance(count, int)
         room = (self._entry if fixed else self.builder).alloca(WORD, raw(count))
         return self.address_of(room)
@@ -247,7 +247,7 @@ class Code:
         return [x.value for x in variables]
 
     def _as_written(self) -> ir.Value:
-        """Loop metadata: unrolling or vectorising again would only cost time to compile."""
+        """Metadata that keeps LLVM from unrolling or vectorising a loop, which only costs time."""
         module = self.function.module
         hints: Sequence[str] = ("llvm.loop.disable_nonforced", "llvm.loop.unroll.disable")
         node = ir.values.MDValue(module, [], name=str(len(module.metadata)))

@@ -20,16 +20,16 @@ from symloss.runtime.cache import BUILDING, cached, key_of
 from symloss.runtime.float_mode import default_float_mode
 from symloss.runtime.signals import signals_deferred
 
-# Adds functions to the module, with names that start as given; told whether there is AVX-512.
+# `write(module, prefix, has_avx512)` adds functions whose names start with the prefix.
 Writer: TypeAlias = Callable[[ir.Module, str, bool], None]
-# The address of each of those functions, by the rest of its name.
+# Gives a compiled function's address, from its name without the prefix.
 Addresses: TypeAlias = Callable[[str], int]
 
 _LOADED: dict[str, Addresses] = {}
 
 
 def load(description: str, write: Writer, check: Callable[[Addresses], None]) -> Addresses:
-    """The functions that `write` adds, which `description` must determine.
+    """Compile the functions that `write` adds, or load them from the cache under `description`.
 
     New machine code is neither cached nor returned if `check` raises.
     """

@@ -1,4 +1,8 @@
-"""A thread's work on a job: claim tasks, stage chunks, run blocks, redo doubtful samples."""
+"""One thread's loop over a job.
+
+It claims tasks. For each chunk of a task it converts the input, runs the block, recomputes the
+samples that are flagged for more precision, and converts the output.
+"""
 
 from __future__ import annotations
 
@@ -22,6 +26,7 @@ from symloss.runtime.cpu.records import (
     View,
 )
 
+# After a failed run-time check, this many chunks skip the fast path.
 _WARY_CHUNKS = 7
 
 
@@ -58,9 +63,9 @@ def each_operand(code: Code, job: Word) -> Iterator[tuple[Word, Record]]:
 
 
 def write_work(module: ir.Module, prefix: str) -> Code:
-    """`work(share, seat)`. A thread starts on its own range of tasks, then helps with the others'.
+    """`work(share, seat)`. A thread runs its own range of tasks, then steals from the others'.
 
-    So it meets the same data call after call, and nobody waits for a thread that is slow to come.
+    Own ranges keep data in one core's cache between calls; stealing covers for a late thread.
     """
     stage, refine = _write_stage(module, prefix), _write_refine(module, prefix)
     code = Code(module, prefix + "work", 2, VOID)
@@ -105,9 +110,10 @@ def write_work(module: ir.Module, prefix: str) -> Code:
 
 
 def _run_block(code: Code, job: Record, chunk: Word, wary: Variable) -> ir.Value:
-    """Surprises come in crowds, so after one the next few chunks go straight to the careful block.
+    """Run a chunk on the fast path, and again on the general path if a run-time check fails.
 
-    Both blocks give the same bits, so it does not matter which thread has met what.
+    Special samples tend to cluster, so the next few chunks then skip the fast path. Both paths give
+    the same bits, so results do not depend on which chunks a thread has seen.
     """
     block = (wary.value > 0).choose(job.careful, job.block)
     total = code.variable(code.call(block, chunk, result=DOUBLE))
@@ -124,7 +130,10 @@ def _report(share: Record, problems: Word | int) -> None:
 
 
 def _write_stage(module: ir.Module, prefix: str) -> Code:
-    """`stage(share, chunk, start, outward)`: set the views and fill the buffers, or empty them."""
+    """`stage(share, chunk, start, outward)`: point the views at a chunk, and run the converters.
+
+    Those fill the inputs' buffers, or with `outward` copy the outputs' buffers to their arrays.
+    """
     code = Code(module, prefix + "stage", 4, VOID)
     share, chunk = Record(Share, code.arguments[0]), Record(Chunk, code.arguments[1])
     start, outward = code.arguments[2:]
@@ -139,7 +148,7 @@ def _write_stage(module: ir.Module, prefix: str) -> Code:
             view.upcoming = base + upcoming * Record(Axis, share.job + operand.axes).step
         done = code.variable(0)
         wanted = staged & (operand.is_output == outward)
-        # Each move stays within one line of the array's fastest sample axis.
+        # A converter takes one stride, so each call ends where the innermost sample axis does.
         with code.repeat(lambda: wanted & (done.value < chunk.samples)):
             sample, axes = start + done.value, share.job + operand.axes
             address, rest = code.variable(base), code.variable(sample)
@@ -161,7 +170,10 @@ def _write_stage(module: ir.Module, prefix: str) -> Code:
 
 
 def _write_refine(module: ir.Module, prefix: str) -> Code:
-    """`refine(share, chunk, start)`: gather the doubtful samples, run the wide block, put back."""
+    """`refine(share, chunk, start)`: recompute the flagged samples in twice the precision.
+
+    They are gathered, run and scattered back. Those flagged again are reported to Python, for Arb.
+    """
     code = Code(module, prefix + "refine", 3, DOUBLE)
     share, chunk = Record(Share, code.arguments[0]), Record(Chunk, code.arguments[1])
     job, start = Record(Job, share.job), code.arguments[2]

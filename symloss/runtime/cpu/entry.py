@@ -1,4 +1,4 @@
-"""The functions that Python calls: built-ins in machine code, as ctypes is slow to call."""
+"""The machine code that Python calls, wrapped as built-in functions, as ctypes calls are slow."""
 
 from __future__ import annotations
 
@@ -23,17 +23,17 @@ from symloss.runtime.float_mode import default_environment
 
 
 class EntryPoints(NamedTuple):
-    # describe(*arguments): bytes that are equal for arguments of equal layout, or else empty.
+    # describe(*arguments): a key for their dtypes, shapes, strides and options; b"" if it has none.
     describe: Callable[..., bytes]
-    # The same, but also for arguments whose first axes are all a little longer or shorter.
+    # The same, but batches of nearly equal length get the same key.
     describe_loosely: Callable[..., bytes]
-    # dispatch(plans, prepare, *arguments): call the plan for this layout, or else `prepare`.
+    # dispatch(plans, prepare, *arguments): call the plan under their key, or else `prepare`.
     dispatch: Callable[..., Any]
-    # apart(count, *arguments): whether the last `count` arrays are plainly safe to write.
+    # apart(count, *arguments): whether the last `count` are writable and overlap no other array.
     apart: Callable[..., bool]
     # run(job, numbers, *arrays): the sum of the terms, or a `Report` as bytes.
     run: Callable[..., Any]
-    # complete(recipe, objects that it names, *arguments): what the method returns.
+    # complete(recipe, keep_alive, *arguments): allocate, run, and return the method's result.
     complete: Callable[..., Any]
 
 

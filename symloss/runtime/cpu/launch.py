@@ -1,4 +1,8 @@
-"""Built-ins that run a job: `run` on given arrays, and `complete`, which is a whole usual call."""
+"""The built-ins that run a job.
+
+`run` fills arrays that it is given. `complete` also allocates them, scales a mean and builds the
+method's result. Doing those in Python would make a call on 100 elements two to four times slower.
+"""
 
 from __future__ import annotations
 
@@ -33,42 +37,43 @@ class Divisor(enum.IntEnum):
 
     ONE = enum.auto()
     COUNT = enum.auto()
-    # The total of the denominator's job, or the weight that the main job reports.
+    # The result of a job of its own, which runs first.
     DENOMINATOR = enum.auto()
+    # The sum of the weights, which the main job takes in the same pass.
     WEIGHT = enum.auto()
 
 
 class Recipe(NamedTuple):
-    """How to complete a call. The first fields are the addresses of Python objects."""
+    """What `complete` knows of a plan. Fields up to `denominator` are Python objects' addresses."""
 
-    # The job is the plan's attribute of that name, as it changes when it gains a block.
+    # Each call reads `getattr(plan, job_name)`, as the job changes when a slower path is compiled.
     plan: int
     job_name: int
-    # `resume(outcome, *arguments, *new results)` takes over at any surprise. The outcome is what
-    # `run` would have returned, or None if the job has not run.
+    # `resume(outcome, *arguments, *new results)` finishes in Python a call that has a problem or
+    # an extreme sum. The outcome is what `run` would have returned, or None before the job has run.
     resume: int
-    # For a batch of another length than the plan's, `replan(*arguments)` starts the call anew.
+    # `replan(*arguments)` is called instead if the batch's length is not the plan's own.
     replan: int
     dtype: int
     numbers: int
     # The job that adds up a mean's denominator, or 0.
     denominator: int
     divisor: Divisor
-    # Where in the numbers its inverse goes.
+    # The index in `numbers` of the derivatives' scale, which is 1 / divisor.
     scale_position: int
-    # The plan's samples, and its batch's length if the arguments may have another, or else 0.
+    # The plan's number of samples. Its first axis's length, or 0 if calls cannot differ in that.
     samples: int
     length: int
     # The largest number of the dtype, and its size.
     largest: float
     itemsize: int
     returns_total: int
-    # How many arrays are returned, and how many of those are not given as the last arguments.
+    # How many arrays are returned, and how many of those are allocated and not given by `out=`.
     results: int
     allocations: int
     is_fortran: int
-    # What is returned falls into so many groups. Their sizes follow the recipe, and after them
-    # comes each new array's number of axes and its shape.
+    # The number of items in the result, each a value or a tuple of arrays. Their sizes follow the
+    # recipe in memory, and then each new array's number of axes and its shape.
     groups: int
 
     def pack(self, sizes: Sequence[int], shapes: Sequence[Sequence[int]]) -> bytes:
@@ -77,7 +82,7 @@ class Recipe(NamedTuple):
 
 
 def write_launch(code: Code, work: Code, worker: Code, member: Code) -> None:
-    """`launch(pool, job, numbers, arrays, report, stop)`: the sum of the terms."""
+    """`launch(pool, job, numbers, arrays, report, stop)`: run the threads; return the sum."""
     pool, job_address, numbers, arrays, report_address, stop = code.arguments
     address = code.words(len(Share._fields))
     share, job, report = (
@@ -131,7 +136,7 @@ def write_run(code: Code, launch: Code) -> None:
 
 
 def _outcome(code: Code, total: ir.Value, address: Word) -> Word:
-    """The total as a float, or the report as bytes, or null with an exception."""
+    """The total as a Python float, the `Report` as bytes if it has problems, or null on error."""
     report, outcome = Record(Report, address), code.variable(0)
     report.total = total
     with code.when(report.problems == 0):
@@ -146,7 +151,7 @@ def _outcome(code: Code, total: ir.Value, address: Word) -> Word:
 
 
 class Completion:
-    """Writes `complete(recipe, objects that it names, *arguments)`."""
+    """Writes `complete(recipe, keep_alive, *arguments)`. `keep_alive` owns the recipe's objects."""
 
     def __init__(self, code: Code, launch: Code) -> None:
         self.code, self.builder, self._launch = code, code.builder, launch
@@ -156,7 +161,7 @@ class Completion:
         self.sizes = packed + 8 * len(Recipe._fields)
         self.report = code.words(_REPORT_WORDS)
         Record(Report, self.report).problems = 0
-        # A slot for the outcome, then the arguments and the new arrays.
+        # Laid out as the arguments of `resume`: the outcome, the call's arguments, the new arrays.
         self.arrays = code.words(count - 1 + recipe.allocations) + 8
         self.count = count - 2 + recipe.allocations
         self.new = self.arrays + (count - 2) * 8
@@ -205,7 +210,7 @@ class Completion:
             shape.value += (axes + 1) * 8
 
     def _scales(self) -> tuple[Word, Variable]:
-        """The numbers for the job, and what its total is to be divided by."""
+        """The job's scalar inputs with the mean's scale filled in, and the total's divisor."""
         code, recipe = self.code, self.recipe
         numbers = code.variable(contents(recipe.numbers))
         divisor, has_job = code.variable(DOUBLE(1)), recipe.divisor == Divisor.DENOMINATOR.value
@@ -248,7 +253,7 @@ class Completion:
         self._leave(result)
 
     def _returned(self, mean: ir.Value) -> Word:
-        """The total, if it is wanted, and the arrays in their groups. Null after an error."""
+        """The method's result, nested as by `Method.pack`. Null after an error."""
         code, recipe = self.code, self.recipe
         parts = code.words(recipe.groups + 1)
         complete = code.variable(code.word(1) == 1)

@@ -1,4 +1,4 @@
-"""Built-ins that recognise a call by the layout of its arguments."""
+"""The built-ins that find a call's plan by its layout: dtypes, shapes, strides and options."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _Length = TypeVar("_Length", int, Word)
 
 
 def longest_alike(length: _Length) -> _Length:
-    """Lengths that begin with the same three binary digits can share a plan."""
+    """The largest length with the same three leading bits. All such batches share one plan."""
     low_digits = length >> 3
     for shift in (1, 2, 4, 8, 16, 32):
         low_digits |= low_digits >> shift
@@ -26,9 +26,9 @@ def longest_alike(length: _Length) -> _Length:
 
 
 def write_dispatch(code: Code, *describers: Code) -> None:
-    """Call the plan that the first of these descriptions leads to, or else `prepare`.
+    """`dispatch` looks up each describer's key in turn, and calls the plan found or `prepare`.
 
-    Every call comes through here, so this is where it gets the default floating-point mode.
+    Every call passes through it, so it also switches to the default floating-point mode and back.
     """
     own, given, count = code.arguments
     plans, prepare, arguments = given[0], given[1], given + 16
@@ -54,7 +54,7 @@ def write_dispatch(code: Code, *describers: Code) -> None:
 
 
 def _is_default_mode(code: Code) -> Word:
-    """Three additions tell it far sooner than `fegetenv` would."""
+    """Test the floating-point mode by three additions, which is far faster than `fegetenv`."""
     builder, is_default = code.builder, code.word(1) == 1
     for *operands, total in PROBES:
         a, b = (builder.bitcast(code.opaque(WORD(x)), DOUBLE) for x in operands)
@@ -63,9 +63,10 @@ def _is_default_mode(code: Code) -> Word:
 
 
 def write_describe(code: Code, loosely: bool) -> None:
-    """Arrays count by dtype, shape and strides, numbers by value, and the rest by identity.
+    """`describe` makes a key of each array's dtype, shape and strides, and each number's value.
 
-    `loosely`, a first axis that is as long as the first argument's counts by its `longest_alike`.
+    Strings, None and teams enter by identity, and any other argument gives the empty key. With
+    `loosely`, the length of the batch axis is rounded up to its `longest_alike`.
     """
     process, arguments, count = builtin_arguments(code)
     layout, length = code.words(_MAX_LAYOUT_WORDS), code.variable(0)
@@ -119,7 +120,7 @@ def write_describe(code: Code, loosely: bool) -> None:
 
 
 def write_apart(code: Code) -> None:
-    """They must be contiguous and writable, and lie clear of every array before them."""
+    """`apart` tests that each `out` array is contiguous, writable and overlaps no earlier array."""
     process, arguments, count = builtin_arguments(code)
     safe = code.variable(code.word(1) == 1)
     with code.loop(count - code.call("PyLong_AsLongLong", arguments[0]), count) as index:

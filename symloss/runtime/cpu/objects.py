@@ -1,4 +1,4 @@
-"""Python objects, as machine code that Python calls sees them."""
+"""Handling Python objects from machine code, through the C API and the offsets of `internals`."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Process(NamedTuple):
 
 
 def builtin_arguments(code: Code) -> tuple[Record, Word, Word]:
-    """Of a function that Python calls: the `Process`, the arguments and their number."""
+    """What a built-in receives: the `Process` bound to it, its arguments and their count."""
     own, arguments, count = code.arguments
     return Record(Process, contents(own)), arguments, count
 
@@ -56,18 +56,18 @@ def retained(address: Word) -> Word:
 
 
 def release(address: Word) -> None:
-    """It may be null."""
+    """Drop a reference to an object, unless the address is null."""
     address.code.call("Py_DecRef", address, result=VOID)
 
 
 def looked_up(dictionary: Word, key: Word) -> Word:
-    """A new reference to the item, or null. Another thread may remove it at any time."""
+    """A new reference to a dict's item, or null. Another thread could free a borrowed one."""
     code = dictionary.code
     if sys.version_info >= (3, 13):
         item = code.words(1)
         code.call("PyDict_GetItemRef", dictionary, key, item, result=INT)
         return item[0]
-    # These versions always have the GIL.
+    # Before 3.13 the GIL keeps the borrowed reference alive until it is retained.
     return retained(code.call("PyDict_GetItem", dictionary, key))
 
 

@@ -1,4 +1,4 @@
-"""Plans: functions that run every call of one layout, with as little Python as it allows."""
+"""Plans: what is worked out once for all calls with the same dtypes, shapes and options."""
 
 from __future__ import annotations
 
@@ -31,14 +31,18 @@ from symloss.runtime.validation import WEIGHT, first_offender
 from symloss.runtime.versions import Versions
 from symloss.runtime.widening import NeedsFloat64, underflows
 
-# For each program and reading, which of the slower blocks some sample has needed in this process.
+# The general path and the one in twice the precision are compiled on demand. These `Problem`
+# bits say which of them each fast path has needed so far.
 _NEEDS: defaultdict[tuple[Program, Reading], int] = defaultdict(int)
 _REPORT = struct.Struct("ddqq")
 _SLOWER_BLOCKS = Problem.NEEDS_CAREFUL | Problem.NEEDS_WIDE
 
 
 class Plan:
-    """It keeps none of the call's arrays. `run` gets the arguments, then the arrays of results."""
+    """Runs calls that are laid out like `call`, and holds no reference to that call's arrays.
+
+    A job's operands are numbered as the call's arguments, followed by the result arrays.
+    """
 
     def __init__(
         self, entry: EntryPoints, versions: Versions, call: Call, argument_count: int
@@ -51,9 +55,9 @@ class Plan:
         self.largest = FORMATS[call.type].largest
         self.run, self.apart, self.complete = entry.run, entry.apart, entry.complete
         self.vector_parameters = [x for x in self.signature.parameters if x.name in call.arrays]
-        # Vector parameters that were given as one number.
+        # Keeps alive the arrays made for vector parameters that were given as one number.
         self.filled: list[np.ndarray] = []
-        # For the others, the bytes that were last checked, and their values in the working dtype.
+        # For each vector parameter, the bytes last validated, and its values in the working dtype.
         self.last_checked: dict[str, tuple[bytes, np.ndarray]] = {}
 
         program = hopeful(version.program)
@@ -98,7 +102,7 @@ class Plan:
         return block.compiled(program, reading)
 
     def _serves_other_lengths(self, call: Call) -> bool:
-        """Whether it runs in machine code alone, and no choice in it hangs on the first axis."""
+        """Whether batches of another length can use the plan: `complete` must run it unaided."""
         if self.is_unusual or self.out_count or self.vector_parameters or not self.count:
             return False
         arrays = [x for x in call.arrays.values() if x.ndim]
@@ -155,9 +159,9 @@ class Plan:
             self.compiled(program, reading)
 
     def function(self, replan: Callable[..., Any]) -> Callable[..., Any]:
-        """What runs a call, given its converted arguments.
+        """The function that runs a call, given its converted arguments.
 
-        With a batch of another length than the plan's, it leaves any surprise to `replan`.
+        It calls `replan` where a batch of another length than the plan's needs Python's help.
         """
         if len(self.shapes) > 1:
             accustom_allocator(sum(map(math.prod, self.shapes)) * self.dtype.itemsize)
@@ -169,7 +173,7 @@ class Plan:
         return run
 
     def _short_cut(self, replan: Callable[..., Any]) -> Callable[..., Any]:
-        """For common calls, all in machine code. It hands over to `_resume` at any surprise."""
+        """The built-in `complete`, bound to this plan. It calls `_resume` if it cannot finish."""
         named = {"plan": self, "job_name": "job", "resume": self._resume, "dtype": self.dtype}
         named |= {"numbers": self._numbers(self.scales), "replan": replan}
         count = self.returns_total + len(self.shapes)
@@ -209,7 +213,7 @@ class Plan:
         return self._finish(arguments, self._allocate(arguments[len(arguments) - self.out_count :]))
 
     def _finish(self, arguments: Sequence[Any], results: list[Any], total: Any = None) -> Any:
-        """`total` is the outcome of a run that has been made already."""
+        """Finish a call in Python. `total` is what `run` returned, or None if it is yet to run."""
         out = arguments[len(arguments) - self.out_count :]
         scales, divisor = self._mean(arguments) if self.denominator else (self.scales, self.divisor)
         if total is None:
@@ -235,7 +239,7 @@ class Plan:
         return self.pack(self.ignored, *scales, *self.fixed_numbers)
 
     def _checked(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
-        """What the layout does not settle: overlaps with `out`, and vector parameters' values."""
+        """The checks that every call repeats: overlap with `out`, and vector parameters' values."""
         if self.out_count and not self.apart(self.out_count, *arguments):
             inputs = {name: arguments[i] for name, i in self.positions.items()}
             check_writable(arguments[-self.out_count :], inputs)
@@ -261,7 +265,7 @@ class Plan:
     def _mean(self, arguments: Sequence[Any]) -> tuple[Scales, float]:
         for shrunk_by in (1.0, SHRINK):
             total = self.run(self.denominator, self._numbers(Scales(shrunk_by)), *arguments)
-            # A denominator's job has no other problem to report.
+            # The only problem that a denominator reports is a weight beyond float32's range.
             if type(total) is not float:
                 raise NeedsFloat64
             if math.isfinite(total):
@@ -271,7 +275,7 @@ class Plan:
     def _beyond_range(
         self, total: float, divisor: float, arguments: Any, results: Any, scales: Scales
     ) -> Any:
-        """A partial sum may have overflowed although the result does not."""
+        """Sum again with smaller terms, as a partial sum may overflow where the mean does not."""
         if not math.isfinite(total) and not math.isnan(divisor):
             scales = scales._replace(value=SHRINK)
             again = self.run(self.job, self._numbers(scales), *arguments, *results)
@@ -294,7 +298,7 @@ class Plan:
         return finished
 
     def _resolve(self, outcome: Any, arguments: Any, results: Any, scales: Scales) -> float:
-        """The sum of the terms, once every problem that a run reported has been dealt with."""
+        """The sum of the terms. For a `Report`: raise, compile a missing path, or turn to Arb."""
         if type(outcome) is float:
             return outcome
         total, _, problems, unresolved = _REPORT.unpack_from(outcome)

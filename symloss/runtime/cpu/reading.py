@@ -1,4 +1,4 @@
-"""How a program's block goes through its arrays: which loops it has, and what it converts."""
+"""Choosing a block's variant: how it is vectorised, and which dtypes it converts on load."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from symloss.runtime.program import Program
 from symloss.runtime.signature import LABEL
 from symloss.runtime.validation import WEIGHT
 
-# Beyond this many operations, wider vectors gain less than they cost to compile.
+# Beyond this many operations, vectors of two registers gain less than they cost to compile.
 _LARGEST_DOUBLED = 300
-# And so do copies of the loop without masks, without weights, or for other dtypes.
+# The same limit for loops that are specialised to no masks, no weights or other dtypes.
 _LARGEST_COPIED = 200
-# What a core computes in the time that memory takes for one array.
+# The operations per element that a core does in the time it takes to stream one array.
 _OPERATIONS_PER_ARRAY = 6
 _USUAL_DTYPES = (np.dtype(bool), np.dtype(np.int64), np.dtype(np.float32))
 
@@ -47,20 +47,20 @@ def reading_of(program: Program, call: Call, order: str) -> Reading:
 
 
 def width_of(program: Program, direction: Direction) -> int:
-    """With two registers of samples, one's chain of operations runs while the other's waits."""
-    # The width decides the order of a sum, which must not change with a surprise.
+    """The lanes of a vector. Small programs take two registers at once, to hide latency."""
+    # The width fixes the order of a sum, so the fast path takes that of the general path.
     program = program.careful or program
     across = direction is not Direction.ALONG
     return WIDTHS[program.type] * (2 if across and program.size <= _LARGEST_DOUBLED else 1)
 
 
 def scratch_of(program: Program) -> int:
-    """The bytes of scratch that its block needs for each element of a group of rows."""
+    """The bytes of scratch that a block needs for each element of a group of rows."""
     return sum(SIZES[node.type] for step in schedule(program) for node in step.saves)
 
 
 def is_cheap(program: Program) -> bool:
-    """Whether it often runs, and masks, weights and conversions are a good part of its work."""
+    """Whether specialised loops pay: for a small elementwise fast path, or a sum of weights."""
     often_runs = program.careful is not None or program.arrays == (WEIGHT,)
     return often_runs and not schedule(program) and program.size <= _LARGEST_COPIED
 
@@ -70,6 +70,6 @@ def waits_for_memory(program: Program) -> bool:
 
 
 def adds_up_weights(program: Program) -> bool:
-    """True of an elementwise `value`, in which no derivative waits for the mean's denominator."""
+    """Whether the block also sums the weights. Derivatives need that sum in advance, so cannot."""
     is_of_weights_alone = program.arrays == (WEIGHT,)
     return not (program.derivatives or is_of_weights_alone or any(x.vector for x in program.arrays))

@@ -1,4 +1,4 @@
-"""The tables of 64-bit words through which Python, the driver and the blocks talk."""
+"""The structs of 64-bit words that Python, the driver and the blocks share."""
 
 from __future__ import annotations
 
@@ -6,20 +6,21 @@ import enum
 import struct
 from typing import NamedTuple
 
-# How many doubtful samples one run can hand back to Python.
+# How many flagged samples one run can report to Python, for Arb to recompute.
 MAX_UNRESOLVED = 1024
 MAX_THREADS = 256
 CACHE_LINE = 64
 
 
 class Job(NamedTuple):
-    """What is the same for all calls of one layout. Its operands follow it, then their axes."""
+    """How a program runs on arrays of one layout. Its `Operand`s follow it, then their axes."""
 
-    # The addresses of the programs' blocks. The last two are 0 until some sample needs them.
+    # The addresses of three blocks: the fast path, the general path, and the general path in twice
+    # the precision. The last two are 0 until some sample needs them.
     block: int
     careful: int
     wide: int
-    # The range of samples, which is cut into tasks for threads, and those into chunks.
+    # The range of samples, then the samples in a task (a thread's unit of work) and in a chunk.
     start: int
     stop: int
     task: int
@@ -28,7 +29,7 @@ class Job(NamedTuple):
     # The rows that go through each pass together, where lanes run along a row.
     group: int
     threads: int
-    # The fields of the `Team` that lends them, or 0.
+    # The fields of `Team`, if the threads are borrowed from OpenMP, or else 0.
     team_size: int
     parallel: int
     member_number: int
@@ -36,13 +37,13 @@ class Job(NamedTuple):
     releases_gil: int
     # Each thread's memory, in bytes. It starts with the block's scratch.
     memory: int
-    # Where in it the lists of a chunk's doubtful samples are: the block's, then the wide block's.
+    # The offset in that memory of two lists of flagged samples: the block's, then the wide block's.
     doubtful: int
     operands: int
 
 
 class Operand(NamedTuple):
-    """An array that a block reads or writes. Steps are in bytes."""
+    """An array that a block reads or writes. Steps are strides in bytes."""
 
     # Its position among the arguments of `run`, or -1 if it is always at `address`.
     source: int
@@ -53,14 +54,14 @@ class Operand(NamedTuple):
     # The steps that the block sees. All samples share an operand whose `sample_step` is 0.
     sample_step: int
     column_step: int
-    # The function that stages chunks in `buffer`, or 0 if the block uses the array itself.
+    # The converter between the array and `buffer`, or 0 if the block uses the array in place.
     mover: int
     buffer: int
     array_column_step: int
     # The array's sample axes, fastest first: how many, and their offset from the job.
     rank: int
     axes: int
-    # Where doubtful samples are gathered, and their steps there.
+    # The buffer in which flagged samples are gathered, and its strides.
     spare: int
     spare_sample_step: int
     spare_column_step: int
@@ -72,12 +73,12 @@ class Axis(NamedTuple):
 
 
 class View(NamedTuple):
-    """An operand's part in one chunk."""
+    """Where a block finds one chunk of an operand."""
 
     address: int
     sample_step: int
     column_step: int
-    # Where in the array the next move will start, for prefetching, or 0 if it is not staged.
+    # The address that the converter will touch next, for prefetching, or 0 if there is none.
     upcoming: int
 
 
@@ -91,6 +92,7 @@ class Chunk(NamedTuple):
     columns: int
     group: int
     scratch: int
+    # The list of samples that are flagged for more precision, and its length.
     doubtful: int
     doubts: int
     problems: int
@@ -104,10 +106,14 @@ CHUNK = struct.Struct("".join("qd"[name == "weight"] for name in Chunk._fields))
 class Problem(enum.IntEnum):
     """Bits that say why a run returned a report instead of a sum."""
 
+    # A value is outside its domain.
     INVALID = 1
+    # A sample is flagged, and the block in twice the precision is not compiled yet.
     NEEDS_WIDE = 2
+    # A sample is flagged even in twice the precision.
     UNRESOLVED = 4
     NO_MEMORY = 8
+    # A run-time check of the fast path failed.
     NEEDS_CAREFUL = 16
     # A float64 weight or scalar is beyond the range of float32.
     NEEDS_FLOAT64 = 32
@@ -127,9 +133,9 @@ class Share(NamedTuple):
 
     job: int
     numbers: int
-    # In place of the job's own, for a batch of another length.
+    # Replaces `Job.stop`, since a plan also runs batches of other lengths.
     stop: int
-    # Of each operand's array.
+    # The data pointer of each operand.
     bases: int
     # For each thread, the next task of its range, a cache line apart.
     cursors: int
@@ -140,5 +146,5 @@ class Share(NamedTuple):
     # The caller's floating-point mode, and how many workers have finished.
     environment: int
     finished: int
-    # The nanoseconds for which the caller worked, as a member of a team.
+    # In an OpenMP team, the nanoseconds for which the calling thread worked.
     worked: int

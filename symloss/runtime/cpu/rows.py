@@ -1,4 +1,4 @@
-"""The passes over a group of rows. Lanes run `across` short rows, and `along` long ones."""
+"""The passes over a group of rows, vectorised `across` short rows and `along` long ones."""
 
 from __future__ import annotations
 
@@ -20,27 +20,27 @@ from symloss.runtime.graph import Node, Type, Varies
 from symloss.runtime.passes import Pass, merge_graph, schedule
 from symloss.runtime.program import Program, in_range
 
-# The columns up to which transposing one array costs less than one pass's work at a row's end.
+# The row length up to which transposing one array costs less than one horizontal reduction a row.
 _WORTH_TRANSPOSING = {Type.FLOAT32: 130, Type.FLOAT64: 84}
 _LONGEST_TRANSPOSED = 144
-# Longer rows in Fortran order are too many streams for the cache, and are transposed after all.
+# In Fortran order each column is a memory stream. Rows longer than this are transposed instead.
 _LONGEST_IN_PLACE = 512
 _GROUP_BYTES = 65536
-# A pass with less work than this cannot hide another's waiting, so each fetches for itself.
+# A pass prefetches for the other passes only if it has this many operations for each array.
 _OPERATIONS_PER_STREAM = 4
 
 
 class Direction(enum.Enum):
-    """Where a vector's lanes lie."""
+    """The axis that is vectorised."""
 
     ALONG = "along a row"
     ACROSS = "across short rows"
-    # It folds in the order of ALONG, so that a row's results do not depend on its layout.
+    # Reduces in the order of ALONG, so that a row's results do not depend on its layout.
     ACROSS_LONG = "across long rows, in Fortran order"
 
 
 def direction_for(program: Program, columns: int, adjacent_rows: int = 1) -> Direction:
-    """`adjacent_rows` is how many lie side by side in memory."""
+    """`adjacent_rows` is the number of samples in Fortran order, and 1 in C order."""
     if columns <= _longest_across(program):
         return Direction.ACROSS
     fills_lanes = schedule(program.careful or program) and adjacent_rows >= WIDTHS[program.type]
@@ -50,7 +50,7 @@ def direction_for(program: Program, columns: int, adjacent_rows: int = 1) -> Dir
 
 @functools.cache
 def _longest_across(program: Program) -> int:
-    """Transpositions stop paying sooner where there are many, or where there is little to fold."""
+    """The longest row to vectorise across. More reductions raise it; more arrays lower it."""
     program = program.careful or program
     passes, width = schedule(program), WIDTHS[program.type]
     if not (folding := sum(bool(x.folds) for x in passes)):
@@ -62,17 +62,17 @@ def _longest_across(program: Program) -> int:
 
 @functools.cache
 def scanned(program: Program) -> set[str]:
-    """The inputs that some pass reads. Other rows are only picked from, through any strides."""
+    """The inputs that some pass reads in full. Others are only indexed by a label, in place."""
     return {node.data for step in schedule(program.careful or program) for node in step.reads}
 
 
 def group_size(type: Type, columns: int) -> int:
-    """As many long rows as stay near the core from one pass to the next."""
+    """How many long rows go through each pass together: few enough to stay in the cache."""
     return min(WIDTHS[type], 1 << (_GROUP_BYTES // (SIZES[type] * columns) // 2).bit_length())
 
 
 class Strided(NamedTuple):
-    """A `View`, loaded."""
+    """The fields of a `View`, loaded into registers."""
 
     address: Word
     sample_step: Word
@@ -82,7 +82,7 @@ class Strided(NamedTuple):
 
 @dataclass
 class Group:
-    """Up to one vector of samples, and the per-sample values known of them so far."""
+    """Up to one vector of samples, and their per-sample values that are computed so far."""
 
     start: Word
     lanes: Lanes
@@ -95,7 +95,7 @@ class Group:
 
 
 class Tree:
-    """Room for so many states, followed by the inner nodes of a binary tree over them."""
+    """Stack memory for a pairwise reduction: `leaves` partial results, then the inner nodes."""
 
     def __init__(self, simd: Simd, like: State, leaves: int) -> None:
         self._simd, self._leaves = simd, leaves
@@ -115,7 +115,7 @@ class Tree:
 
 
 class Rows(abc.ABC):
-    """What the schedules share."""
+    """Writes the passes over a group of rows. Subclasses choose the vectorised axis."""
 
     group_size: WordLike
 
@@ -155,7 +155,7 @@ class Rows(abc.ABC):
 
     @abc.abstractmethod
     def _fold(self, group: Group, step: Pass, uniform: dict[Node, ir.Value]) -> State:
-        """Make the pass; return the states of its folds, one row in each lane."""
+        """Write one pass; return the results of its reductions, with one row in each lane."""
 
     def run_passes(self, group: Group) -> None:
         for step in self.passes:
@@ -164,7 +164,7 @@ class Rows(abc.ABC):
             group.known.update(zip(results, self._fold(group, step, uniform), strict=True))
 
     def pick(self, group: Group, row: Node, label: str) -> ir.Value:
-        """A row whose label is out of range is not read."""
+        """Gather each row's element at its label. Rows whose label is out of range are not read."""
         simd, builder, view = self.simd, self.builder, self.inputs[row.data]
         first = view.address + group.start * view.sample_step
         if row.varies is Varies.BY_ELEMENT and row.data not in scanned(self.program):
@@ -178,7 +178,7 @@ class Rows(abc.ABC):
         code, simd, start = self.code, self.simd, group.start + self.group_size
         stop = (start + self.group_size).at_most(self.samples)
         with code.either(view.sample_step <= 2 * CACHE_LINE) as (short, long):
-            # Of rows this short, every cache line is about to be picked from.
+            # With rows this short the gathers touch nearly every cache line, so prefetch them all.
             with short, code.loop(0, view.sample_step, 8) as offset:
                 first = view.address + group.start * view.sample_step
                 simd.prefetch(first + offset * simd.width + 2 * LOOKAHEAD, 8)
@@ -187,9 +187,9 @@ class Rows(abc.ABC):
                 simd.prefetch(view.address + picked, 1)
 
     def _streams(self, step: Pass) -> list[tuple[Strided, bool, Pass]]:
-        """While the costliest pass computes, memory brings what all of them will wait for.
+        """What a pass prefetches: each view, whether it is an output, and its first user.
 
-        Gives each view to prefetch, whether it is an output, and the pass that uses it first.
+        The costliest pass prefetches for all passes, so that memory traffic overlaps its work.
         """
         readers = {node: x for x in reversed(self.passes) for node in x.reads}
         streams = [
@@ -213,7 +213,10 @@ class Rows(abc.ABC):
         ]
 
     def _merge(self, step: Pass, a: State, b: State, b_is_fresh: bool = False) -> State:
-        """A fresh state, of elements not merged yet, may have constant parts that simplify."""
+        """Combine two partial results of a pass's reductions.
+
+        `b_is_fresh` says that `b` comes from single elements, so that its constant parts simplify.
+        """
         merged: list[ir.Value] = []
         for fold, state in step.folds:
             left, right, result = merge_graph(fold, state)
@@ -241,7 +244,7 @@ class Rows(abc.ABC):
         save: Callable[[Node, ir.Value], None],
         write: Callable[[Strided, ir.Value], None],
     ) -> State:
-        """Compute and store one vector of elements; return the states that they start as."""
+        """Compute and store one vector of elements; return their inputs to the reductions."""
         self.simd.evaluate(self._roots(step), known, fetch)
         self.watcher.note(step.watches, known, lanes)
         for node in step.saves:
@@ -251,7 +254,7 @@ class Rows(abc.ABC):
         return [known[node] for _, state in step.folds for node in state]
 
     def _sweep(self, step: Pass, count: Word, run: Callable[[Word, Word, State], State]) -> State:
-        """Make the pass over so many columns, one `run(start, stop, state)` after another."""
+        """Write a pass over `count` columns, as a loop of short `run(start, stop, state)`s."""
         stride = self._stride()
         if step.folds:
             merge = functools.partial(self._merge, step)

@@ -17,9 +17,9 @@ from symloss.runtime.printer import SCALARS, Printer, mangled
 # Sums depend on the width, so it is the same on every machine.
 WIDTHS = {Type.FLOAT32: 16, Type.FLOAT64: 8}
 SIZES = {Type.FLOAT32: 4, Type.FLOAT64: 8}
-# How many bytes ahead a stream is prefetched. The hardware's own guesses get half the speed.
+# How many bytes ahead a stream is prefetched. The hardware prefetcher alone gets half the speed.
 LOOKAHEAD = 2048
-# The steps of a sum that are added one after another, before pairwise merging takes over.
+# A sum adds this many vectors in sequence (a run), and then merges the runs pairwise.
 RUN = 16
 _CURRENT_ROUNDING = 4
 
@@ -27,12 +27,12 @@ State: TypeAlias = Sequence[ir.Value]
 
 
 class Simd(Printer):
-    """Prints machine operations on vectors, and moves their lanes about."""
+    """Prints operations as LLVM vector IR, with shuffles, masks, gathers and prefetches."""
 
     def __init__(self, code: Code, width: int, avx512: bool, masks_loads: bool = False) -> None:
         super().__init__(code.builder, width)
         self.code, self.avx512 = code, avx512
-        # From beyond Zen 5's cache, loads come a fifth faster with a mask, even one of all lanes.
+        # On Zen 5, loads that miss the cache are a fifth faster if masked, even by all ones.
         self.loaded_lanes = Word(
             code, code.opaque(WORD(-1)) if masks_loads and avx512 else WORD(-1)
         )
@@ -48,7 +48,7 @@ class Simd(Printer):
         return self._by_register("mask.getexp", type, x)
 
     def extreme(self, op: str, type: Type, a: ir.Value, b: ir.Value) -> ir.Value:
-        # LLVM rewrites many a select so that it no longer finds this instruction.
+        # LLVM often fails to turn a compare and select back into vmin or vmax.
         if not self.avx512:
             return super().extreme(op, type, a, b)
         return self._by_register(op[:3], type, a, b)
@@ -66,7 +66,7 @@ class Simd(Printer):
         return parts[0]
 
     def registers(self, vector: ir.Value, type: Type) -> list[ir.Value]:
-        """A vector in parts, each of as many lanes as one register of that type has."""
+        """Split a vector into parts of one 512-bit register each."""
         starts = range(0, vector.type.count, WIDTHS[type])
         return [self.shuffle(vector, vector, range(i, i + WIDTHS[type])) for i in starts]
 
@@ -83,7 +83,7 @@ class Simd(Printer):
         return self.shuffle(vector, vector, [0] * self.width)
 
     def bits(self, mask: ir.Value) -> Word:
-        """One bit for each lane."""
+        """A mask as an integer, with one bit for each lane."""
         packed = self.builder.bitcast(mask, ir.IntType(self.width))
         return Word(self.code, self.builder.zext(packed, WORD))
 
@@ -98,13 +98,13 @@ class Simd(Printer):
         return self.call(name, vector, pointers, INT(1), mask, vector(None))
 
     def prefetch(self, address: Word, itemsize: int, level: int = 2) -> None:
-        """Ask for a vector's worth of data in this level of the cache. Any address is harmless."""
+        """Prefetch one vector into this level of the cache. An invalid address does no harm."""
         for offset in range(0, self.width * itemsize, CACHE_LINE):
             pointer = (address + offset).pointer
             self.call("llvm.prefetch.p0", VOID, pointer, INT(0), INT(4 - level), INT(1))
 
     def look_ahead(self, address: Word, itemsize: int) -> None:
-        """Prefetch for a stream that has reached this address."""
+        """Prefetch `LOOKAHEAD` bytes beyond the address that a sequential loop has reached."""
         self.prefetch(address + LOOKAHEAD, itemsize, level=1)
 
     def accumulate(
@@ -117,8 +117,8 @@ class Simd(Printer):
     ) -> State:
         """Reduce a range, with the error of a pairwise sum.
 
-        Each short `run(start, stop, identity)` gives a state. Those merge like the carries of a
-        binary counter.
+        `run(start, stop, identity)` reduces `RUN` steps. A stack holds one partial result for each
+        power of two of runs, and equal sizes merge like the carries of a binary counter.
         """
         code, builder = self.code, self.builder
         state = [code.variable(x) for x in identity]
@@ -155,14 +155,14 @@ class HoldingSimd(Simd):
 
     def constant(self, value: Number, type: Type) -> ir.Value:
         vector = super().constant(value, type)
-        # Simple numbers stay visible, as they simplify what they meet.
+        # Integers and halves stay visible to LLVM, which can often fold them away.
         is_coefficient = isinstance(value, Fraction) and value.denominator > 2
         fills_register = self.avx512 and WIDTHS.get(type) == self.width
         return self.code.opaque(vector) if is_coefficient and fills_register else vector
 
 
 class Lanes:
-    """The first `count` lanes of a vector, or all of them. Memory beyond is never touched."""
+    """Loads and stores that are masked to the first `count` lanes, and touch no memory beyond."""
 
     def __init__(self, simd: Simd, count: WordLike) -> None:
         self.simd, self.count = simd, simd.code.word(count).at_most(simd.width)

@@ -1,7 +1,7 @@
-"""Long chains of operations, cut into short loops that each go over a run of vectors.
+"""Loop fission: a long loop body is split into short loops (stages) over the same few vectors.
 
-A core looks only a hundred or so operations ahead. In one loop over a whole formula, that is one
-vector's chain, each link waiting for the last. In a short loop it is the work of many vectors.
+A core's out-of-order window holds only a hundred or so operations. In a long body those all belong
+to one dependency chain. In a short one they belong to several iterations, which run in parallel.
 """
 
 from __future__ import annotations
@@ -17,7 +17,8 @@ from symloss.runtime.cpu.simd import RUN, SIZES, Simd, State
 from symloss.runtime.graph import Node, Type, Varies, walk
 from symloss.runtime.printer import SCALARS
 
-# In cycles. Two registers, or a large formula's parallel parts, fill the gaps of a longer chain.
+# The longest dependency chain of a stage, in cycles. It may be longer where there is independent
+# work to overlap it with: in vectors of two registers, or in a large formula.
 _LONGEST_CHAIN = 40
 _LONGEST_FILLED_CHAIN = 56
 _LARGE_FORMULA = 50
@@ -32,9 +33,9 @@ Known: TypeAlias = dict[Node, ir.Value]
 
 
 class Stages:
-    """A loop that computes `outputs`, over at most one run of vectors.
+    """The stages of a loop that computes `outputs` for at most `RUN` vectors.
 
-    Its index advances by `step`, along the axis `varies`. It fetches the `given` nodes itself.
+    The index advances by `step`, along the axis `varies`. `given` nodes are loaded, not computed.
     """
 
     def __init__(
@@ -67,7 +68,10 @@ class Stages:
         evaluate: Callable[[Word, Known, list[Node]], list[ir.Value]],
         advance: Callable[[Word, Known, State], State],
     ) -> State:
-        """`evaluate` serves the early stages and `advance` is the last. Both get what is saved."""
+        """Write the loops. `advance` writes the last stage's body, and `evaluate` the others'.
+
+        Both get the index and the values that earlier stages have saved.
+        """
         simd = self._simd
         in_slots: dict[int, Node] = {}
 
@@ -94,7 +98,7 @@ class Stages:
 
 
 def _deepest_first(outputs: Sequence[Node], varies: Varies, given: Collection[Node]) -> list[Node]:
-    """The operations, in an order that makes each just before its use, so that few cross a cut."""
+    """Order the operations so that each comes just before its use, and few live across stages."""
     depth: dict[Node, int] = {}
     for node in walk(outputs):
         computed = varies in node.varies and node.op not in _FETCHED and node not in given
@@ -133,14 +137,14 @@ def _cut(nodes: Sequence[Node], longest_chain: int) -> dict[Node, int]:
 def _saves(
     stage_of: dict[Node, int], outputs: Sequence[Node]
 ) -> tuple[list[list[Node]], dict[Node, int]]:
-    """What each stage keeps for later ones, and in which slot. Slots are used again."""
+    """The values that each stage spills for later ones, and their slots, which are reused."""
     last_read = {arg: stage for node, stage in stage_of.items() for arg in node.args}
     last_read |= dict.fromkeys(outputs, max(stage_of.values(), default=0))
     saves: dict[int, list[Node]] = {}
     slots: dict[Node, int] = {}
     busy_until: dict[int, int] = {}
     for node, stage in stage_of.items():
-        # One operation on fetched values is quicker done again.
+        # An operation on loaded values alone is cheaper to recompute than to spill.
         if stage < last_read[node] and any(arg in stage_of for arg in node.args):
             free = (slot for slot, until in busy_until.items() if until < stage)
             slots[node] = next(free, len(busy_until))

@@ -1,7 +1,7 @@
 """Running a job on another library's OpenMP threads.
 
 OpenMP waits for every member, even one that has lost its core to another process. After such a
-stall our own threads serve for a while, as those are never waited for.
+stall, calls use symloss's own pool for a while, which never waits for a thread that has not begun.
 """
 
 from __future__ import annotations
@@ -13,10 +13,10 @@ from symloss.runtime.cpu.records import Job, Share
 from symloss.runtime.float_mode import ENVIRONMENT_WORDS
 
 _CLOCK_MONOTONIC = 1
-# The pool's word that holds the time up to which no team is borrowed.
+# The index in `threads.POOL` of the time until which OpenMP is avoided.
 _SHUNNED_UNTIL = 2
 _STALL_NANOSECONDS = 250_000
-# So stalls take no more than one part in this many of the time.
+# OpenMP is avoided for this many times a stall's length, which bounds the share of time lost.
 _SHUNNING_FACTOR = 32
 
 
@@ -28,7 +28,7 @@ def is_ready(code: Code, pool: Word, job: Record) -> Word:
 
 
 def write_member(module: ir.Module, prefix: str, work: Code) -> Code:
-    """What each thread of the team runs. It gets its own floating-point mode back."""
+    """The body of the parallel region. It works in the caller's floating-point mode."""
     code = Code(module, prefix + "member", 1, VOID)
     share = Record(Share, code.arguments[0])
     job, own_environment = Record(Job, share.job), code.words(ENVIRONMENT_WORDS)
@@ -47,7 +47,7 @@ def write_member(module: ir.Module, prefix: str, work: Code) -> Code:
 
 
 def work_together(code: Code, pool: Word, member: Code, address: Word) -> None:
-    """The whole team is called, as OpenMP would end the threads that a smaller one leaves over."""
+    """Run a parallel region of the team's full size, as a smaller one would end spare threads."""
     share = Record(Share, address)
     job = Record(Job, share.job)
     size, start = code.builder.trunc(job.team_size.value, INT), _now(code, job)

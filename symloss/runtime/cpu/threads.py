@@ -16,19 +16,20 @@ from symloss.runtime.cpu.code import INT, VOID, Code, Record, Word
 from symloss.runtime.cpu.records import MAX_THREADS, Job, Share
 from symloss.runtime.internals import immortal
 
-# A mailbox is (state, lock to sleep on, seat). Any state but these is the address of a share.
+# A mailbox holds a state, a lock to sleep on, and the thread's number (its seat). The state is
+# idle, busy, asleep, or the address of a posted `Share`.
 _STATE, _LOCK, _SEAT = range(3)
 _IDLE, _BUSY, _ASLEEP = range(3)
 _MAILBOX_BYTES = 128
-# Both wait for some 100 microseconds before they sleep. An idle worker yields its core at each
-# poll. A caller does not, as another process would then keep it for a whole time slice.
+# Workers and callers spin for some 100 microseconds before they sleep. An idle worker yields its
+# core at each poll. A caller does not, as another process would then keep it for a time slice.
 _WORKER_POLLS = 300
 _CALLER_POLLS = 200_000
 _NAP_MICROSECONDS = 20
 _YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 
-# The number of workers, a lock that is never released, the time up to which no team is borrowed,
-# and whether a caller is starting workers; then the mailboxes, from seat 1.
+# The pool's first words are the number of workers, a held lock for timed sleeps, the time until
+# which OpenMP is avoided, and whether a caller is starting workers. The mailboxes follow.
 _GROWING = 3
 POOL = immortal((ctypes.c_int64 * (MAX_THREADS * _MAILBOX_BYTES // 8))())
 if hasattr(os, "register_at_fork"):
@@ -64,9 +65,9 @@ def write_worker(module: ir.Module, prefix: str, work: Code) -> Code:
 
 
 def start_workers(code: Code, pool: Word, worker: Code, threads: Word) -> Word:
-    """Grow the pool. Returns the threads there are, if the system refuses more.
+    """Grow the pool to `threads`. Returns how many can be used: fewer if the system refuses.
 
-    Without a GIL another caller may be growing it, and then this one makes do with what there is.
+    Without a GIL another caller may be growing it, and then this one uses the existing threads.
     """
     growing = pool + 8 * _GROWING
     with code.when(pool.atomic_load() + 1 < threads), code.when(growing.exchange(0, 1)):

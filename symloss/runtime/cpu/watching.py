@@ -1,4 +1,8 @@
-"""The running results of a hopeful program's watches, one register for each kind and limit."""
+"""The fast path's run-time checks.
+
+Checks with the same test and limit share one accumulator, such as a running maximum. It is compared
+once, at the end of the chunk.
+"""
 
 from __future__ import annotations
 
@@ -45,14 +49,14 @@ class Watcher:
             running.value = builder.select(selected, new, old)
 
     def surprised(self, total: ir.Value) -> Word:
-        """Whether a watch has failed, or the total of the terms is not finite."""
+        """Whether a check has failed, or the total of the terms is not finite."""
         failures = [self._failed(*key, x.value) for key, x in self._running.items()]
         parts = self._simd.registers(total, self._type)
         failures += [self._failed(Test.FINITE, 0, x) for x in parts]
         return functools.reduce(operator.or_, map(self._simd.bits, failures)) != 0
 
     def _ordered(self, test: Test, value: ir.Value) -> ir.Value:
-        """The bits as an integer. Taking 1 away makes 0 the largest."""
+        """A float's bits as an integer. Where 0 is allowed, subtracting 1 wraps it to the top."""
         simd = self._simd
         bits = simd.builder.bitcast(value, simd.shaped(self._integer))
         wraps = test is Test.ZERO_OR_AT_LEAST
@@ -68,6 +72,6 @@ class Watcher:
             return builder.icmp_unsigned("!=", running, start)
         if test is Test.NUMBER:
             return builder.fcmp_unordered("uno", running, running)
-        # An infinity less itself is NaN.
+        # x - x is 0 for a finite x, and NaN otherwise.
         zero = builder.fsub(running, running) if test is Test.FINITE else running
         return builder.fcmp_unordered("!=", zero, start)

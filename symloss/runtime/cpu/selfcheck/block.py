@@ -1,4 +1,4 @@
-"""A block, called on chunks of samples as the driver would, against the interpreter."""
+"""Calls a block on chunks of samples, as the driver would, and compares with the interpreter."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from symloss.runtime.validation import WEIGHT
 # Some formulas are finite, or free of special cases, only for small or only for large inputs.
 _SIZES = (1.0, 1.0, 0.1, 10.0, 1e-3, 1e3, 1e-6, 1e6, 1e12)
 _FEWEST_TELLING = 4
-# So many samples that the fast path may refuse are tried, each alone among ordinary ones.
+# This many samples that may fail a run-time check are tried, each alone among ordinary ones.
 _SINGLED_OUT = 24
 _Block: TypeAlias = Callable[[Any], float]
 
@@ -34,7 +34,7 @@ _Block: TypeAlias = Callable[[Any], float]
 class _Trial(NamedTuple):
     samples: Samples
     right: Expected
-    # With weights and stored values, or else as a usual call, for which blocks have other loops.
+    # Whether there are weights and per-sample values. Blocks have other loops for calls without.
     is_weighted: bool
 
 
@@ -53,13 +53,13 @@ class BlockCheck:
         return any(x.right.telling.any() for x in self.trials)
 
     def _trial(self, is_weighted: bool) -> _Trial:
-        """Rows are a few steps long, or else longer than a run. Both end in a part of a vector."""
+        """Draw samples. Rows span two vectors, or over `RUN`, and end in a partial vector."""
         program, shape = self.program, (192, 1)
         if program.signature.has_rows:
             steps = 2 if is_weighted else RUN + 1 if self.lanes > 1 else 2 * RUN
             columns = steps * self.lanes + 3
             shape = (64 if columns < 100 else 16, columns)
-        # The fast path leaves any other scale of the value to the general one.
+        # The fast path assumes that the value's scale is 1.
         scales = Scales(0.5, 1.0 if program.careful else 2.0, 0.3) if is_weighted else None
         order, trials = functools.partial(fold_in_lanes, self.lanes), []
         for size in _SIZES:
@@ -73,7 +73,7 @@ class BlockCheck:
         return max(trials, key=self._worth)
 
     def _worth(self, trial: _Trial) -> tuple[int, int]:
-        """Of a doubtful sample only the flag is compared."""
+        """Count the informative samples, first without the flagged, whose values go unchecked."""
         telling = trial.right.telling
         return (telling & (~trial.right.doubt | self.program.always_wide)).sum(), telling.sum()
 
@@ -93,7 +93,7 @@ class BlockCheck:
 
     def _run_trial(self, function: _Block, trial: _Trial) -> None:
         right, rng = trial.right, self.rng
-        # Rows that are long enough to fold in several runs go through the passes in pairs.
+        # Long rows go through the passes in groups of two, which keeps the check short.
         group = 2 if trial.samples.columns > RUN * self.lanes else self.width
         group = group if self.is_along and schedule(self.program) else self.width
         compare = functools.partial(self._compare, function, trial, group)
@@ -134,7 +134,7 @@ class BlockCheck:
     def _call(
         self, function: _Block, trial: _Trial, chosen: np.ndarray, group: int
     ) -> tuple[Chunk, float, list[np.ndarray | None], np.ndarray]:
-        """The chunk after the call, the total, the results, and the doubtful samples."""
+        """The chunk after the call, the total, the results, and the flagged samples."""
         program, samples, count = self.program, trial.samples, len(chosen)
         order: Any = "C" if self.is_along else "F"
         inputs, views = [], []

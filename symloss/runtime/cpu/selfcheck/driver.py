@@ -1,4 +1,4 @@
-"""The entry points, the driver and the plans above them, against means and sums in plain NumPy.
+"""Checks the entry points, the driver and the plans against means and sums in plain NumPy.
 
 They are the same for all kernels, so one small formula serves, with NumPy standing in for its
 blocks. Its inputs are whole numbers and powers of two, so its sums are exact in any order.
@@ -67,7 +67,7 @@ def check_driver(entry: EntryPoints) -> None:
     rng = np.random.default_rng(0)
     x = rng.integers(-8, 9, _COUNT).astype(np.float32)
     weight = rng.choice(np.array([0, 1, 4], np.float32), _COUNT)
-    # The general path takes the NaN, and twice the precision the nines.
+    # NaN needs the general path, and the formula flags 9 for more precision.
     special = np.where(weight == 0, np.float32(np.nan), x)
     special[::50] = 9
     with _pretended_team() as team:
@@ -91,7 +91,7 @@ class _Plan(Plan):
 
 
 def _block(program: Program, address: int) -> float:
-    """What the compiled block of one of the formula's programs would do, in far less time."""
+    """A NumPy stand-in for the formula's blocks, which saves compiling them."""
     record = _memory(address, np.uint8, CHUNK.size)
     chunk = Chunk(*CHUNK.unpack(record))
     count = len(program.arrays) + 1 + len(program.derivatives)
@@ -132,7 +132,7 @@ def _no_plan(*arguments: Any) -> None:
 
 @contextmanager
 def _pretended_team() -> Iterator[Team]:
-    """Three members that take turns in the calling thread, so that the check starts no thread."""
+    """A fake OpenMP team whose three members run in turn, so that the check starts no thread."""
     word, seats = ctypes.c_int64, [2, 0, 1]
 
     def parallel(member: int, share: int, size: int, flags: int) -> None:

@@ -1,4 +1,4 @@
-"""A mover against NumPy's own conversion."""
+"""Checks a converter against NumPy's own conversion."""
 
 from __future__ import annotations
 
@@ -21,10 +21,10 @@ def check_mover(mover: Mover, address: int) -> None:
 
 
 def _check(mover: Mover, address: int, only: float | None) -> None:
-    """With `only`, all values are 1 but for that one."""
+    """Convert random values, or with `only` an array of ones that holds that value once."""
     move = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 9)(address)
     shape, rng = (_LENGTH, mover.packed_columns or _LENGTH + 2), np.random.default_rng(0)
-    # Any bits at all, and the small whole numbers that labels are.
+    # Random bit patterns, and in every other row small whole numbers, like labels.
     values = rng.integers(256, size=(*shape, mover.source.itemsize), dtype=np.uint8)
     values = values.view(mover.source)[..., 0]
     values[::2] = rng.integers(100, size=values[::2].shape) * rng.integers(2, size=shape[1])

@@ -45,10 +45,10 @@ def block_sum(terms: np.ndarray, lanes: int) -> float:
 
 
 def _in_each_lane(elements: State, identity: Sequence[Any], merge: Merge, lanes: int) -> State:
-    """Runs of steps, one after another, whose results merge pairwise."""
+    """Reduce as `Simd.accumulate` does: `RUN` vectors in sequence, and those runs pairwise."""
     *rows, count = elements[0].shape
     runs = -(-count // (lanes * RUN))
-    # By step, run and lane.
+    # The elements' indices, with the axes (step, run, lane).
     places = np.arange(runs * RUN * lanes).reshape(runs, RUN, lanes).swapaxes(0, 1)
     state = [
         np.full((*rows, runs, lanes), float(start), part.dtype)

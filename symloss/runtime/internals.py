@@ -25,6 +25,8 @@ from symloss.errors import PlatformError
 # The size of a PyObject, whose last word is its type.
 OBJECT_HEAD = object.__basicsize__
 TYPE_OFFSET = OBJECT_HEAD - 8
+# What the macro PyBytes_AS_STRING adds. A tiny call would notice calls of PyBytes_AsString.
+BYTES_OFFSET = bytes.__basicsize__ - 1
 
 
 class ArrayFields(NamedTuple):
@@ -99,6 +101,9 @@ def check_object_layouts() -> None:
     require(is_usual, "python", "the interpreter is a 64-bit, little-endian CPython")
     has_type = all(_words(id(x) + TYPE_OFFSET, 1) == [id(type(x))] for x in (1.5, "", None))
     require(has_type, "python", "an object's head ends with its type")
+    text = b"symloss"
+    is_inline = ctypes.string_at(id(text) + BYTES_OFFSET, len(text)) == text
+    require(is_inline, "python", "the data of `bytes` follow its fields")
 
     whole = np.empty((3, 5, 7), np.float32)
     for array in (whole, whole.T, whole[1:, ::2, 0], np.broadcast_to(np.array(1, ">i2"), 4)):

@@ -16,6 +16,7 @@ from symloss.runtime.cpu import compile, entry
     ("name", "value", "blamed"),
     [
         ("TYPE_OFFSET", 0, "python 3.*its type"),
+        ("BYTES_OFFSET", internals.OBJECT_HEAD, "python 3.*bytes"),
         ("OBJECT_HEAD", internals.OBJECT_HEAD + 8, "numpy.*PyArrayObject"),
         ("CONTIGUOUS", 0x1, "numpy.*PyArrayObject"),
         ("WRITEABLE", 0x100, "numpy.*PyArrayObject"),

@@ -6,7 +6,7 @@ import sys
 from typing import NamedTuple
 
 from symloss.runtime.cpu.code import INT, VOID, Code, Record, Word, WordLike
-from symloss.runtime.internals import NDIM_MASK, OBJECT_HEAD, TYPE_OFFSET, ArrayFields
+from symloss.runtime.internals import BYTES_OFFSET, NDIM_MASK, OBJECT_HEAD, TYPE_OFFSET, ArrayFields
 
 
 class Process(NamedTuple):
@@ -35,7 +35,7 @@ def builtin_arguments(code: Code) -> tuple[Record, Word, Word]:
 
 def contents(bytes_object: Word) -> Word:
     """The address of the data of a `bytes` object."""
-    return bytes_object.code.call("PyBytes_AsString", bytes_object)
+    return bytes_object + BYTES_OFFSET
 
 
 def as_array(address: Word) -> Record:

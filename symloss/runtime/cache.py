@@ -64,19 +64,27 @@ def key_of(description: str) -> str:
 
 def cached(key: str, make: Callable[[], bytes]) -> bytes:
     """What `make` returns. A damaged entry is made again; an unwritable cache is done without."""
-    if (root := cache_folder()) is None:
-        return make()
-    path = root / "machine-code" / key
-    with contextlib.suppress(OSError):
-        stored = path.read_bytes()
-        checksum, content = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
-        if checksum == hashlib.sha256(content).digest():
-            return content
-    content = make()
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            draft = Path(folder, key)
-            draft.write_bytes(hashlib.sha256(content).digest() + content)
-            draft.replace(path)
+    if (content := stored(key)) is None:
+        store(key, content := make())
     return content
+
+
+def stored(key: str) -> bytes | None:
+    if root := cache_folder():
+        with contextlib.suppress(OSError):
+            entry = (root / "machine-code" / key).read_bytes()
+            checksum, content = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
+            if checksum == hashlib.sha256(content).digest():
+                return content
+    return None
+
+
+def store(key: str, content: bytes) -> None:
+    if root := cache_folder():
+        path = root / "machine-code" / key
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+                draft = Path(folder, key)
+                draft.write_bytes(hashlib.sha256(content).digest() + content)
+                draft.replace(path)

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from symloss.errors import SelfCheckError
+from symloss.runtime.graph import Type
 from symloss.runtime.interpret import FoldOrder, evaluate
+from symloss.runtime.operations import Fold
 from symloss.runtime.program import SCALES, Program
 from symloss.runtime.samples import Samples
 from symloss.runtime.validation import WEIGHT
 from symloss.runtime.watches import Test, Watch, surely_passes
+
+State: TypeAlias = list[np.ndarray]
+Merge: TypeAlias = Callable[[State, State], State]
 
 
 @dataclass(frozen=True)
@@ -93,6 +99,13 @@ def _check_weighting(
         require_same(f"the weighting in {program.signature.name}", found[chosen], wanted[chosen])
 
 
+def merger(fold: Fold, types: tuple[Type, ...]) -> Merge:
+    """A fold's merge of two states, in NumPy."""
+    left, right = fold.operands(types)
+    merged, names = fold.merge(left, right), [x.data for x in (*left, *right)]
+    return lambda a, b: evaluate(merged, dict(zip(names, (*a, *b), strict=True)))
+
+
 def require_same(what: str, found: Any, wanted: Any) -> None:
     """The same bits, but for the sign of a zero and the payload of a NaN."""
     found, wanted = np.asarray(found), np.asarray(wanted)
@@ -106,6 +119,6 @@ def require_same(what: str, found: Any, wanted: Any) -> None:
 def failure(reason: str) -> SelfCheckError:
     return SelfCheckError(
         f"new machine code failed its self-check, and was neither used nor cached: {reason}. "
-        "This is a fault in symloss or in LLVM. Please report it with your CPU and your version "
-        "of Numba; another version of Numba may avoid it"
+        "This is a fault in symloss or in its compiler. Please report it with your CPU or GPU and "
+        "your version of Numba; another version of Numba may avoid it"
     )

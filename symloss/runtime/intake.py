@@ -35,7 +35,7 @@ def convert(signature: Signature, method: Method, arguments: Sequence[Any]) -> l
         REDUCTIONS[REDUCTIONS.index(reduction)],
         None if weight is None else as_array(WEIGHT.name, weight),
         None if n_threads is None else _thread_count(n_threads),
-        *([None] if out is None else _spread(out)),
+        *([None] if out is None else map(_out_array, flattened(out))),
     ]
 
 
@@ -47,20 +47,24 @@ def _thread_count(n_threads: Any) -> int | Team:
     return operator.index(n_threads)
 
 
-def _spread(out: Any) -> list[np.ndarray]:
-    if isinstance(out, tuple) and out:
-        return [array for part in out for array in _spread(part)]
+def flattened(nested: Any) -> list[Any]:
+    """The arrays in a method's results, or in its `out`."""
+    is_group = isinstance(nested, tuple) and nested
+    return [x for part in nested for x in flattened(part)] if is_group else [nested]
+
+
+def _out_array(out: Any) -> np.ndarray:
     refuse_masked("out", out)
     if not isinstance(out, np.ndarray):
         raise InputTypeError(f"`out` takes a NumPy array or a tuple of them, not {type(out)}")
-    return [np.asarray(out)]
+    return np.asarray(out)
 
 
 @dataclass
 class Call:
     """Converted arguments whose shapes, dtypes and scalar parameters are known to be right.
 
-    Of an array it reads only `shape`, `ndim`, `dtype` and `itemsize`.
+    But for `inputs_at`, it reads of an array only `shape`, `ndim`, `dtype` and `itemsize`.
     """
 
     signature: Signature
@@ -134,6 +138,18 @@ class Call:
         arrays = self.method.differentiated(self.signature)
         derivatives = [() if self.is_shared(x) else self.shape(x) for x in arrays]
         return [self.samples] * self.keeps_values + derivatives
+
+    def inputs_at(self, index: tuple[Any, ...]) -> dict[str, Any]:
+        """Some samples, as the interpreters take them. `index` has a leading axis of length 1."""
+        inputs: dict[str, Any] = dict(self.numbers)
+        for name in (x.name for x in self.signature.parameters if x.vector):
+            values = self.arrays.get(name, inputs.get(name))
+            inputs[name] = np.full((1, self.columns), values, self.dtype).astype(float)
+        for array in (*self.method.arrays(self.signature), WEIGHT):
+            values = np.broadcast_to(self.arrays.get(array.name, 1), (1, *self.shape(array)))[index]
+            values = values if array.domain == LABEL else values.astype(self.dtype)
+            inputs[array.name] = values.astype(float).reshape(len(values), -1)
+        return inputs
 
     def _check_vector(self) -> None:
         parts = self.method.arrays(self.signature)[len(self.signature.arrays) :]

@@ -162,7 +162,7 @@ class Route:
         if any(map(is_on_gpu, arguments)):
             from symloss.runtime import cuda
 
-            return cuda.call(self, arguments)
+            return cuda.call(self.formula.signature, self.method, self.versions, arguments)
         converted = intake.convert(self.formula.signature, self.method, arguments)
         run = functools.partial(self.dispatch, self.plans, self._plan_and_run)
         changed = {i: x for i, x in enumerate(converted[: len(arguments)]) if x is not arguments[i]}

@@ -12,7 +12,6 @@ from symloss.runtime.formula import Formula
 from symloss.runtime.intake import Call
 from symloss.runtime.program import real_outputs
 from symloss.runtime.scaling import Scales
-from symloss.runtime.signature import LABEL
 from symloss.runtime.validation import WEIGHT
 
 _BATCH_ELEMENTS = 4096
@@ -34,24 +33,10 @@ def settle(
     return total
 
 
-def inputs_at(call: Call, index: tuple[Any, ...]) -> dict[str, Any]:
-    """Some samples, as the interpreters take them. `index` has a leading axis of length 1."""
-    inputs: dict[str, Any] = dict(call.numbers)
-    for parameter in call.signature.parameters:
-        if parameter.vector:
-            values = call.arrays.get(parameter.name, inputs.get(parameter.name))
-            inputs[parameter.name] = np.full((1, call.columns), values, call.dtype).astype(float)
-    for array in (*call.method.arrays(call.signature), WEIGHT):
-        values = np.broadcast_to(call.arrays.get(array.name, 1), (1, *call.shape(array)))[index]
-        values = values if array.domain == LABEL else values.astype(call.dtype)
-        inputs[array.name] = values.astype(float).reshape(len(values), -1)
-    return inputs
-
-
 def _settle_batch(
     formula: Formula, call: Call, scales: Scales, index: tuple[Any, ...], results: Sequence[Any]
 ) -> float:
-    inputs = inputs_at(call, index)
+    inputs = call.inputs_at(index)
     weight = inputs.pop(WEIGHT.name) * scales.prescale
     outputs = exact.evaluate(
         real_outputs(formula, call.method), inputs, continuous_in=call.signature.wrt

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import Any
 
 from symloss.errors import InputError
-from symloss.runtime import interpret, precision
+from symloss.runtime import precision
 from symloss.runtime.formats import FORMATS
 from symloss.runtime.graph import Node, Type, Varies, constant, rebuild, walk
 from symloss.runtime.operations import equal, minimum, row_length, row_sum, where
@@ -18,13 +15,9 @@ from symloss.runtime.portable import FlatGraph, flatten, unflatten
 from symloss.runtime.signature import Signature
 from symloss.runtime.validation import takes_nan
 
-if TYPE_CHECKING:
-    from symloss.runtime.intake import Call
-
 COMPARISONS = ("less", "less_equal", "equal")
 # A computed side may be off by so many roundings, and by one more for each term of a row's sum.
 _ROUNDINGS = 16
-_SEARCH_ELEMENTS = 1 << 16
 
 
 class Relation:
@@ -127,31 +120,3 @@ def _size(node: Node) -> Node:
     if node.op == "negative":
         return _size(node.args[0])
     return row_sum(_size(node.args[0])) if node.op == "row_sum" else abs(node)
-
-
-def searches(signature: Signature) -> list[tuple[Relation, bool]]:
-    """In which order to look for what a kernel refused: its sums may have rounded another way."""
-    unsure = (x for x in signature.requires if adds_up_a_row(x.condition))
-    return [*((x, False) for x in signature.requires), *((x, True) for x in unsure)]
-
-
-def first_violation(call: Call) -> InputError | None:
-    from symloss.runtime.refine import inputs_at
-
-    count, step = math.prod(call.samples), max(_SEARCH_ELEMENTS // call.columns, 1)
-    for relation, wary in searches(call.signature):
-        nodes = lowered(relation, call.signature, call.type, wary)
-        for start in range(0, count, step):
-            index = np.unravel_index(range(start, min(start + step, count)), (1, *call.samples))
-            with np.errstate(all="ignore"):
-                inputs = inputs_at(call, index)
-            shape = (len(index[0]), call.columns)
-            passes, *shown = (np.broadcast_to(x, shape) for x in interpret.evaluate(nodes, inputs))
-            for labels in () if call.ignored is None else call.labels:
-                ignored = np.broadcast_to(labels, (1, *call.samples))[index] == call.ignored
-                passes = passes | ignored[:, None]
-            if not passes.all():
-                row, column = np.argwhere(~passes)[0]
-                sample = [axis[row] for axis in index[1:]]
-                return relation.violation(sample, column, [x[row, column] for x in shown])
-    return None

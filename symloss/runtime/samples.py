@@ -15,6 +15,8 @@ from symloss.runtime.scaling import Scales
 from symloss.runtime.signature import IGNORED_LABEL, LABEL, Array, Domain, Parameter
 from symloss.runtime.validation import WEIGHT, contains
 
+# To try in turn: some formulas are finite, or free of special cases, only for small or large input.
+SIZES = (1.0, 1.0, 0.1, 10.0, 1e-3, 1e3, 1e-6, 1e6, 1e12)
 _ORDINARY_SIZES = (0.1, 1.0, 1.0, 3.0)
 _UNUSUAL_SIZES = (1e-9, 1e-4, 1.0, 1.0, 12.0, 100.0, 1e4)
 

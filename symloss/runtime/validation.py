@@ -1,9 +1,9 @@
-"""Whether values are in their domains: as a graph for kernels, and in NumPy for the message."""
+"""Whether values are in their domains: as a graph for kernels, and in NumPy for parameters."""
 
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,13 +11,9 @@ from symloss.errors import InputError
 from symloss.runtime.formats import FORMATS
 from symloss.runtime.graph import Node, Type, constant
 from symloss.runtime.operations import equal, rint
-from symloss.runtime.signature import LABEL, REAL, Array, Domain, Signature
-
-if TYPE_CHECKING:
-    from symloss.runtime.intake import Call
+from symloss.runtime.signature import REAL, Array, Domain, Signature
 
 WEIGHT = Array("sample_weight", Domain("finite numbers that are 0 or more", 0, high_open=True))
-_SEARCH_STEP = 1 << 16
 
 
 def takes_nan(array: Array, signature: Signature) -> bool:
@@ -48,42 +44,6 @@ def contains(domain: Domain, x: Any, nan: bool = False) -> Any:
     for test in tests:
         inside = inside & test
     return inside | ~same(x, x) if nan else inside
-
-
-def first_offender(call: Call) -> InputError:
-    """The error for a call in which the kernel met values outside a domain or a relation."""
-    from symloss.runtime.relations import first_violation
-
-    signature = call.signature
-    ignored = None if call.ignored is None else call.labels
-    for array in (*signature.arrays, WEIGHT):
-        values = call.arrays.get(array.name)
-        if values is None:
-            continue
-        shape = call.shape(array)
-        flat = np.broadcast_to(values, shape).flat
-        for start in range(0, math.prod(shape), _SEARCH_STEP):
-            wrong = ~_allowed(call, array, flat[start : start + _SEARCH_STEP])
-            offenders = start + np.flatnonzero(wrong)
-            for labels in ignored or ():
-                samples = offenders // (call.columns if array.vector else 1)
-                kept = np.broadcast_to(labels, call.samples).flat[samples] != call.ignored
-                offenders = offenders[kept]
-            if offenders.size:
-                index = np.unravel_index(offenders[0], shape) if values.ndim else ()
-                rule = array.domain.rule
-                if array.domain == LABEL:
-                    rule += f", where K = {call.columns}"
-                return out_of_domain(array.name, rule, values[index], index, call.dtype)
-    return first_violation(call) or InputError("an input changed while the kernel was reading it")
-
-
-def _allowed(call: Call, array: Array, values: np.ndarray) -> np.ndarray:
-    with np.errstate(all="ignore"):
-        if array.domain == LABEL:
-            values = values.astype(np.float64)
-            return contains(LABEL, values) & (values < call.columns)
-        return contains(array.domain, values.astype(call.dtype), takes_nan(array, call.signature))
 
 
 def out_of_domain(

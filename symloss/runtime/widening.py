@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -22,8 +23,12 @@ class NeedsFloat64(Exception):
 
 
 def underflows(x: Any) -> Any:
-    """Whether float32 would lose the digits of a number, or of each of an array's."""
-    return (abs(x) < _SMALLEST) & (x != 0)
+    """Whether float32 would lose the digits of a number, a node, or each element of an array."""
+    return (abs(x) < _SMALLEST) & (abs(x) > 0)
+
+
+def overflows(x: Any) -> Any:
+    return (abs(x) > FORMATS[Type.FLOAT32].largest) & (abs(x) < math.inf)
 
 
 def widened(converted: Sequence[Any]) -> list[Any]:
@@ -47,12 +52,8 @@ def call_in_float64(
     intake.check_writable(out, {name: inputs[i] for name, i in call.positions.items()})
     results = []
     with np.errstate(all="ignore"):
-        for result, target in zip(_flat(run(*wide)), targets, strict=True):
+        for result, target in zip(intake.flattened(run(*wide)), targets, strict=True):
             if target is not None:
                 target[...] = result
             results.append(result.astype(np.float32) if target is None else target)
     return method.pack(results, len(signature.wrt))
-
-
-def _flat(results: Any) -> list[Any]:
-    return [x for part in results for x in _flat(part)] if type(results) is tuple else [results]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from typing import Any
 
 import numpy as np
@@ -33,8 +32,3 @@ def sample_order(call: Call) -> Any:
     arrays = [call.arrays[x.name] for x in call.method.arrays(call.signature)]
     flags = [array.flags for array in arrays]
     return "F" if all(x.f_contiguous for x in flags) and any(x.fnc for x in flags) else "C"
-
-
-def packed_strides(shape: tuple[int, ...], itemsize: int, order: str) -> tuple[int, ...]:
-    faster = (shape[:axis] if order == "F" else shape[axis + 1 :] for axis in range(len(shape)))
-    return tuple(itemsize * math.prod(lengths) for lengths in faster)

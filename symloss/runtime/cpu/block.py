@@ -15,7 +15,6 @@ from symloss.runtime.cpu.across import AcrossLongRows, AcrossRows
 from symloss.runtime.cpu.along import AlongRows
 from symloss.runtime.cpu.code import DOUBLE, INT, WORD, Code, Record, Word
 from symloss.runtime.cpu.compile import assembly_of, load
-from symloss.runtime.cpu.movers import converted
 from symloss.runtime.cpu.reading import (
     Reading,
     adds_up_weights,
@@ -29,6 +28,7 @@ from symloss.runtime.cpu.rows import Direction, Group, Strided, direction_for, s
 from symloss.runtime.cpu.simd import SIZES, HoldingSimd, Lanes, Simd, State
 from symloss.runtime.cpu.stages import Known, Stages
 from symloss.runtime.cpu.watching import Watcher
+from symloss.runtime.decoding import converted
 from symloss.runtime.graph import Node, Type, Varies, variable, walk
 from symloss.runtime.passes import merge_graph, schedule
 from symloss.runtime.portable import flatten

@@ -20,6 +20,7 @@ from symloss.runtime.cpu.rows import Direction, group_size, scanned
 from symloss.runtime.intake import Call
 from symloss.runtime.passes import schedule
 from symloss.runtime.program import Program
+from symloss.runtime.strides import axis_order, merged_axes
 
 # These fix the order of a sum, so they depend on nothing but the shape and the dtype.
 _CHUNK_ELEMENTS = 4096
@@ -170,13 +171,9 @@ class JobMaker:
 
     def _axes(self, array: Placed) -> list[Axis]:
         """The sample axes, fastest first, with those merged that continue one another."""
-        pairs = list(zip(self.shape, array.strides or [0] * len(self.shape), strict=False))
-        axes: list[Axis] = []
-        for length, step in pairs if self.order == "F" else reversed(pairs):
-            if axes and step == axes[-1].length * axes[-1].step:
-                axes[-1] = Axis(axes[-1].length * length, axes[-1].step)
-            elif length > 1:
-                axes.append(Axis(length, step))
+        steps = array.strides or [0] * len(self.shape)
+        merged = merged_axes(self.shape, [steps], axis_order(len(self.shape), self.order))
+        axes = [Axis(length, steps[axis]) for axis, length in merged.items()]
         if axes and self.count:
             # The slowest never wraps round, however long the batch is.
             return [*axes[:-1], Axis(self.capacity, axes[-1].step)]

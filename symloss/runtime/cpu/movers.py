@@ -10,16 +10,14 @@ from typing import NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from symloss.runtime.cpu.code import DOUBLE, INT, WORD, Code, Word, WordLike
+from symloss.runtime.cpu.code import WORD, Code, Word, WordLike
 from symloss.runtime.cpu.compile import Addresses, load
 from symloss.runtime.cpu.records import CACHE_LINE
 from symloss.runtime.cpu.simd import Lanes, Simd
+from symloss.runtime.decoding import converted
 from symloss.runtime.formats import FORMATS
 from symloss.runtime.graph import Type
-from symloss.runtime.printer import SCALARS, Printer, mangled
-
-# What a label becomes if it is no int64. No row is that long, and it cannot be ignored.
-BAD_LABEL = -(2**63)
+from symloss.runtime.printer import Printer, mangled
 
 
 class Pattern(enum.Enum):
@@ -216,50 +214,3 @@ def _transposed(simd: Simd, vectors: list[ir.Value], to_columns: bool) -> list[i
 
 def _at(view: _End, sample: Word, column: Word) -> Word:
     return view.address + sample * view.sample_step + column * view.column_step
-
-
-def converted(printer: Printer, bits: ir.Value, source: np.dtype, target: np.dtype) -> ir.Value:
-    """The source's values, given as their bits, in the target's dtype: a float, or a label."""
-    builder = printer.builder
-    if not source.isnative:
-        bits = printer.call(f"llvm.bswap.{mangled(bits.type)}", bits.type, bits)
-    if source.kind == "b":
-        bits = builder.icmp_unsigned("!=", bits, bits.type(None))
-    if target.kind == "i":
-        return _label(printer, bits, source)
-    floats = printer.shaped(SCALARS[Type(target.name)])
-    if source.kind != "f":
-        return (builder.sitofp if source.kind == "i" else builder.uitofp)(bits, floats)
-    resize = builder.fpext if source.itemsize < target.itemsize else builder.fptrunc
-    return resize(_float(printer, bits, source), floats)
-
-
-def _float(printer: Printer, bits: ir.Value, source: np.dtype) -> ir.Value:
-    builder = printer.builder
-    if source.itemsize > 2:
-        return builder.bitcast(bits, printer.shaped(SCALARS[Type(source.name)]))
-    # Not every CPU converts float16, so its fields are moved into a float32 and rescaled.
-    extended = builder.sext(bits, printer.shaped(INT))
-    sign = builder.and_(extended, printer.literal(INT, -(2**31)))
-    size = builder.and_(extended, printer.literal(INT, 0x7FFF))
-    special = builder.icmp_signed(">=", size, printer.literal(INT, 0x7C00))
-    top = builder.select(special, printer.literal(INT, 0x7F800000), printer.literal(INT, 0))
-    moved = builder.or_(builder.or_(sign, top), builder.shl(size, printer.literal(INT, 13)))
-    unscaled = builder.bitcast(moved, printer.shaped(ir.FloatType()))
-    return builder.fmul(unscaled, printer.constant(2**112, Type.FLOAT32))
-
-
-def _label(printer: Printer, bits: ir.Value, source: np.dtype) -> ir.Value:
-    builder, words = printer.builder, printer.shaped(WORD)
-    if source.kind == "i":
-        return builder.sext(bits, words)
-    if source.kind == "f":
-        value = builder.fpext(_float(printer, bits, source), printer.shaped(DOUBLE))
-        size = printer.call(f"llvm.fabs.{mangled(value.type)}", value.type, value)
-        fits = builder.fcmp_ordered("<", size, printer.constant(2**63, Type.FLOAT64))
-        label = builder.fptosi(builder.select(fits, value, value.type(None)), words)
-        exact = builder.fcmp_ordered("==", builder.sitofp(label, value.type), value)
-    else:
-        label = builder.zext(bits, words)
-        exact = builder.icmp_signed(">=", label, words(None))
-    return builder.select(exact, label, printer.literal(WORD, BAD_LABEL))

@@ -13,7 +13,7 @@ import numpy as np
 
 from symloss.runtime.cache import BUILDING
 from symloss.runtime.cpu import block
-from symloss.runtime.cpu.arrays import accustom_allocator, filled, packed_strides, sample_order
+from symloss.runtime.cpu.arrays import accustom_allocator, filled, sample_order
 from symloss.runtime.cpu.entry import EntryPoints
 from symloss.runtime.cpu.job import JobMaker, Placed, fixed, unit_weights
 from symloss.runtime.cpu.launch import Divisor, Recipe
@@ -24,10 +24,12 @@ from symloss.runtime.formats import FORMATS
 from symloss.runtime.graph import is_constant
 from symloss.runtime.hopeful import hopeful
 from symloss.runtime.intake import Call, check_writable, checked_number, checked_parameter
+from symloss.runtime.offenders import first_offender
 from symloss.runtime.program import Program
 from symloss.runtime.scaling import SHRINK, Scales, mean_scales
 from symloss.runtime.signature import LABEL, Array, Parameter
-from symloss.runtime.validation import WEIGHT, first_offender
+from symloss.runtime.strides import packed_strides
+from symloss.runtime.validation import WEIGHT
 from symloss.runtime.versions import Versions
 from symloss.runtime.widening import NeedsFloat64, underflows
 

@@ -1,8 +1,9 @@
 """The CUDA target. Nothing imports it until a kernel is given an array on a GPU.
 
-`entry` and `admission` take a call's arrays, and a `plan` runs it in two launches: a `sweep` over
-the samples, shaped by `geometry`, and a `finish`. Both are numba-cuda kernels whose `source` is
-written for the program at hand, and reaches formulas and memory through `primitives`.
+`entry` finds the `plan` for a call, whose `arguments` are checked once for each layout. The plan's
+`pipeline` launches two kernels: a `sweep` over the samples, shaped by `geometry`, and a `finish`
+that adds the sweep's partial sums. Both are numba-cuda kernels whose `source` is written for the
+program at hand, and reaches formulas and memory through `primitives`. New kernels pass `selfcheck`.
 """
 
 from importlib.util import find_spec

@@ -13,6 +13,7 @@ import numpy as np
 from symloss.errors import InputTypeError
 from symloss.runtime.cuda import driver
 from symloss.runtime.cuda.elements import ELEMENTS, Element
+from symloss.runtime.strides import packed_strides
 
 _LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2
 
@@ -30,14 +31,14 @@ class Library(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """All but an array's address. Equal ones are one object for as long as they are in use."""
+    """All that describes an array but its address. Layouts are cached, and compare by identity."""
 
     library: Library
-    # None for an empty array that does not say.
+    # None for an empty array, whose address belongs to no device.
     device: int | None
     type_name: str
     shape: tuple[int, ...]
-    # In bytes.
+    # Strides are in bytes, and the misalignment is the remainder of the address by 16.
     strides: tuple[int, ...]
     misalignment: int
     is_writable: bool = True
@@ -66,15 +67,7 @@ def _library_of(kind: type) -> Library:
     return _INTERFACE
 
 
-def packed_strides(shape: tuple[int, ...], order: list[int]) -> tuple[int, ...]:
-    """In elements, for these axes from the fastest to the slowest."""
-    strides, step = [0] * len(shape), 1
-    for axis in order:
-        strides[axis], step = step, step * max(shape[axis], 1)
-    return tuple(strides)
-
-
-# PyTorch. Its own interface is slow to make, names no stream and cannot describe bfloat16.
+# PyTorch. Its `__cuda_array_interface__` is slow, names no stream and cannot describe bfloat16.
 
 
 def _describe_tensor(x: Any) -> tuple[int, Layout] | None:
@@ -130,7 +123,7 @@ def _empty_cupy(like: Any, shape: Any, strides: Any, dtype: np.dtype) -> tuple[A
     return cupy.ndarray(shape, dtype, memory, [x * dtype.itemsize for x in strides]), memory.ptr
 
 
-# The interface. Results are Numba's device arrays.
+# Any other library, through `__cuda_array_interface__`. Results are Numba's device arrays.
 
 
 def _describe_interface(x: Any) -> tuple[int, Layout] | None:
@@ -142,8 +135,7 @@ def _describe_interface(x: Any) -> tuple[int, Layout] | None:
     (address, read_only), shape = interface["data"], tuple(interface["shape"])
     # The interface has no name for bfloat16, but arrays that can hold it have a dtype.
     dtype = x.dtype if interface["typestr"][1] == "V" else np.dtype(interface["typestr"])
-    packed = packed_strides(shape, list(reversed(range(len(shape)))))
-    strides = tuple(interface.get("strides") or (x * dtype.itemsize for x in packed))
+    strides = tuple(interface.get("strides") or packed_strides(shape, dtype.itemsize, "C"))
     device = driver.ordinal_of(address) if address and all(shape) else None
     return address, _layout(_INTERFACE, device, dtype, shape, strides, address % 16, not read_only)
 

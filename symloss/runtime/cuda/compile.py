@@ -1,4 +1,4 @@
-"""From a kernel's source to machine code, through numba-cuda, NVVM, nvJitLink and the cache.
+"""From a kernel's source to machine code, through numba-cuda, NVVM and nvJitLink.
 
 Numba is imported only to compile.
 """
@@ -16,10 +16,9 @@ _MOST_RESIDENT_BLOCKS = 16
 _EMPTY_PTX = ".version 8.0\n.target sm_90\n.address_size 64\n.visible .entry empty() { ret; }\n"
 
 
-def machine_code(code: Code, capability: tuple[int, int]) -> bytes:
+def cache_key(code: Code, capability: tuple[int, int]) -> str:
     description = code.text, code.primitives, list(code.parameters.values()), code.block
-    key = key_of(repr((description, capability, _toolchain())))
-    return cached(key, lambda: assemble(ptx_of(code, capability), capability))
+    return key_of(repr((description, capability, _toolchain())))
 
 
 def ptx_of(code: Code, capability: tuple[int, int]) -> str:
@@ -38,7 +37,7 @@ def ptx_of(code: Code, capability: tuple[int, int]) -> str:
 
 
 def assemble(ptx: str, capability: tuple[int, int]) -> bytes:
-    """The driver could do this too, but not for the PTX of a toolkit that is newer than it is."""
+    """PTX to machine code. The driver could not assemble that of a toolkit newer than itself."""
     from cuda.bindings import nvjitlink
 
     linker, text = (nvjitlink.create(1, ["-arch=sm_{}{}".format(*capability)]), ptx.encode())
@@ -53,7 +52,7 @@ def assemble(ptx: str, capability: tuple[int, int]) -> bytes:
 
 
 def empty_kernel(capability: tuple[int, int]) -> bytes:
-    """For questions about clusters, which the driver answers only of a kernel."""
+    """A kernel to ask the driver about, since it gives cluster limits only for a kernel."""
     key = key_of(repr((_EMPTY_PTX, capability, _toolchain())))
     return cached(key, lambda: assemble(_EMPTY_PTX, capability))
 

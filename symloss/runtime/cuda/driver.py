@@ -14,9 +14,9 @@ from typing import Any, TypeAlias
 from cuda.bindings import driver as cu
 
 from symloss.errors import DeviceError
-from symloss.runtime.cuda.compile import empty_kernel, machine_code, toolkit_version
+from symloss.runtime.cuda.compile import assemble, empty_kernel, ptx_of, toolkit_version
 from symloss.runtime.cuda.geometry import Limits
-from symloss.runtime.cuda.mistakes import MAILBOX_WORDS
+from symloss.runtime.cuda.mailbox import MAILBOX_WORDS
 from symloss.runtime.cuda.source import Code
 from symloss.runtime.graph import Type
 
@@ -26,9 +26,9 @@ Launch: TypeAlias = Callable[[int, dict[str, Any]], None]
 _FORMATS = {None: "q", Type.FLOAT32: "f4x", Type.FLOAT64: "d"}
 _MOST_PARAMETERS = 512
 _PORTABLE_CLUSTER = 8
-# The first that has cuModuleEnumerateFunctions and cuFuncLoad.
+# The first version that has cuModuleEnumerateFunctions and cuFuncLoad.
 _OLDEST_DRIVER = 12, 4
-# The first that converts to bfloat16.
+# The first compute capability that converts to bfloat16.
 _OLDEST_CAPABILITY = 8, 0
 
 
@@ -90,9 +90,8 @@ class Device:
                 f"{needed} or more: move the arrays to a newer GPU, or to the host"
             )
         self._context = _checked(cu.cuDevicePrimaryCtxRetain(self._handle))
-        self._function = functools.cache(
-            lambda code: _load(machine_code(code, self.capability), code.shared_bytes)
-        )
+        # The kernels that `Channel.load` has loaded.
+        self.functions: dict[Code, Any] = {}
         with self:
             self.limits = Limits(cluster=self._largest_cluster())
             address = _checked(cu.cuMemHostAlloc(8 * MAILBOX_WORDS, cu.CU_MEMHOSTALLOC_DEVICEMAP))
@@ -105,12 +104,13 @@ class Device:
         return _checked(cu.cuDeviceGetAttribute(attribute, self._handle))
 
     def _largest_cluster(self) -> int:
-        """A power of two. A small GPU, or a MIG slice, has no room for the portable size."""
+        """The most blocks in a cluster, a power of two. A MIG slice may have room for under 8."""
         if not self._attribute("CLUSTER_LAUNCH"):
             return 1
-        # Our largest blocks fill a multiprocessor with their registers; these do with their memory.
+        # Our largest blocks fill a multiprocessor's registers. To ask about blocks that also have
+        # one to themselves, an empty kernel takes all of its shared memory.
         shared = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
-        function = _load(empty_kernel(self.capability), shared)
+        function = self.load(empty_kernel(self.capability), shared)
         config = _configuration(_PORTABLE_CLUSTER, Limits().most_threads, shared)
         most = _checked(cu.cuOccupancyMaxPotentialClusterSize(function, config))
         return min(1 << max(most.bit_length() - 1, 0), _PORTABLE_CLUSTER)
@@ -121,8 +121,19 @@ class Device:
     def __exit__(self, *exception: Any) -> None:
         cu.cuCtxPopCurrent()
 
+    def compile(self, code: Code) -> bytes:
+        return assemble(ptx_of(code, self.capability), self.capability)
+
+    def load(self, cubin: bytes, shared_bytes: int) -> Any:
+        module = _checked(cu.cuModuleLoadData(cubin))
+        (function,) = _checked(cu.cuModuleEnumerateFunctions(1, module))
+        _checked(cu.cuFuncLoad(function))
+        shared = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        _checked(cu.cuFuncSetAttribute(function, shared, shared_bytes))
+        return function
+
     def launcher(self, code: Code, blocks: int) -> Launch:
-        function, (threads, _, cluster, _) = self._function(code), code.block
+        function, (threads, _, cluster, _) = self.functions[code], code.block
         pack = struct.Struct("".join(_FORMATS[x] for x in code.parameters.values())).pack_into
         select = operator.itemgetter(*code.parameters)
 
@@ -148,7 +159,7 @@ class Device:
         _checked(cu.cuMemcpyHtoDAsync(address, data, len(data), stream))
 
     def download(self, stream: int, address: int, size: int) -> bytes:
-        """It waits for the stream."""
+        """Bytes from the device, after waiting for the stream."""
         data = bytearray(size)
         _checked(cu.cuMemcpyDtoHAsync(data, address, size, stream))
         _checked(cu.cuStreamSynchronize(stream))
@@ -165,21 +176,12 @@ class Device:
 
     @contextlib.contextmanager
     def joined(self, stream: int, others: set[int]) -> Iterator[None]:
-        """Work on `stream` inside follows the others' earlier work, and precedes their later."""
+        """The enclosed work on `stream` follows others' earlier work and precedes their later."""
         for other in others:
             _order(other, stream)
         yield
         for other in others:
             _order(stream, other)
-
-
-def _load(cubin: bytes, shared_bytes: int) -> Any:
-    module = _checked(cu.cuModuleLoadData(cubin))
-    (function,) = _checked(cu.cuModuleEnumerateFunctions(1, module))
-    _checked(cu.cuFuncLoad(function))
-    shared = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-    _checked(cu.cuFuncSetAttribute(function, shared, shared_bytes))
-    return function
 
 
 def _configuration(blocks: int, threads: int, shared_bytes: int) -> Any:

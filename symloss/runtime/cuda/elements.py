@@ -6,19 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-# What a label becomes if it is no int64. No row is that long, and it cannot be ignored.
-BAD_LABEL = -(2**63)
-
 
 class Element(NamedTuple):
     name: str
-    # NumPy's letter for it: "b", "i", "u" or "f".
+    # NumPy's `dtype.kind`: "b", "i", "u" or "f".
     kind: str
     size: int
 
     @property
     def dtype(self) -> np.dtype:
-        """The dtype that it counts as. Narrow floats are computed in float32."""
+        """The NumPy dtype that stands for this type. 16-bit floats count as float32."""
         return np.dtype(np.float32 if self.kind == "f" and self.size < 4 else self.name)
 
     @property
@@ -31,11 +28,16 @@ class Element(NamedTuple):
             return (np.frombuffer(data, np.uint16).astype(np.uint32) << 16).view(np.float32)
         return np.frombuffer(data, self.name)
 
+    def rounded(self, values: Any) -> np.ndarray:
+        """The values as an array of this type would hold them."""
+        return self.decode(self.encode(values)).reshape(np.shape(values))
+
     def encode(self, values: Any) -> bytes:
         with np.errstate(over="ignore"):
+            # Kernels too round to a 16-bit float by way of float32.
+            floats = np.ravel(values).astype(self.dtype)
             if self.name != "bfloat16":
-                return np.asarray(values).astype(self.name).tobytes()
-            floats = np.ravel(values).astype(np.float32)
+                return floats.astype(self.name).tobytes()
         bits = floats.view(np.uint32)
         nearest_even = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
         return np.where(np.isnan(floats), 0x7FC0, nearest_even).astype(np.uint16).tobytes()

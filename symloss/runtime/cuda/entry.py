@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import atexit
-from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
 
 from symloss.runtime.cache import BUILDING
 from symloss.runtime.conversion import as_array
 from symloss.runtime.cuda import driver
-from symloss.runtime.cuda.admission import Given, admit, argument_names
+from symloss.runtime.cuda.arguments import Given, argument_names, check_arguments
 from symloss.runtime.cuda.arrays import describe
-from symloss.runtime.cuda.chores import rescaler
-from symloss.runtime.cuda.mistakes import SITE, deliver
+from symloss.runtime.cuda.channel import Channel
+from symloss.runtime.cuda.mailbox import SITE, deliver
 from symloss.runtime.cuda.plan import Plan
-
-if TYPE_CHECKING:
-    from symloss.runtime.kernel import Route
+from symloss.runtime.cuda.utilities import rescaler
+from symloss.runtime.graph import Type
+from symloss.runtime.intake import flattened
+from symloss.runtime.methods import Method
+from symloss.runtime.signature import Signature
+from symloss.runtime.versions import Versions
 
 _MAX_PLANS = 512
 _PLAIN = frozenset({type(None), str, int, float})
-_PLANS: dict[Hashable, Plan] = {}
+_PLANS: dict[Hashable, Callable[..., Any]] = {}
 _DEVICES: dict[int, driver.Device] = {}
 
 
@@ -31,13 +34,18 @@ class Scaled(NamedTuple):
     factor: Any
 
 
-def call(route: Route, arguments: Sequence[Any]) -> Any:
-    """Run a method, some of whose arguments are on a GPU."""
-    _raise_mistakes()
+def call(
+    signature: Signature,
+    method: Method,
+    versions: Callable[[Type], Versions],
+    arguments: Sequence[Any],
+) -> Any:
+    """Run a method, some of whose arguments are on a GPU. `versions` identifies its formula."""
+    _raise_pending()
     *flat, out = arguments
     out, factor = out if type(out) is Scaled else (out, None)
-    flat += [factor] if out is None else [factor, *_spread(out)]
-    key: list[Any] = [route]
+    flat += [factor] if out is None else [factor, *flattened(out)]
+    key: list[Any] = [versions]
     addresses, layouts = {}, {}
     for position, x in enumerate(flat):
         if type(x) in _PLAIN:
@@ -46,31 +54,24 @@ def call(route: Route, arguments: Sequence[Any]) -> Any:
             addresses[position], layouts[position] = described
             key.append(described[1])
         else:
-            key.append(_content(route, position, x))
-    plan = _PLANS.get(tuple(key)) or _plan(tuple(key), route, Given(flat, addresses, layouts))
+            # A plan holds a copy of the arrays that are on the host.
+            names = argument_names(signature, method)
+            array = as_array(names[position] if position < len(names) else "out", x)
+            key += array.dtype, array.shape, array.tobytes()
+    plan = _PLANS.get(tuple(key))
+    if plan is None:
+        checked = check_arguments(signature, method, Given(flat, addresses, layouts))
+        lead = min(layouts)
+        with BUILDING, (device := _device(checked.device)):
+            plan = Plan(Channel(device, layouts[lead].library, flat[lead]), versions, checked)
+        _remember(tuple(key), plan)
     return plan(flat, addresses)
 
 
-def _spread(out: Any) -> list[Any]:
-    return [x for part in out for x in _spread(part)] if isinstance(out, tuple) and out else [out]
-
-
-def _content(route: Route, position: int, x: Any) -> Hashable:
-    """What is on the host is part of the plan."""
-    names = argument_names(route.formula.signature, route.method)
-    array = as_array(names[position] if position < len(names) else "out", x)
-    return array.dtype, array.shape, array.tobytes()
-
-
-def _plan(key: Hashable, route: Route, given: Given) -> Plan:
-    admitted = admit(route.formula.signature, route.method, given)
-    with BUILDING:
-        version = route.versions(admitted.call.type).choose(admitted.call)
-        plan = Plan(_device(admitted.device), version, admitted)
+def _remember(key: Hashable, plan: Callable[..., Any]) -> None:
     if len(_PLANS) >= _MAX_PLANS:
         _PLANS.clear()
     _PLANS[key] = plan
-    return plan
 
 
 def _device(ordinal: int) -> driver.Device:
@@ -85,20 +86,24 @@ def rescale(array: Any, factor: Any) -> None:
     """Multiply a dense float array by a 0-d one, in place. A factor of 1 touches no memory."""
     described: list[Any] = [describe(array), describe(factor)]
     (address, layout), (factor_address, factor_layout) = described
-    run = rescaler(_device(layout.device or 0), layout, factor_layout)
-    run(layout.library.stream(array), address, factor_address)
+    run, library = _PLANS.get((layout, factor_layout)), layout.library
+    with (device := _device(layout.device or 0)):
+        if run is None:
+            run = rescaler(Channel(device, library, array), layout, factor_layout)
+            _remember((layout, factor_layout), run)
+        run(library.stream(array), address, factor_address)
 
 
 @atexit.register
 def synchronize() -> None:
-    """Wait for every GPU that a kernel has used, and raise the first mistake that one has met."""
+    """Wait for every GPU that a kernel has used, and raise the first error that one has found."""
     for device in list(_DEVICES.values()):
         with device:
             device.synchronize()
-    _raise_mistakes()
+    _raise_pending()
 
 
-def _raise_mistakes() -> None:
+def _raise_pending() -> None:
     for device in tuple(_DEVICES.values()):
         if device.mailbox[SITE]:
             deliver(device.mailbox)

@@ -18,12 +18,12 @@ from symloss.runtime.signature import LABEL
 _WIDEST_ACCESS = 16
 _SECTOR = 32
 _STAGING_BYTES = 32768
-# Beyond this many operations for each element, arithmetic hides the wait for memory.
+# In a program with more operations for each element, arithmetic hides the wait for memory.
 _LIGHT = 120
 
 
 class Limits(NamedTuple):
-    """They fix the order of every sum, so only `cluster` may differ from one device to another."""
+    """Launch sizes. They fix the order of every sum, so only `cluster` differs among devices."""
 
     cluster: int = 1
     warp: int = 32
@@ -31,8 +31,8 @@ class Limits(NamedTuple):
     threads: int = 256
     most_threads: int = 512
     most_blocks: int = 4096
-    # Registers that a thread fills with samples that have no rows, and with its part of a row.
-    # It takes twice as many of a row that is too long for a warp.
+    # The 32-bit registers of data that a thread holds: of an elementwise loss, and of a row.
+    # The second is doubled for a row that is too long for one warp.
     elementwise_words: int = 8
     row_words: int = 32
     # With this many samples, one thread for each keeps the device busy.
@@ -84,7 +84,7 @@ def _for_rows(
     program: Program, axes: Axes, columns: int, outputs: Collection[str | None], limits: Limits
 ) -> Geometry:
     touched = {node.data for step in schedule(program) for node in step.reads}.union(outputs)
-    # The program for doubtful samples uses the same lanes, and may read any row.
+    # The wide program for flagged samples uses the same lanes, and may read any row.
     touched.update(axes.arrays if program.has_doubt else ())
     rows = [x for name, x in axes.arrays.items() if name in touched and x.operand.is_row]
     held = max(limits.row_words // _live_words(program), 1)
@@ -103,7 +103,7 @@ def _for_rows(
     block, span = Block(threads, limits.warp, max(team // threads, 1), registers), team * width
     if columns > held * team:
         return Geometry(block, team, Lanes(width, max(held // width // 2, 1), 1, span))
-    # Rows of about the same length share their code.
+    # Slots come in fours for long rows, so that rows of about the same length share their code.
     unit = 4 if columns > 16 * span else 1
     sure, rest = divmod(columns, span * unit)
     lanes = Lanes(width, (sure + bool(rest)) * unit, sure * unit, span)
@@ -112,7 +112,7 @@ def _for_rows(
 
 
 def _is_staged(written: Sequence[Placed], columns: int, rows: int, lanes: Lanes) -> bool:
-    """Stores that fill only parts of sectors cost as much as those that fill them."""
+    """Whether short rows go out through shared memory: a store of under 32 bytes costs all 32."""
     room = sum(rows * lanes.slots * lanes.span * x.element.size for x in written)
     return 0 < room <= _STAGING_BYTES and all(
         lanes.span * x.element.size < _SECTOR

@@ -71,7 +71,7 @@ def _result_type(primitive: primitives.Primitive, arguments: Sequence[Any]) -> A
             return of(Type.BOOL, len(lanes.offsets))
         case primitives.Shuffle():
             return types.Tuple(list(arguments)[2:])
-        case primitives.SharedMemory() | primitives.Ticket():
+        case primitives.SharedMemory() | primitives.AtomicIncrement():
             return types.int64
     return types.none
 
@@ -137,7 +137,7 @@ def _inside(primitive: primitives.Inside, printer: DevicePrinter, left: ir.Value
 
 @_write.register
 def _at(primitive: primitives.At, printer: DevicePrinter, offset: ir.Value) -> Any:
-    # One instruction compares 32 bits, and two compare 64.
+    # The offset is cut to 32 bits, since a 64-bit comparison takes two instructions.
     builder = printer.builder
     is_near = builder.icmp_unsigned("<", offset, WORD(_FARTHEST))
     short = builder.select(is_near, builder.trunc(offset, INT), INT(-1))
@@ -192,6 +192,8 @@ def _cluster_barrier(primitive: primitives.ClusterBarrier, printer: DevicePrinte
 
 
 @_write.register
-def _ticket(primitive: primitives.Ticket, printer: DevicePrinter, address: ir.Value) -> Any:
+def _increment(
+    primitive: primitives.AtomicIncrement, printer: DevicePrinter, address: ir.Value
+) -> Any:
     pointer = printer.builder.inttoptr(address, WORD.as_pointer())
     return printer.builder.atomic_rmw("add", pointer, WORD(1), "monotonic")

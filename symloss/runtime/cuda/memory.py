@@ -6,11 +6,12 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 
-from symloss.runtime.cuda.elements import BAD_LABEL
 from symloss.runtime.cuda.primitives import Access
 from symloss.runtime.cuda.printer import DevicePrinter
+from symloss.runtime.decoding import converted
 from symloss.runtime.graph import Type
 from symloss.runtime.printer import SCALARS
 
@@ -22,11 +23,11 @@ _GENERIC_SPACE, _GLOBAL_SPACE = 0, 1
 class Memory:
     def __init__(self, printer: DevicePrinter, access: Access) -> None:
         self.printer, self.builder, self.element = (printer, printer.builder, access.element)
-        self.lanes, self.value = (access.lanes, SCALARS[access.type] if access.type else WORD)
+        self.lanes, self.dtype = access.lanes, np.dtype(access.type.value if access.type else "q")
         self.space = _GENERIC_SPACE if access.is_shared else _GLOBAL_SPACE
         self.width, self.bits = (access.lanes.width if access.lanes else 1, self.element.size * 8)
         self.alignment = min(self.width * self.element.size, 16)
-        # Narrow elements travel in whole registers.
+        # Elements under 32 bits are loaded and stored as packed 32-bit words.
         total = self.width * self.bits
         word = ir.IntType(max(self.bits, min(total, 32)))
         self.packet = word if total == word.width else ir.VectorType(word, total // word.width)
@@ -60,7 +61,7 @@ class Memory:
 
     @contextlib.contextmanager
     def _slot(self, slot: int, address: ir.Value, step: ir.Value, left: ir.Value) -> Iterator[Any]:
-        """Its pointer, in code that runs only if the slot is inside the array."""
+        """A slot's pointer. The enclosed code runs only if the slot is inside the array."""
         assert self.lanes is not None
         builder, offset = self.builder, WORD(slot * self.lanes.span)
         pointer = self._pointer(builder.add(address, builder.mul(offset, step)))
@@ -84,44 +85,21 @@ class Memory:
         ]
 
     def _decoded(self, bits: ir.Value) -> ir.Value:
-        builder, kind = self.builder, self.element.kind
-        if kind == "f":
-            number = self._float(bits)
-            return self._label(number) if self.value == WORD else self._resized(number, self.value)
-        if kind == "b":
-            bits = builder.icmp_unsigned("!=", bits, bits.type(0))
-        if not isinstance(self.value, ir.IntType):
-            return (builder.sitofp if kind == "i" else builder.uitofp)(bits, self.value)
-        if kind == "i":
-            return builder.sext(bits, self.value)
-        if self.bits == 64:
-            return builder.select(builder.icmp_signed("<", bits, WORD(0)), WORD(BAD_LABEL), bits)
-        return builder.zext(bits, self.value)
-
-    def _float(self, bits: ir.Value) -> ir.Value:
+        # 16-bit floats are first extended to float32, which a GPU does in one instruction.
         if self.element.name == "float16":
-            return self.printer.ptx("cvt.f32.f16 $0, $1;", "=f,h", _FLOATS[4], bits)
-        if self.element.name == "bfloat16":
+            single = self.printer.ptx("cvt.f32.f16 $0, $1;", "=f,h", _FLOATS[4], bits)
+            bits = self.builder.bitcast(single, INT)
+        elif self.element.name == "bfloat16":
             bits = self.builder.shl(self.builder.zext(bits, INT), INT(16))
-        return self.builder.bitcast(bits, _FLOATS[bits.type.width // 8])
-
-    def _label(self, number: ir.Value) -> ir.Value:
-        builder = self.builder
-        size = self.printer.call(f"llvm.fabs.{number.type.intrinsic_name}", number.type, number)
-        fits = builder.fcmp_ordered("<", size, number.type(2.0**63))
-        label = builder.fptosi(builder.select(fits, number, number.type(0)), WORD)
-        exact = builder.fcmp_ordered("==", builder.sitofp(label, number.type), number)
-        return builder.select(exact, label, WORD(BAD_LABEL))
+        return converted(self.printer, bits, self.element.dtype, self.dtype)
 
     def _encoded(self, value: ir.Value) -> ir.Value:
         builder, bits = self.builder, ir.IntType(self.bits)
         if self.element.kind != "f":
             return (builder.trunc if value.type.width > self.bits else builder.zext)(value, bits)
-        value = self._resized(value, _FLOATS[max(self.element.size, 4)])
+        resize = builder.fpext if self.bits == 64 else builder.fptrunc
+        value = resize(value, _FLOATS[self.element.dtype.itemsize])
         if self.bits > 16:
             return builder.bitcast(value, bits)
         target = "f16" if self.element.name == "float16" else "bf16"
         return self.printer.ptx(f"cvt.rn.{target}.f32 $0, $1;", "=h,f", bits, value)
-
-    def _resized(self, number: ir.Value, type: ir.Type) -> ir.Value:
-        return (self.builder.fpext if type == _FLOATS[8] else self.builder.fptrunc)(number, type)

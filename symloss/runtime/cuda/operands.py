@@ -17,7 +17,7 @@ COUNT, COLUMNS, ROW_LENGTH, IGNORED = ("[count]", "[columns]", "[row length]", "
 
 
 class Spacing(enum.Enum):
-    """Of the elements of a row, or of neighbouring samples where there is no row."""
+    """The step between a row's elements, or else between samples: one element, 0, or another."""
 
     PACKED = enum.auto()
     REPEATED = enum.auto()
@@ -39,9 +39,9 @@ class Placed(NamedTuple):
     name: str
     element: Element
     sample_steps: tuple[int, ...]
-    # None unless it has rows.
+    # None for an array with one element for each sample.
     column_step: int | None = None
-    # The remainder of its address by 16.
+    # The remainder of the array's address by 16.
     misalignment: int = 0
 
     @property
@@ -60,32 +60,26 @@ class Axes(NamedTuple):
     arrays: Mapping[str, Placed]
 
     @classmethod
-    def of(cls, shape: Sequence[int], arrays: Sequence[Placed], order: Sequence[int]) -> Axes:
+    def of(cls, lengths: Mapping[int, int], arrays: Sequence[Placed]) -> Axes:
+        """`lengths` has the axes to keep, the fastest first."""
+
         def reordered(x: Placed) -> Placed:
-            return x._replace(sample_steps=tuple(x.sample_steps[axis] for axis in order))
+            return x._replace(sample_steps=tuple(x.sample_steps[axis] for axis in lengths))
 
-        return cls(tuple(shape[axis] for axis in order), {x.name: reordered(x) for x in arrays})
+        return cls(tuple(lengths.values()), {x.name: reordered(x) for x in arrays})
 
-    def merged(self) -> Axes:
-        """With axes joined that continue one another in every array. One is always left."""
-        lengths: list[int] = []
-        kept: list[int] = []
-        steps = [x.sample_steps for x in self.arrays.values()]
-        for axis, length in enumerate(self.lengths):
-            if kept and all(x[axis] == x[kept[-1]] * lengths[-1] for x in steps):
-                lengths[-1] *= length
-            elif length != 1:
-                lengths.append(length)
-                kept.append(axis)
-        arrays = {
-            name: x._replace(sample_steps=tuple(x.sample_steps[axis] for axis in kept) or (0,))
-            for name, x in self.arrays.items()
-        }
-        return Axes(tuple(lengths) or (1,), arrays)
+    @classmethod
+    def linear(cls, rank: int, arrays: Sequence[Placed]) -> Axes:
+        """Arrays with one axis of samples, for a kernel that was compiled for `rank` axes."""
+        split = (
+            x._replace(sample_steps=tuple(x.sample_steps[0] << axis for axis in range(rank)))
+            for x in arrays
+        )
+        return cls((2,) * rank, {x.name: x for x in split})
 
     @property
     def values(self) -> dict[str, int]:
-        """The parameters that `Sample` asks for."""
+        """The kernel parameters for the lengths and steps, under the keys that `Sample` uses."""
         values = {f"[length {axis}]": length for axis, length in enumerate(self.lengths)}
         for name, array in self.arrays.items():
             values |= {f"{name} step {axis}": x for axis, x in enumerate(array.sample_steps)}
@@ -94,7 +88,7 @@ class Axes(NamedTuple):
 
 
 class Sample:
-    """Writes the code that reaches one sample's data. Inputs that are no operands are numbers."""
+    """Writes the code that reads one sample. An input that is no operand is a kernel parameter."""
 
     def __init__(
         self, source: Source, operands: Mapping[str, Operand], rank: int, number: str
@@ -117,7 +111,7 @@ class Sample:
         return " + ".join([parameter(name), *terms])
 
     def step(self, name: str) -> str | int:
-        """From one of a thread's elements to the next."""
+        """The bytes from one of a thread's elements to the next."""
         operand = self.operands[name]
         if operand.spacing is Spacing.PACKED:
             return operand.element.size
@@ -131,7 +125,7 @@ class Sample:
         source.known[is_ignored(name)] = source.let(f"{label} == {ignored}")
 
     def fetch(self, node: Node, column: str | None = None) -> str | None:
-        """The inputs of the sample, and those of its rows in one column."""
+        """The variable for a node that is read, not computed. Rows are read at `column`."""
         source = self.source
         match node.op:
             case "row_length":

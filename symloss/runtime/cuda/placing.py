@@ -6,11 +6,11 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from symloss.runtime.cuda.admission import Admitted, result_name
-from symloss.runtime.cuda.arrays import packed_strides
+from symloss.runtime.cuda.arguments import Checked, result_name
 from symloss.runtime.cuda.elements import ELEMENTS, Element
 from symloss.runtime.cuda.operands import Axes, Placed
 from symloss.runtime.signature import Array, Parameter
+from symloss.runtime.strides import axis_order, merged_axes, packed_strides
 
 
 class Result(NamedTuple):
@@ -18,28 +18,28 @@ class Result(NamedTuple):
     # Whether the samples' results are added up.
     is_sum: bool
     shape: tuple[int, ...]
-    # In elements, for where it has to be allocated.
+    # In elements. They are used where the result has to be allocated.
     strides: tuple[int, ...]
-    # Where it is among the arguments, if it is given as `out`.
+    # The result's place among the arguments, if it is given as `out`.
     position: int | None
 
 
 class Placement:
     """Results are laid out like the first differentiated array, which also orders the samples."""
 
-    def __init__(self, admitted: Admitted) -> None:
-        self.call = call = admitted.call
-        self._admitted = admitted
+    def __init__(self, checked: Checked) -> None:
+        self.call = call = checked.call
+        self._checked = checked
         signature = call.signature
         declared: list[Array | Parameter] = [*call.method.arrays(signature), *signature.parameters]
         self._rows = {x.name for x in declared if x.vector}
         self._order = self._axis_order()
         self.arrays: dict[str, Placed] = {}
-        for name, array in admitted.hosted.items():
+        for name, array in checked.hosted.items():
             element = ELEMENTS[array.dtype.name]
             self.place(name, element, [element.size] * array.ndim)
         self.results = self._results()
-        for name, layout in admitted.layouts.items():
+        for name, layout in checked.layouts.items():
             self.place(name, layout.element(name), layout.strides, layout.misalignment)
 
     def place(
@@ -53,19 +53,26 @@ class Placement:
         self.arrays[name] = Placed(name, element, tuple(steps), column_step, misalignment)
 
     def axes(self, names: Sequence[str]) -> Axes:
-        """For a sweep, which runs through memory in order."""
+        """The samples in the order of memory, with axes merged, as a sweep counts them."""
         order = [axis for axis in self._order if axis < len(self.call.samples)]
         arrays = [x for name, x in self.arrays.items() if name in names]
-        return Axes.of(self.call.samples, arrays, order).merged()
+        if (count := math.prod(self.call.samples)) > 1:
+            steps = [x.sample_steps for x in arrays]
+            return Axes.of(merged_axes(self.call.samples, steps, order), arrays)
+        # With one sample or none any step is right, and the usual one needs no special code.
+        steps = [(0,) if x.column_step is not None else (x.element.size,) for x in arrays]
+        pairs = zip(arrays, steps, strict=True)
+        return Axes((count,), {x.name: x._replace(sample_steps=step) for x, step in pairs})
 
     def c_order(self) -> Axes:
-        """For messages, which give the first offender's index."""
-        lengths = [max(length, 1) for length in self.call.samples]
-        return Axes.of(lengths, list(self.arrays.values()), range(len(lengths))[::-1])
+        """The samples in C order, as error messages count them."""
+        shape = self.call.samples
+        lengths = {axis: max(shape[axis], 1) for axis in axis_order(len(shape), "C")}
+        return Axes.of(lengths, list(self.arrays.values()))
 
     def _axis_order(self) -> list[int]:
         """The axes, the fastest first. That of the columns, if any, has the highest number."""
-        call, layouts = self.call, self._admitted.layouts
+        call, layouts = self.call, self._checked.layouts
         rank = len(call.samples) + call.signature.has_rows
         names = (*call.signature.wrt, *(x.name for x in call.signature.arrays))
         full = (layouts[x].strides for x in names if x in layouts and len(layouts[x].shape) == rank)
@@ -88,7 +95,7 @@ class Placement:
         return results
 
     def _result(self, name: str, shape: tuple[int, ...], is_sum: bool) -> Result:
-        strides = packed_strides(shape, [axis for axis in self._order if axis < len(shape)])
-        element = ELEMENTS[self.call.dtype.name]
+        strides = packed_strides(shape, 1, [axis for axis in self._order if axis < len(shape)])
+        element = ELEMENTS[self._checked.result_dtype.name]
         self.place(name, element, [x * element.size for x in strides])
-        return Result(name, is_sum, shape, strides, self._admitted.positions.get(name))
+        return Result(name, is_sum, shape, strides, self._checked.positions.get(name))

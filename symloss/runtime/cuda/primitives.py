@@ -41,7 +41,7 @@ class Graph(NamedTuple):
 
 
 class Primitive:
-    """Its `repr` determines its code."""
+    """A primitive's `repr` must determine its code, since it is part of the cache key."""
 
 
 @dataclass(frozen=True)
@@ -114,5 +114,5 @@ class ClusterBarrier(Primitive):
 
 
 @dataclass(frozen=True)
-class Ticket(Primitive):
+class AtomicIncrement(Primitive):
     """`(address)` adds 1 to the int64 there, atomically, and gives what it was."""

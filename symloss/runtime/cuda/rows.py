@@ -13,8 +13,8 @@ from symloss.runtime.graph import Node, Type, Varies, make, variable
 from symloss.runtime.passes import Pass, schedule
 from symloss.runtime.program import Program
 
-# The steps of a thread that are merged one after another, before a second level takes over.
-_RUN = 32
+# A thread adds so many steps of a long row into one run, and then adds the runs, for accuracy.
+RUN = 32
 _INSIDE = variable("[inside]", Varies.BY_COLUMN, Type.BOOL)
 
 # write(position of a derivative, a thread's values, their lanes, first column, columns left)
@@ -22,7 +22,7 @@ RowWriter = Callable[[int, str, Lanes, str, str], None]
 
 
 class Rows:
-    """`member` is the thread's position in its team."""
+    """Writes the passes for one thread, whose position in its team is `member`."""
 
     def __init__(
         self,
@@ -61,8 +61,8 @@ class Rows:
             with source.loop(self.first, self.columns, stride) as column:
                 return self._elements(step, column)
         state = source.identity(step.folds)
-        with source.loop(self.first, self.columns, stride * _RUN) as start:
-            run, stop = source.identity(step.folds), f"{start} + {stride * _RUN}"
+        with source.loop(self.first, self.columns, stride * RUN) as start:
+            run, stop = source.identity(step.folds), f"{start} + {stride * RUN}"
             with source.loop(start, source.let(f"min({stop}, {self.columns})"), stride) as column:
                 source.merge(step.folds, run, self._elements(step, column))
             source.merge(step.folds, state, run)
@@ -96,7 +96,7 @@ class Rows:
 
 
 def _padded(state: Sequence[Node], identity: Sequence[Node]) -> tuple[Node, ...]:
-    # `where` would take a choice between truth values for a real number.
+    # Elements outside the row become the identity. `where` would make truth values real numbers.
     return tuple(
         make("where", (_INSIDE, node, padding), None, node.type, Varies.BY_ELEMENT)
         for node, padding in zip(state, identity, strict=True)

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-from symloss.runtime.cuda.primitives import Compute, Graph, Lanes, Primitive
+from symloss.runtime.cuda.elements import INT64
+from symloss.runtime.cuda.primitives import Compute, Graph, Lanes, Load, Primitive
 from symloss.runtime.graph import Node, Type, Varies, constant, make, variable
 from symloss.runtime.operations import Fold
 from symloss.runtime.passes import merge_graph
@@ -18,6 +19,9 @@ Fetch: TypeAlias = Callable[[Node], str | None]
 # Folds, each with the state that an element starts as.
 Folds: TypeAlias = Sequence[tuple[Fold, tuple[Node, ...]]]
 
+# A kernel does nothing if the int64 at the first of these parameters equals the second.
+SKIP_FLAG, SKIP_IF = "[skip flag]", "[skip if]"
+
 
 class Block(NamedTuple):
     """A kernel's blocks of threads. Those of a cluster can reach each other's shared memory."""
@@ -25,7 +29,7 @@ class Block(NamedTuple):
     threads: int
     warp: int
     cluster: int = 1
-    # The most that a thread may use.
+    # The most registers that a thread may use.
     registers: int = 64
 
 
@@ -33,7 +37,7 @@ class Block(NamedTuple):
 class Code:
     text: str
     primitives: Mapping[str, Primitive]
-    # By the key under which a launch is given each: its type, or None for an integer.
+    # Each parameter's type, or None for an int64, by the key under which a launch is given it.
     parameters: Mapping[str, Type | None]
     block: Block
     shared_bytes: int
@@ -46,7 +50,7 @@ class Code:
 
 
 class Source:
-    """Values are the names of variables. `known` has those of the nodes that are in scope."""
+    """Values are handled as variable names. `known` has the name of each node that is in scope."""
 
     def __init__(self, block: Block) -> None:
         self.block, self.shared_bytes = block, 0
@@ -66,7 +70,7 @@ class Source:
         return Code(text, primitives, self._parameters, self.block, self.shared_bytes)
 
     def parameter(self, key: str, type: Type | None = None) -> str:
-        """Keys hold users' names, so they stay out of the source."""
+        """The variable for a kernel parameter. Keys hold users' names, so it is only numbered."""
         self._parameters.setdefault(key, type)
         return f"p{list(self._parameters).index(key)}_"
 
@@ -101,7 +105,7 @@ class Source:
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
-        """What becomes known inside is forgotten after it."""
+        """Nodes that are evaluated inside are forgotten at the end."""
         outside, self.known = self.known, dict(self.known)
         yield
         self.known = outside
@@ -125,8 +129,14 @@ class Source:
             yield index
             self.line(f"{index} += {step}")
 
+    def allow_skipping(self) -> None:
+        """Return at once if the flag says so. An address of 0 stands for no flag."""
+        flag, value = self.parameter(SKIP_FLAG), self.parameter(SKIP_IF)
+        with self.when(f"{flag} != 0 and {self.call(Load(INT64, None), flag)} == {value}"):
+            self.line("return")
+
     def read(self, nodes: Sequence[Node], fetch: Fetch) -> None:
-        """Fetch these now, ahead of their use."""
+        """Load these nodes now, ahead of their use."""
         self._cut(nodes, fetch)
 
     def evaluate(self, nodes: Sequence[Node], fetch: Fetch = lambda node: None) -> list[str]:
@@ -144,7 +154,7 @@ class Source:
         return names[: len(nodes)], names[len(nodes) :]
 
     def identity(self, folds: Folds) -> list[str]:
-        """New variables, to `merge` into."""
+        """New variables that hold the folds' identities, to `merge` into."""
         nodes = [node for fold, state in folds for node in identity_of(fold, state)]
         return self._compute(nodes, lambda node: None)
 

@@ -3,46 +3,53 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from symloss.runtime.cuda import geometry, mistakes
-from symloss.runtime.cuda.admission import FACTOR
+from symloss.runtime.cuda import geometry, mailbox
+from symloss.runtime.cuda.arguments import FACTOR
 from symloss.runtime.cuda.elements import FLOAT64
-from symloss.runtime.cuda.finish import Check, Finish, finish_code, mean_code, settled
+from symloss.runtime.cuda.finish import SAMPLES, Finish, finish_code, mean_code, recomputed
 from symloss.runtime.cuda.geometry import Limits
-from symloss.runtime.cuda.operands import Axes
+from symloss.runtime.cuda.operands import COLUMNS, COUNT, IGNORED, ROW_LENGTH, Axes
+from symloss.runtime.cuda.partial_sums import BLOCKS
 from symloss.runtime.cuda.placing import Placement
-from symloss.runtime.cuda.relations import RelationCheck
-from symloss.runtime.cuda.source import Block, Code
+from symloss.runtime.cuda.source import SKIP_FLAG, SKIP_IF, Block, Code
 from symloss.runtime.cuda.sweep import Sweep, sweep_code
-from symloss.runtime.cuda.tally import BLOCKS
-from symloss.runtime.graph import Node, Type, Varies, constant, rebuild, transform, variable
+from symloss.runtime.graph import Node, Varies, constant, rebuild, transform, variable
 from symloss.runtime.intake import Call
-from symloss.runtime.operations import convert
+from symloss.runtime.offenders import checks_of
 from symloss.runtime.program import (
     DERIVATIVE_SCALE,
     IGNORING,
     PRESCALE,
     VALUE_SCALE,
     Program,
-    in_range,
-    is_ignored,
-    relation_nodes,
 )
-from symloss.runtime.relations import searches
 from symloss.runtime.scaling import SHRINK
-from symloss.runtime.signature import LABEL, Array, Parameter
-from symloss.runtime.validation import WEIGHT, contains, takes_nan
+from symloss.runtime.signature import LABEL
+from symloss.runtime.validation import WEIGHT
 from symloss.runtime.versions import Version
+
+# If this parameter is 1, every sample is flagged. The self-check then reaches the wide program.
+ALL_WIDE = "[all wide]"
 
 
 class Stage(NamedTuple):
     code: Code
     blocks: int
     values: dict[str, Any]
+    # The number of axes by which the kernel addresses samples.
+    rank: int = 0
+    sweep: Sweep | None = None
+
+
+def sizes(count: int, columns: int, ignored: int | None) -> dict[str, Any]:
+    """The parameters that describe a batch, and the defaults of those that are rarely set."""
+    values = {COUNT: count, SAMPLES: count, COLUMNS: columns, IGNORED: ignored or 0}
+    values |= {f"{ROW_LENGTH} float{bits}": columns for bits in (32, 64)}
+    return values | {SKIP_FLAG: 0, SKIP_IF: 0, ALL_WIDE: 0}
 
 
 def sweep_stage(version: Version, placement: Placement, limits: Limits, wide: bool) -> Stage:
@@ -52,9 +59,9 @@ def sweep_stage(version: Version, placement: Placement, limits: Limits, wide: bo
         scale, factor = (variable(x, Varies.NEVER, call.type) for x in (DERIVATIVE_SCALE, FACTOR))
         fixed[DERIVATIVE_SCALE] = scale * factor
     program = _bound(version.program, fixed)
-    for_doubts = _bound(version.wide, fixed) if wide else None
+    for_flagged = _bound(version.wide, fixed) if wide else None
     outputs = [None if x.is_sum else x.name for x in placement.results]
-    return _sweep(program, for_doubts, placement.axes(list(arrays)), outputs, call, limits)
+    return _sweep(program, for_flagged, placement.axes(list(arrays)), outputs, call, limits)
 
 
 def denominator_stages(version: Version, placement: Placement, limits: Limits) -> list[Stage]:
@@ -78,34 +85,23 @@ def finish_stage(
 ) -> Stage:
     """`on_device` has the names of the parameters that the host could not check."""
     call, axes, results = placement.call, placement.c_order(), placement.results
-    signature = call.signature
-    arguments: list[Array | Parameter] = [x for x in signature.parameters if x.name in on_device]
-    arguments += [x for x in (*signature.arrays, WEIGHT) if x.name in call.arrays]
-    checks = [Check(x.name, _offends(x, call), isinstance(x, Parameter)) for x in arguments]
+    signature, checks = call.signature, checks_of(call, on_device)
     finish = Finish(
         _only_block(limits),
         len(axes.lengths),
         tuple(x.operand for x in axes.arrays.values()),
-        tuple(x for x in checks if x.offends.op != "constant"),
+        tuple(checks),
         tuple(x.name for x in signature.arrays if x.domain == LABEL),
         tuple((x.name, x is results[0] and call.method.has_value) for x in results if x.is_sum),
         tuple(x.name for x in results if not x.is_sum),
     )
     values: dict[str, Any] = {BLOCKS: blocks, **axes.values}
-    values |= {settled(x.name): 0.0 for x in results}
-    for argument in arguments:
-        element, ndim = axes.arrays[argument.name].element, call.arrays[argument.name].ndim
-        site = mistakes.Site(signature.name, argument, element, ndim, call.dtype)
-        values[mistakes.site_key(argument.name)] = mistakes.number_of(site)
-    for relation, wary in searches(signature):
-        name = f"[relation {len(finish.relations)}]"
-        passes, *shown = relation_nodes(relation, signature, call.type, wary)
-        shown = [convert(x, Type.FLOAT64) for x in shown]
-        check = RelationCheck(name, ~(passes | _is_ignored(call)), tuple(shown))
-        finish = finish._replace(relations=(*finish.relations, check))
-        site = mistakes.Site(signature.name, relation, FLOAT64, len(call.samples), call.dtype)
-        values[mistakes.site_key(name)] = mistakes.number_of(site)
-    return Stage(finish_code(finish), 1, values)
+    values |= {recomputed(x.name): 0.0 for x in results}
+    for check in checks:
+        element = FLOAT64 if check.shown else axes.arrays[check.name].element
+        site = mailbox.Site(signature.name, check, element, len(call.samples), call.dtype)
+        values[mailbox.site_key(check.name)] = mailbox.number_of(site)
+    return Stage(finish_code(finish), 1, values, finish.rank)
 
 
 def _only_block(limits: Limits) -> Block:
@@ -122,12 +118,15 @@ def _sweep(
 ) -> Stage:
     shape, blocks = geometry.choose(program, axes, max(call.columns, 1), outputs, limits)
     operands = tuple(x.operand for x in axes.arrays.values())
+    if wide is not None:
+        is_forced = variable(ALL_WIDE, Varies.NEVER, call.type) > 0
+        program = replace(program, doubt=program.doubt | is_forced)
     sweep = Sweep(program, wide, operands, tuple(outputs), len(axes.lengths), shape)
-    return Stage(sweep_code(sweep), blocks, {BLOCKS: blocks, **axes.values})
+    return Stage(sweep_code(sweep), blocks, {BLOCKS: blocks, **axes.values}, sweep.rank, sweep)
 
 
 def _fixed(call: Call) -> dict[str, Node]:
-    """The inputs that the compiler can fold away."""
+    """The inputs that are constants in this call, so that the compiler can fold them away."""
     fixed = {IGNORING: constant(int(call.ignored is not None), call.type)}
     return fixed if WEIGHT.name in call.arrays else fixed | {WEIGHT.name: constant(1, call.type)}
 
@@ -146,21 +145,3 @@ def _with_inputs(program: Program, inputs: tuple[tuple[str, Node], ...]) -> Prog
     *results, valid, doubt = transform(program.outputs, visit)
     term = None if program.term is None else results.pop(0)
     return replace(program, term=term, derivatives=tuple(results), valid=valid, doubt=doubt)
-
-
-def _offends(argument: Array | Parameter, call: Call) -> Node:
-    name, domain = argument.name, argument.domain
-    if isinstance(argument, Parameter):
-        given = variable(name, Varies.BY_ELEMENT, Type.FLOAT64)
-        stored = convert(given, call.type)
-        overflows = (abs(given) < math.inf) & ~(abs(stored) < math.inf)
-        return overflows | ~contains(domain, stored)
-    stored = variable(name, Varies.BY_ELEMENT, call.type)
-    nan = takes_nan(argument, call.signature)
-    allowed = in_range(name) if domain == LABEL else contains(domain, stored, nan)
-    return ~(allowed | _is_ignored(call))
-
-
-def _is_ignored(call: Call) -> Node:
-    labels = [x.name for x in call.signature.arrays if x.domain == LABEL]
-    return constant(False, Type.BOOL) if call.ignored is None else is_ignored(labels[0])

@@ -1,4 +1,4 @@
-"""The kernel that runs a program over all samples. Each block leaves one tally for `finish`."""
+"""The kernel that runs a program over all samples. Each block leaves partial sums for `finish`."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ from typing import NamedTuple
 from symloss.runtime.cuda.elements import ELEMENTS, INT64
 from symloss.runtime.cuda.geometry import Geometry
 from symloss.runtime.cuda.operands import COLUMNS, COUNT, Operand, Sample
-from symloss.runtime.cuda.primitives import Lanes, Load, SharedMemory, Store, Ticket
+from symloss.runtime.cuda.partial_sums import ANY, BLOCKS, partial_folds, store_partial
+from symloss.runtime.cuda.primitives import AtomicIncrement, Lanes, Load, SharedMemory, Store
 from symloss.runtime.cuda.rows import Rows
 from symloss.runtime.cuda.source import Code, Folds, Source
-from symloss.runtime.cuda.tally import ANY, BLOCKS, store_tally, tally_of
 from symloss.runtime.cuda.teams import Teams
 from symloss.runtime.graph import Node, Varies, walk
 from symloss.runtime.operations import where
@@ -21,8 +21,8 @@ from symloss.runtime.passes import schedule
 from symloss.runtime.program import Program
 from symloss.runtime.signature import LABEL
 
-# The number of samples that are left in doubt, followed by as many of them as there is room for.
-DOUBTFUL, ROOM = "[doubtful]", "[room]"
+# The address of a count of the samples that need more precision, then `ROOM` of their indices.
+FLAGGED, ROOM = "[flagged]", "[room]"
 _SIXTEEN_BYTES = Lanes(width=4, slots=1, sure=1, span=4)
 
 
@@ -30,7 +30,7 @@ class Sweep(NamedTuple):
     """All that the kernel's code depends on."""
 
     program: Program
-    # The program for doubtful samples. Without it they are only listed.
+    # The program in twice the precision. Without it, flagged samples are only listed.
     wide: Program | None
     operands: tuple[Operand, ...]
     # For the term and each derivative, the operand that takes it, or None to sum it.
@@ -52,6 +52,7 @@ class _Writer:
     def __init__(self, sweep: Sweep) -> None:
         self.sweep, self.program, self.geometry = sweep, sweep.program, sweep.geometry
         self.source = source = Source(sweep.geometry.block)
+        source.allow_skipping()
         self.operands = {x.name: x for x in sweep.operands}
         self.count, self.blocks = source.parameter(COUNT), source.parameter(BLOCKS)
         threads, team = source.block.threads, self.geometry.team
@@ -60,7 +61,7 @@ class _Writer:
         self.member = source.let(f"(block * {threads} + thread) & {team - 1}")
         self.staging = self._reserve_staging()
         self.teams = Teams(source)
-        self.tally = source.identity(self._tallied(self.program))
+        self.partial = source.identity(self._partial_folds(self.program))
 
     def write(self) -> Code:
         source, program = self.source, self.program
@@ -69,8 +70,8 @@ class _Writer:
             self._several_samples_each(self.geometry.lanes)
         else:
             self._one_sample_each()
-        self.teams.merge(self._tallied(program), self.tally, source.block.threads)
-        store_tally(source, self._tallied(program), self.tally)
+        self.teams.merge(self._partial_folds(program), self.partial, source.block.threads)
+        store_partial(source, self._partial_folds(program), self.partial)
         return source.code()
 
     def _one_sample_each(self) -> None:
@@ -84,16 +85,16 @@ class _Writer:
                 self._unstage(start)
 
     def _several_samples_each(self, lanes: Lanes) -> None:
-        """The array's last samples, and groups with a doubtful one, are done one by one."""
+        """The array's last samples, and groups with a flagged one, are done one by one."""
         source, tile = self.source, lanes.slots * lanes.span
         first = f"block * {tile} + thread * {lanes.width}"
         with source.loop(first, self.count, f"{self.blocks} * {tile}") as start:
             pending = source.let(f"{start} + {lanes.offsets[-1]} >= {self.count}")
             with source.when(f"not {pending}"):
-                *tally, doubt = self._group(Sample(source, self.operands, 1, start), lanes)
-                source.assign([pending], [doubt])
-                with source.when(f"not {doubt}"):
-                    source.merge(self._tallied(self.program), self.tally, tally)
+                *partial, flagged = self._group(Sample(source, self.operands, 1, start), lanes)
+                source.assign([pending], [flagged])
+                with source.when(f"not {flagged}"):
+                    source.merge(self._partial_folds(self.program), self.partial, partial)
             with source.when(pending), source.loop(0, len(lanes.offsets)) as i:
                 offset = f"{i} // {lanes.width} * {lanes.span} + {i} % {lanes.width}"
                 number = source.let(f"{start} + {offset}")
@@ -101,10 +102,10 @@ class _Writer:
                     self._sample(number)
 
     def _group(self, sample: Sample, lanes: Lanes) -> list[str]:
-        """Write a thread's samples. Return their tally, and whether any is doubtful."""
+        """Write a thread's samples. Return their partial sums, and whether any is flagged."""
         source, program, stored = self.source, self.program, self._stored(self.program)
         fetch = functools.partial(sample.fetch_lanes, lanes=lanes, column=None, left="0")
-        folds = [*self._tallied(program), (ANY, (program.doubt,))]
+        folds = [*self._partial_folds(program), (ANY, (program.doubt,))]
         values, state = source.evaluate_lanes(lanes, list(stored.values()), folds, fetch)
         for name, value in zip(stored, values, strict=True):
             store = Store(self.operands[name].element, program.type, lanes)
@@ -127,13 +128,13 @@ class _Writer:
         self._read(sample, Varies.BY_SAMPLE)
         if rows:
             rows.run_passes(self.geometry.resident)
-        doubt = self._conclude(program, sample, is_last=wide is None)
+        flagged = self._store_scalars(program, sample, is_last=wide is None)
         if wide is not None:
-            with source.when(doubt):
+            with source.when(flagged):
                 source.known = {x: source.known[x] for x in source.known if _is_input_of_sample(x)}
                 if rows := self._rows(wide, sample, lanes and lanes._replace(slots=1, sure=1)):
                     rows.run_passes(resident=False)
-                self._conclude(wide, sample, is_last=True)
+                self._store_scalars(wide, sample, is_last=True)
 
     def _read(self, sample: Sample, varies: Varies) -> None:
         nodes = (x for x in walk(self.program.outputs) if x.op in ("input", "pick"))
@@ -145,36 +146,36 @@ class _Writer:
         write = functools.partial(self._write_row, sample)
         return Rows(program, sample, self.teams, self.member, lanes, write)
 
-    def _conclude(self, program: Program, sample: Sample, is_last: bool) -> str:
-        """Store and tally what there is one of for each sample; return whether it is doubtful."""
-        source, folds, stored = (self.source, self._tallied(program), self._stored(program))
-        (doubt,) = source.evaluate([program.doubt], sample.fetch)
+    def _store_scalars(self, program: Program, sample: Sample, is_last: bool) -> str:
+        """Store or add up the sample's results that are no rows; return whether it is flagged."""
+        source, folds, stored = (self.source, self._partial_folds(program), self._stored(program))
+        (flagged,) = source.evaluate([program.doubt], sample.fetch)
         with source.when(f"{self.member} == 0"):
             summed = [node for _, state in folds for node in state]
             values = source.evaluate([*stored.values(), *summed], sample.fetch)
             for name, value in zip(stored, values, strict=False):
                 sample.store(name, program.type, value)
-            source.merge(folds, self.tally, values[len(stored) :])
+            source.merge(folds, self.partial, values[len(stored) :])
             if is_last and program.has_doubt:
-                with source.when(doubt):
-                    self._list(sample.number)
-        return doubt
+                with source.when(flagged):
+                    self._list_flagged(sample.number)
+        return flagged
 
-    def _list(self, number: str) -> None:
-        source, listing = self.source, self.source.parameter(DOUBTFUL)
-        ticket = source.let(source.call(Ticket(), listing))
-        with source.when(f"{ticket} < {source.parameter(ROOM)}"):
-            source.do(Store(INT64, None), number, f"{listing} + 8 + 8 * {ticket}")
+    def _list_flagged(self, number: str) -> None:
+        source, listing = self.source, self.source.parameter(FLAGGED)
+        position = source.let(source.call(AtomicIncrement(), listing))
+        with source.when(f"{position} < {source.parameter(ROOM)}"):
+            source.do(Store(INT64, None), number, f"{listing} + 8 + 8 * {position}")
 
     def _stored(self, program: Program) -> dict[str, Node]:
         """The results of which there is one for each sample, by their operands."""
         pairs = zip(self.sweep.outputs, _results(program), strict=True)
         return {name: node for name, node in pairs if name and not self.operands[name].is_row}
 
-    def _tallied(self, program: Program) -> Folds:
+    def _partial_folds(self, program: Program) -> Folds:
         pairs = zip(self.sweep.outputs, _results(program), strict=True)
         summed = [where(program.doubt, 0, node) for name, node in pairs if name is None]
-        return tally_of(summed, ~program.valid)
+        return partial_folds(summed, ~program.valid)
 
     def _row_outputs(self) -> Sequence[Operand]:
         return [x for x in self.sweep.operands if x.is_row and x.name in self.sweep.outputs]

@@ -6,12 +6,12 @@ from symloss.runtime.cuda.elements import ELEMENTS
 from symloss.runtime.cuda.primitives import ClusterBarrier, Load, SharedMemory, Shuffle, Store
 from symloss.runtime.cuda.source import Folds, Source
 
-# A value has two places of 8 bytes. Exchanges use them in turn, so that one barrier each is enough.
+# Shared memory is double-buffered, with 8 bytes a side, so that an exchange needs only one barrier.
 _PLACE = 16
 
 
 class Teams:
-    """It takes the shared memory beyond what the source has reserved so far."""
+    """Writes reductions across threads, in the shared memory that is not yet reserved."""
 
     def __init__(self, source: Source) -> None:
         self.source, self._start = source, source.shared_bytes
@@ -42,7 +42,7 @@ class Teams:
         source.assign(state, state_of(f"lane & {-lanes}"))
 
     def _exchange(self, folds: Folds, state: list[str], warps: int) -> None:
-        """Every warp shows its state to all the others, whose lanes each take some."""
+        """Each warp writes its state to every block's shared memory. Lane i then reads warp i's."""
         source, (threads, warp, *_) = self.source, self.source.block
         types = [node.type for _, nodes in folds for node in nodes]
         blocks = warps * warp // threads

@@ -22,12 +22,19 @@ from numba import cuda
 from numba.cuda.simulator.kernel import FakeCUDAKernel
 
 from symloss.errors import InputError
-from symloss.runtime import interpret
-from symloss.runtime.cuda import arrays, driver, entry, stages
-from symloss.runtime.cuda.admission import extent
-from symloss.runtime.cuda.elements import BAD_LABEL, ELEMENTS
+from symloss.runtime import cache, interpret
+from symloss.runtime import signature as s
+from symloss.runtime.cuda import arrays, channel, driver, entry, stages
+from symloss.runtime.cuda.arguments import extent
+from symloss.runtime.cuda.elements import ELEMENTS
 from symloss.runtime.cuda.geometry import Limits
-from symloss.runtime.cuda.mistakes import MAILBOX_WORDS
+from symloss.runtime.cuda.mailbox import MAILBOX_WORDS
+from symloss.runtime.cuda.order import by_halves
+from symloss.runtime.decoding import BAD_LABEL
+from symloss.runtime.formula import Formula
+from symloss.runtime.functions import exp
+from symloss.runtime.kernel import Kernel
+from symloss.runtime.operations import uncancelled
 
 SMALL = Limits(
     cluster=2,
@@ -106,11 +113,9 @@ class Launch:
             return [x[()] for x in outputs]
         outputs = [np.broadcast_to(x, count) for x in outputs]
         kept, state = outputs[: primitive.unmerged], outputs[primitive.unmerged :]
-        while state and (half := len(state[0]) // 2):
-            pairs = [x[:half] for x in state] + [x[half : 2 * half] for x in state]
-            merged = zip(self.evaluate(merge, pairs), state, strict=True)
-            state = [np.concatenate([new, old[2 * half :]]) for new, old in merged]
-        return [*kept, *(x[0] for x in state)]
+        if state:
+            state = by_halves(lambda a, b: self.evaluate(merge, [*a, *b]), state)
+        return [*kept, *(x[()] for x in state)]
 
     def evaluate(self, graph, inputs):
         named = {node.data: x for node, x in zip(graph.inputs, inputs, strict=True)}
@@ -168,7 +173,7 @@ class Launch:
     def clusterbarrier(self, primitive):
         threading.current_thread().syncthreads()
 
-    def ticket(self, primitive, address):
+    def atomicincrement(self, primitive, address):
         with self.lock:
             counter = bytes_at(address, 8, 8).view(np.int64)
             counter += 1
@@ -176,16 +181,24 @@ class Launch:
 
 
 class SimulatedDevice(contextlib.nullcontext):
-    limits = SMALL
+    limits, capability = SMALL, (0, 0)
 
     def __init__(self, ordinal):
         super().__init__()
+        self.functions = {}
         self._memory = allocate(8 * MAILBOX_WORDS)
         self._memory[:] = 0
         self.mailbox_address = self._memory.ctypes.data
         self.mailbox = (ctypes.c_int64 * MAILBOX_WORDS).from_address(self.mailbox_address)
 
+    def compile(self, code):
+        return b""
+
+    def load(self, cubin, shared_bytes):
+        return cubin
+
     def launcher(self, code, blocks):
+        assert code in self.functions
         threads, _, cluster, _ = code.block
         index = f"(cuda.blockIdx.x * {cluster} + cuda.threadIdx.y)"
         code = dataclasses.replace(code, text=code.text.replace("cuda.blockIdx.x", index))
@@ -300,11 +313,24 @@ def simulator(monkeypatch):
     monkeypatch.setattr(arrays, "_INTERFACE", arrays._INTERFACE._replace(empty=simulated_empty))
     monkeypatch.setattr(entry, "_DEVICES", {})
     monkeypatch.setattr(entry, "_PLANS", {})
+    # The self-check would make every test several times slower, so all code counts as cached.
+    monkeypatch.setattr(channel, "stored", lambda key: b"")
     # The simulator's scheduler spins, and would otherwise keep the interpreter for 5 ms a time.
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
     yield Target(SMALL, simulated_memory)
     sys.setswitchinterval(interval)
+
+
+@pytest.fixture
+def unchecked(request, monkeypatch, tmp_path):
+    """An empty cache, whose folder it returns. All code is new, in the simulator too."""
+    device = request.getfixturevalue("target" if "target" in request.fixturenames else "gpu").device
+    monkeypatch.setenv("SYMLOSS_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(channel, "stored", cache.stored)
+    monkeypatch.setattr(device, "functions", {})
+    monkeypatch.setattr(entry, "_PLANS", {})
+    return tmp_path / "machine-code"
 
 
 @pytest.fixture
@@ -314,6 +340,19 @@ def sweeps(monkeypatch):
     monkeypatch.setattr(stages, "sweep_code", lambda sweep: planned.append(sweep) or write(sweep))
     monkeypatch.setattr(entry, "_PLANS", {})
     return planned
+
+
+@pytest.fixture(scope="session")
+def cancelling():
+    """e^x - 1 - x as typed: the working dtype settles large x, twice that small x, Arb tiny x."""
+    signature = s.Signature("cancelling", (s.Array("x", s.REAL),), (), ("x",))
+    functions = (
+        lambda x: uncancelled(exp(x) - 1 - x, exp(x) / 4),
+        lambda x: [uncancelled(exp(x) - 1, exp(x) / 4)],
+        lambda x: [exp(x)],
+        lambda x, v: [exp(x) * v],
+    )
+    return Kernel(Formula.trace(signature, *functions))
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import symloss as sl
 import symloss_kernels as kernels
 from symloss.check.references import References
 from symloss.runtime.cuda import entry
+from symloss.runtime.cuda.channel import Channel
 from symloss.runtime.cuda.compile import assemble, ptx_of
 from symloss.runtime.cuda.geometry import Limits
 from symloss.runtime.cuda.plan import Plan
@@ -31,6 +32,7 @@ def planned(simulator, monkeypatch):
         return codes
 
     monkeypatch.setattr(Plan, "__call__", lambda *arguments: None)
+    monkeypatch.setattr(Channel, "load", lambda *arguments: None)
     return plan
 
 
@@ -80,8 +82,9 @@ def test_the_search_for_a_broken_relation_compiles(planned):
 
 def test_every_launch_of_a_weighted_mean_of_halves_compiles(planned):
     logits, labels = ones(kernels.cross_entropy, 3, np.float16)
-    options = {"out": logits.copy(), "class_weight": np.ones(3)}
+    options = {"out": logits.copy(), "class_weight": np.ones(3), "sample_weight": np.ones(2)}
     codes = planned(AMPERE, kernels.cross_entropy.value_and_grad, logits, labels, **options)
-    assert len(codes) == 4
+    # A range test for each float64 array, and a pipeline for each dtype.
+    assert len(codes) == 2 + 2 * 4
     for code in codes:
         assert assemble(compiled(code, AMPERE), AMPERE).startswith(b"\x7fELF")

@@ -39,6 +39,7 @@ def with_entries(array, entries):
         ("kl_div", (-LOGITS, with_entries(0 * LOGITS, {(1, 2): 3})), {}),
         ("hinge", (ONES.T, with_entries(ONES.T, {(2, 0): 0, (1, 1): 0})), {}),
         ("mse", (ONES, ONES), {"sample_weight": with_entries(ONES, {(1, 0): -1})}),
+        ("mse", (ONES[0], ONES[0]), {"sample_weight": np.array([1, -1e-60, 1])}),
         ("hinge", (ONES, 0), {}),
         ("huber", (ONES, ONES), {"delta": np.array(-1.0)}),
     ],

@@ -15,7 +15,7 @@ from numba.cuda.cudadrv.driver import Stream
 
 from symloss.errors import DeviceError
 from symloss.runtime.cuda import arrays, driver
-from symloss.runtime.cuda.mistakes import MAILBOX_WORDS
+from symloss.runtime.cuda.mailbox import MAILBOX_WORDS
 
 pytestmark = pytest.mark.cuda
 SHARED_BYTES = 227 * 1024

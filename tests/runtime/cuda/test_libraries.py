@@ -136,6 +136,29 @@ def test_kernels_that_never_wait_can_be_captured_in_a_graph(torch):
     assert value.item() == pytest.approx(kernels.cross_entropy(X, np.ones(30)))
 
 
+def test_a_graph_serves_float64_weights_of_any_size(torch):
+    x = torch.tensor([1.0, 2, 4], device="cuda")
+    weight = torch.tensor([1, 3, 4], device="cuda", dtype=torch.float64)
+    kernels.mse(x, 0, sample_weight=weight)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        value = kernels.mse(x, 0, sample_weight=weight)
+    for factor in (1, 1e-60, 1e120, 1e-60):
+        weight.mul_(factor)
+        graph.replay()
+        assert value.item() == 77 / 8
+
+
+def test_new_code_is_refused_during_a_capture_without_spoiling_it(torch, unchecked):
+    x = torch.ones(3, device="cuda")
+    kernels.l1(x, 0)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        with pytest.raises(InputError, match="once before capturing"):
+            kernels.l1.grad(x, 0)
+        value = kernels.l1(x, 0)
+    graph.replay()
+    assert value.item() == 1
+
+
 def test_sums_have_the_same_bits_in_every_thread_and_every_time(torch):
     logits = torch.randn(5000, 3000, device="cuda")
     labels = torch.randint(3000, (5000,), device="cuda")

@@ -5,11 +5,6 @@ import pytest
 
 import symloss_kernels as kernels
 from symloss.runtime import cuda
-from symloss.runtime import signature as s
-from symloss.runtime.formula import Formula
-from symloss.runtime.functions import exp
-from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import uncancelled
 
 pytestmark = pytest.mark.cuda
 METHODS = "value", "grad", "value_and_grad", "grad_hess", "hvp"
@@ -161,6 +156,39 @@ def test_means_with_extreme_weights(target, rng, weight):
     assert_as_on_cpu(target, kernels.mse.value_and_grad, *binary(rng, 9), sample_weight=weights)
 
 
+@pytest.mark.parametrize("size", [1e-300, 1e-60, 1e-43, 1e60])
+def test_float64_weights_beyond_the_range_of_float32(target, size):
+    x, y, weight = np.float32([1, 2, 5]), np.float32([0, 0, 1]), size * np.array([1, 3, 4])
+    value, gradient = target.run(kernels.mse.value_and_grad, x, y, sample_weight=weight)
+    assert value.dtype == gradient.dtype == np.float32
+    assert (value, gradient.tolist()) == (77 / 8, [0.25, 1.5, 4])
+    assert target.run(kernels.mse, x, y, sample_weight=size) == 7
+
+
+def test_ordinary_float64_weights_are_rounded_as_on_the_cpu(target, rng):
+    (logit, label), weight = binary(rng, (3, 4)), rng.uniform(size=(4, 3)).T
+    for weight[2, 1] in (0.5, 1e-60, 1e60, 0):
+        options = {"sample_weight": weight, "reduction": "none", "exactly": True}
+        assert_as_on_cpu(target, kernels.bce_with_logits.value, logit, label, **options)
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+def test_scalars_and_parameters_beyond_the_range_of_float32(target, on_device):
+    move = target.put if on_device else lambda x: x
+    scores, labels = target.put((np.float32([[1, 0], [0, 5]]), np.array([0, 1])))
+    for weight, right in ((np.array([1e-60, 3e-60]), -4), (np.array(1e-60), -3)):
+        assert target.get(kernels.nll(scores, labels, class_weight=move(weight))) == right
+    x, weight = target.put(np.float32([2**-100])), move(np.array(2.0**200))
+    assert target.get(kernels.mse(x, 0, sample_weight=weight, reduction="sum")) == 1
+    cuda.synchronize()
+
+
+def test_guarded_formulas_with_weights_beyond_the_range_of_float32(target, cancelling):
+    x = np.float32([3, 1e-2, 1e-15])
+    for size in (1, 1e-60):
+        assert_as_on_cpu(target, cancelling.value_and_grad, x, sample_weight=np.full(3, size * 1.0))
+
+
 def test_a_mean_whose_sum_overflows(target):
     huge, weights = np.full(9, 1e308), np.full(9, 1e308)
     assert_as_on_cpu(target, kernels.l1.value, huge, 0 * huge)
@@ -187,19 +215,6 @@ def test_a_factor_on_the_device_scales_derivatives(target, rng):
     np.testing.assert_array_equal(target.get(out), 16 * expected)
 
 
-@pytest.fixture(scope="module")
-def cancelling():
-    """e^x - 1 - x as typed: the working dtype settles large x, twice that small x, Arb tiny x."""
-    signature = s.Signature("cancelling", (s.Array("x", s.REAL),), (), ("x",))
-    functions = (
-        lambda x: uncancelled(exp(x) - 1 - x, exp(x) / 4),
-        lambda x: [uncancelled(exp(x) - 1, exp(x) / 4)],
-        lambda x: [exp(x)],
-        lambda x, v: [exp(x) * v],
-    )
-    return Kernel(Formula.trace(signature, *functions))
-
-
 @pytest.mark.parametrize(("smallest", "has_wide"), [(3, False), (1e-2, True), (1e-15, True)])
 def test_doubtful_samples_get_more_precision(target, sweeps, cancelling, smallest, has_wide):
     x = np.full(two_tiles(target), 3, np.float32)
@@ -211,7 +226,7 @@ def test_doubtful_samples_get_more_precision(target, sweeps, cancelling, smalles
 
 
 def test_more_samples_for_the_host_than_there_is_room_to_list(target, cancelling, monkeypatch):
-    monkeypatch.setattr(cuda.plan, "_USUAL_ROOM", 2)
+    monkeypatch.setattr(cuda.pipeline, "_USUAL_ROOM", 2)
     x = np.arange(1, 6) * 1e-40
     assert_as_on_cpu(target, cancelling.value_and_grad, x, sample_weight=np.arange(5) * 1e30)
 

@@ -18,13 +18,11 @@ from symloss.runtime.cpu.simd import RUN, WIDTHS
 from symloss.runtime.expected import Expected, expected, require_same
 from symloss.runtime.passes import schedule
 from symloss.runtime.program import Program
-from symloss.runtime.samples import Samples, draw
+from symloss.runtime.samples import SIZES, Samples, draw
 from symloss.runtime.scaling import Scales
 from symloss.runtime.signature import Parameter
 from symloss.runtime.validation import WEIGHT
 
-# Some formulas are finite, or free of special cases, only for small or only for large inputs.
-_SIZES = (1.0, 1.0, 0.1, 10.0, 1e-3, 1e3, 1e-6, 1e6, 1e12)
 _FEWEST_TELLING = 4
 # This many samples that may fail a run-time check are tried, each alone among ordinary ones.
 _SINGLED_OUT = 24
@@ -62,7 +60,7 @@ class BlockCheck:
         # The fast path assumes that the value's scale is 1.
         scales = Scales(0.5, 1.0 if program.careful else 2.0, 0.3) if is_weighted else None
         order, trials = functools.partial(fold_in_lanes, self.lanes), []
-        for size in _SIZES:
+        for size in SIZES:
             ignored, dtypes = 1 if is_weighted else -100, dict(self.reading.converts)
             samples = draw(
                 program, self.rng, shape, size=size, scales=scales, ignored=ignored, dtypes=dtypes

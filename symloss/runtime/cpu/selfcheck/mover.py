@@ -6,7 +6,8 @@ import ctypes
 
 import numpy as np
 
-from symloss.runtime.cpu.movers import BAD_LABEL, Mover, Pattern
+from symloss.runtime.cpu.movers import Mover, Pattern
+from symloss.runtime.decoding import BAD_LABEL
 from symloss.runtime.expected import require_same
 
 # More than two vectors of any dtype, and a part of a third.

@@ -2,31 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from symloss.runtime.cpu.simd import RUN
+from symloss.runtime.expected import Merge, State, merger
 from symloss.runtime.graph import Type
-from symloss.runtime.interpret import evaluate
 from symloss.runtime.operations import Fold
-
-State: TypeAlias = list[np.ndarray]
-Merge: TypeAlias = Callable[[State, State], State]
 
 
 def fold_in_lanes(
     lanes: int, fold: Fold, types: tuple[Type, ...], state: State, columns: int
 ) -> State:
     """Each lane folds every `lanes`-th column, and then neighbouring lanes merge."""
-    left, right = fold.operands(types)
-    merged = fold.merge(left, right)
-    names = [x.data for x in (*left, *right)]
-
-    def merge(a: State, b: State) -> State:
-        return evaluate(merged, dict(zip(names, (*a, *b), strict=True)))
-
+    merge = merger(fold, types)
     shape = np.broadcast_shapes(*(part.shape for part in state), (1, columns))
     state = _in_each_lane([np.broadcast_to(x, shape) for x in state], fold.identity, merge, lanes)
     while state[0].shape[-1] > 1:

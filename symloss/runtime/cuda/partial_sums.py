@@ -1,4 +1,4 @@
-"""A tally: sums in float64, and whether a value was outside its domain.
+"""A block's partial sums in float64, and its flag for an invalid value.
 
 Each block of a sweep stores its own, and one block of a later kernel merges them in a fixed order.
 """
@@ -15,36 +15,36 @@ from symloss.runtime.graph import Node, Type, constant
 from symloss.runtime.operations import Fold, convert
 from symloss.runtime.precision.rows import SUM
 
-TALLIES, BLOCKS = "[tallies]", "[blocks]"
+PARTIAL_SUMS, BLOCKS = "[partial sums]", "[blocks]"
 ANY = Fold("any", (False,), lambda a, b: [a[0] | b[0]])
 
 
-def tally_of(summed: Sequence[Node], invalid: Node) -> Folds:
+def partial_folds(summed: Sequence[Node], invalid: Node) -> Folds:
     return [*((SUM, (convert(node, Type.FLOAT64),)) for node in summed), (ANY, (invalid,))]
 
 
-def tally_bytes(sums: int) -> int:
+def partial_bytes(sums: int) -> int:
     return 8 * (sums + 1)
 
 
-def store_tally(source: Source, folds: Folds, tally: Sequence[str]) -> None:
+def store_partial(source: Source, folds: Folds, partial: Sequence[str]) -> None:
     with source.when("thread == 0"):
-        for (type, address), value in zip(_places(source, folds, "block"), tally, strict=True):
+        for (type, address), value in zip(_places(source, folds, "block"), partial, strict=True):
             source.do(Store(ELEMENTS[type.value], type), value, address)
 
 
-def merged_tallies(source: Source, teams: Teams, sums: int) -> list[str]:
-    folds = tally_of([constant(0, Type.FLOAT64)] * sums, constant(False, Type.BOOL))
-    tally = source.identity(folds)
+def merged_partials(source: Source, teams: Teams, sums: int) -> list[str]:
+    folds = partial_folds([constant(0, Type.FLOAT64)] * sums, constant(False, Type.BOOL))
+    partial = source.identity(folds)
     with source.loop("thread", source.parameter(BLOCKS), source.block.threads) as block:
         places = _places(source, folds, block)
         source.merge(
-            folds, tally, [source.call(Load(ELEMENTS[x.value], x), at) for x, at in places]
+            folds, partial, [source.call(Load(ELEMENTS[x.value], x), at) for x, at in places]
         )
-    teams.merge(folds, tally, source.block.threads)
-    return tally
+    teams.merge(folds, partial, source.block.threads)
+    return partial
 
 
 def _places(source: Source, folds: Folds, block: str) -> list[tuple[Type, str]]:
-    first = f"{source.parameter(TALLIES)} + {block} * {tally_bytes(len(folds) - 1)}"
+    first = f"{source.parameter(PARTIAL_SUMS)} + {block} * {partial_bytes(len(folds) - 1)}"
     return [(node.type, f"{first} + {8 * i}") for i, (_, (node,)) in enumerate(folds)]

@@ -1,4 +1,4 @@
-"""The samples that twice the precision leaves in doubt go to the host, and their results back."""
+"""Samples that are still flagged in twice the precision are recomputed on the host, in Arb."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from symloss.runtime import refine
-from symloss.runtime.cuda.admission import FACTOR
-from symloss.runtime.cuda.chores import Channel
-from symloss.runtime.cuda.finish import settled
+from symloss.runtime.cuda.arguments import FACTOR
+from symloss.runtime.cuda.channel import Channel
+from symloss.runtime.cuda.finish import recomputed
 from symloss.runtime.cuda.placing import Placement
+from symloss.runtime.cuda.utilities import gather, scatter
 from symloss.runtime.program import SCALES
 from symloss.runtime.scaling import Scales
 from symloss.runtime.versions import Version
@@ -20,7 +21,7 @@ from symloss.runtime.versions import Version
 _BATCH_ELEMENTS = 1 << 16
 
 
-def settle(
+def recompute(
     version: Version,
     placement: Placement,
     channel: Channel,
@@ -38,7 +39,7 @@ def settle(
         return first[:, None] + array.column_step * np.arange(call.columns)
 
     def read(name: str, batch: np.ndarray) -> np.ndarray:
-        return channel.gather(addresses(name, batch), axes.arrays[name].element)
+        return gather(channel, addresses(name, batch), axes.arrays[name].element)
 
     def shared(name: str) -> Any:
         return read(name, samples[:1])[0] if name in axes.arrays else values.get(name, 1.0)
@@ -49,7 +50,7 @@ def settle(
         x.name: shared(x.name) for x in call.signature.parameters if x.name in call.arrays
     }
     numbers = {name: float(call.dtype.type(x)) for name, x in parameters.items() if not x.ndim}
-    sums = {settled(x.name): 0.0 for x in placement.results}
+    sums = {recomputed(x.name): 0.0 for x in placement.results}
     step = max(_BATCH_ELEMENTS // call.columns, 1)
     for batch in np.split(samples, range(step, len(samples), step)):
         arrays = {name: read(name, batch) for name in call.arrays if name not in parameters}
@@ -59,7 +60,7 @@ def settle(
         refine.settle(version.formula, part, scales, range(len(batch)), exact)
         for (name, is_sum, *_), result in zip(placement.results, exact, strict=True):
             if is_sum:
-                sums[settled(name)] += float(result.sum())
+                sums[recomputed(name)] += float(result.sum())
             else:
-                channel.scatter(addresses(name, batch), axes.arrays[name].element, result)
+                scatter(channel, addresses(name, batch), axes.arrays[name].element, result)
     return sums

@@ -1,10 +1,11 @@
-"""The input contract for device arrays: the CPU's own checks, on stand-ins without data."""
+"""Argument checks for device arrays: the CPU's own, run on NumPy stand-ins that hold no data."""
 
 from __future__ import annotations
 
 import functools
 import types
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +14,11 @@ from symloss.errors import InputError, InputTypeError
 from symloss.runtime import intake
 from symloss.runtime.cuda.arrays import Layout
 from symloss.runtime.methods import Method
-from symloss.runtime.signature import IGNORED_LABEL, Array, Parameter, Signature
+from symloss.runtime.signature import IGNORED_LABEL, LABEL, Array, Parameter, Signature
 from symloss.runtime.validation import WEIGHT, contains
+from symloss.runtime.widening import overflows, underflows
 
+# The key of the number that `Scaled` multiplies the derivatives by.
 FACTOR = "[factor]"
 
 
@@ -27,15 +30,39 @@ class Given(NamedTuple):
     layouts: Mapping[int, Layout]
 
 
-class Admitted(NamedTuple):
-    # Its device arrays are stand-ins, and include any parameter that is a 0-d device array.
+class Checked(NamedTuple):
+    # Device arrays appear in `call.arrays` as stand-ins. So does a scalar parameter on the device.
     call: intake.Call
     device: int
-    # By name, for the arrays on the device.
+    # For each array on the device, by name: its place among the arguments, and its layout.
     positions: dict[str, int]
     layouts: dict[str, Layout]
-    # Scalars and vector parameters that are on the host.
-    hosted: dict[str, np.ndarray]
+    # The scalars and parameters that are on the host, not yet rounded to the working dtype.
+    unrounded: dict[str, Any]
+    # Results are float32 even where a call on float32 data has to compute in float64.
+    result_dtype: np.dtype
+
+    @property
+    def hosted(self) -> dict[str, np.ndarray]:
+        """The arrays that are on the host, which each call copies to the device."""
+        arrays = {name: x for name, x in self.unrounded.items() if name in self.call.arrays}
+        for x in (x for x in self.call.signature.parameters if x.name in arrays):
+            arrays[x.name] = intake.checked_parameter(x, arrays[x.name], self.call.dtype)
+        return arrays
+
+    @property
+    def narrowed_on_device(self) -> list[str]:
+        """The float64 inputs on the device that the call rounds to float32."""
+        names = (name for name, x in self.layouts.items() if x.type_name == "float64")
+        return [name for name in names if self.is_narrowed(name)]
+
+    def is_narrowed(self, name: str) -> bool:
+        labels = (x.name for x in self.call.signature.arrays if x.domain == LABEL)
+        return self.call.dtype == np.float32 and name not in (FACTOR, *labels)
+
+    def in_float64(self) -> Checked:
+        numbers = {name: float(self.unrounded[name]) for name in self.call.numbers}
+        return self._replace(call=replace(self.call, dtype=np.dtype(np.float64), numbers=numbers))
 
 
 def result_name(index: int) -> str:
@@ -48,7 +75,7 @@ def argument_names(signature: Signature, method: Method) -> tuple[str, ...]:
     return *(x.name for x in declared), "reduction", WEIGHT.name, "n_threads", FACTOR
 
 
-def admit(signature: Signature, method: Method, given: Given) -> Admitted:
+def check_arguments(signature: Signature, method: Method, given: Given) -> Checked:
     names = argument_names(signature, method)
     shown = [*names, *["out"] * (len(given.arguments) - len(names))]
     parameters = {x.name: x for x in signature.parameters}
@@ -57,12 +84,13 @@ def admit(signature: Signature, method: Method, given: Given) -> Admitted:
         name = shown[position]
         dtype = layout.element(name).dtype
         is_number = name in parameters and not layout.shape
-        value = _example(parameters[name]) if is_number else np.zeros((), dtype)
+        value = example(parameters[name]) if is_number else np.zeros((), dtype)
         stand_ins[position] = np.broadcast_to(value, layout.shape)
     device = _device(given, shown)
     *inputs, _ = stand_ins[: len(names)]
     out = tuple(stand_ins[len(names) :]) or None
-    call = intake.Call.of(signature, method, intake.convert(signature, method, [*inputs, out]))
+    converted = intake.convert(signature, method, [*inputs, out])
+    call = intake.Call.of(signature, method, converted)
 
     results = [result_name(i) for i, array in enumerate(call.out) if array is not None]
     positions = {[*names, *results][position]: position for position in given.layouts}
@@ -75,16 +103,21 @@ def admit(signature: Signature, method: Method, given: Given) -> Admitted:
             f"`{strays[0]}` is on the host, but `{shown[min(given.layouts)]}` is on cuda:{device}: "
             "move them to one device"
         )
-    for name in hosted.keys() & parameters.keys():
-        hosted[name] = intake.checked_parameter(parameters[name], hosted[name], call.dtype)
     layouts = {name: given.layouts[position] for name, position in positions.items()}
-    admitted = Admitted(call, device, positions, layouts, hosted)
-    check_writable(admitted, given.addresses)
-    return admitted
+    for name in call.numbers:
+        number = converted[names.index(name)]
+        hosted[name] = parameters[name].default if number is None else number
+    checked = Checked(call, device, positions, layouts, hosted, call.dtype)
+    check_writable(checked, given.addresses)
+    # Parameters must be valid in float32 too, as on the CPU: `hosted` tests them.
+    names_on_host = [*checked.hosted, *call.numbers]
+    narrowed = (np.asarray(hosted[x], float) for x in names_on_host if checked.is_narrowed(x))
+    is_lost = any(np.any(underflows(x) | overflows(x)) for x in narrowed)
+    return checked.in_float64() if is_lost else checked
 
 
-def _example(parameter: Parameter) -> float:
-    """A value in the domain, to stand for one that only the device can check."""
+def example(parameter: Parameter) -> float:
+    """A value in a parameter's domain, to stand for one that only the device can check."""
     domain = parameter.domain
     if domain == IGNORED_LABEL:
         raise InputTypeError(f"`{parameter.name}` takes {domain.rule}, not an array on a GPU")
@@ -112,12 +145,12 @@ def extent(layout: Layout) -> tuple[int, int]:
     return low, high + layout.element("").size
 
 
-def check_writable(admitted: Admitted, addresses: Mapping[int, int]) -> None:
+def check_writable(checked: Checked, addresses: Mapping[int, int]) -> None:
     """NumPy decides overlaps by addresses alone, so it can be asked about a device's memory."""
-    results = {result_name(i) for i in range(len(admitted.call.out))}
+    results = {result_name(i) for i in range(len(checked.call.out))}
     views = {
-        name: _view(addresses[admitted.positions[name]], layout)
-        for name, layout in admitted.layouts.items()
+        name: _view(addresses[checked.positions[name]], layout)
+        for name, layout in checked.layouts.items()
         if all(layout.shape)
     }
     try:

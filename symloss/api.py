@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import hashlib
 import inspect
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
@@ -15,6 +14,7 @@ from symloss.language.trace import Options, trace
 from symloss.runtime.methods import METHODS
 
 if TYPE_CHECKING:
+    from symloss.build.on_demand import OnDemandKernel
     from symloss.build.pipeline import Built
     from symloss.check.handwritten import Diagnosis
     from symloss.check.results import Checks
@@ -36,21 +36,24 @@ class Loss(ExportedLoss):
     def __init__(self, function: Function, options: Options) -> None:
         self.definition = trace(function, options)
         self.signature = self.definition.signature
-        self._lock = threading.Lock()
-        self._built: Built | None = None
         functools.update_wrapper(self, function, updated=())
 
     @property
-    def built(self) -> Built:
-        from symloss.build.cache import build_cached
+    def on_demand(self) -> OnDemandKernel:
+        """The kernel that calls go to. It builds each method and dtype when that is first used."""
+        from symloss.build.on_demand import OnDemandKernel
 
-        with self._lock:
-            self._built = self._built or build_cached(self.definition)
-        return self._built
+        # Threads that race here all get the one that was stored first.
+        stored = vars(self).get("_on_demand")
+        return stored or vars(self).setdefault("_on_demand", OnDemandKernel(self.definition))
+
+    @property
+    def built(self) -> Built:
+        return self.on_demand.built
 
     @functools.cached_property
     def kernel(self) -> Kernel:
-        """The checked kernel. It raises `AccuracyError` if the checks failed."""
+        """The whole kernel, checked in every method and dtype. It raises if a check failed."""
         return self.built.kernel
 
     @property
@@ -81,11 +84,14 @@ class Loss(ExportedLoss):
         if name not in METHODS:
             raise AttributeError(f"a loss has no attribute {name!r}")
         # Kept on the instance, so that later calls go straight to the kernel.
-        vars(self)[name] = method = getattr(self.kernel, name)
+        vars(self)[name] = method = getattr(self.on_demand, name)
         return method
 
     def __dir__(self) -> list[str]:
         return sorted({*super().__dir__(), *METHODS})
+
+    def __deepcopy__(self, memo: Any) -> Loss:
+        return self
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """Pickles as its kernel, which needs neither the source nor SymPy nor a cache."""

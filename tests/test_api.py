@@ -12,7 +12,7 @@ import sympy as sp
 
 import symloss as sl
 import symloss_kernels
-from symloss.build import cache
+from symloss.build.pipeline import Pipeline
 
 
 def power_loss(exponent):
@@ -44,13 +44,27 @@ def test_a_definition_has_every_method_and_shows_its_arguments():
 
 
 def test_a_definition_is_built_once_and_then_read_from_the_cache(monkeypatch):
-    builds, build = [], cache.build
-    monkeypatch.setattr(cache, "build", lambda *args: builds.append(1) or build(*args))
+    builds, build = [], Pipeline.build_part
+    monkeypatch.setattr(Pipeline, "build_part", lambda *args: builds.append(1) or build(*args))
     loss = power_loss(6)
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda x: loss([x], [0]), [0, 1, 2, 1])) == [0, 1, 64, 1]
     assert power_loss(6)([2], [0]) == 64
     assert len(builds) == 1
+
+
+def test_a_call_builds_only_the_outputs_and_the_dtype_that_it_needs(monkeypatch):
+    parts, build = [], Pipeline.build_part
+    monkeypatch.setattr(Pipeline, "build", lambda *args: pytest.fail("built whole"))
+    monkeypatch.setattr(
+        Pipeline,
+        "build_part",
+        lambda *args: parts.append((*args[1], args[2].value)) or build(*args),
+    )
+    loss = power_loss(8)
+    x = np.float32([1])
+    assert (loss(x, 0), loss.grad(x, 0), loss.hvp([1], 0, vector=[1])) == (1, 8, 56)
+    assert parts == [("value", "gradient", "float32"), ("hessian_product", "float64")]
 
 
 def test_a_definition_without_a_source_file():

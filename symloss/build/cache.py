@@ -4,28 +4,40 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Callable, Sequence
 
-from symloss.build.pipeline import Built, Progress, build
+from symloss.build.pipeline import Built, Pipeline, Progress, build
 from symloss.check.results import Checks
 from symloss.language.definition import Definition
 from symloss.runtime.cache import cached, source_digest
 from symloss.runtime.float_mode import default_float_mode
+from symloss.runtime.graph import Type
 
 # The packages whose source shapes a kernel or its checks.
 _GENERATOR = ("runtime", "language", "derive", "ir", "emit", "check", "build/pipeline.py")
 
 
-def build_key(definition: Definition) -> str:
-    return hashlib.sha256(
-        f"{definition.fingerprint} {source_digest(*_GENERATOR)}".encode()
-    ).hexdigest()
+def build_key(definition: Definition, *part: str) -> str:
+    words = definition.fingerprint, source_digest(*_GENERATOR), *part
+    return hashlib.sha256(" ".join(words).encode()).hexdigest()
 
 
 def build_cached(definition: Definition, progress: Progress = lambda stage: None) -> Built:
+    return _cached(definition, (), lambda: build(definition, progress))
+
+
+def build_part_cached(
+    pipeline: Pipeline, names: Sequence[str], type: Type, progress: Progress
+) -> Built:
+    part = *names, type.value
+    return _cached(pipeline.definition, part, lambda: pipeline.build_part(names, type, progress))
+
+
+def _cached(definition: Definition, part: Sequence[str], run: Callable[[], Built]) -> Built:
     @default_float_mode()
     def make() -> bytes:
-        built = build(definition, progress)
+        built = run()
         return json.dumps([built.source, built.checks.to_json()]).encode()
 
-    source, checks = json.loads(cached(build_key(definition), make))
+    source, checks = json.loads(cached(build_key(definition, *part), make))
     return Built(definition, source, Checks.from_json(checks))

@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from symloss.check.guards import place_guards, track
+from symloss.check.guards import Placement, track, widen
 from symloss.check.references import References
 from symloss.check.relations import require_satisfiable
-from symloss.check.results import Checks
-from symloss.check.verify import verify
+from symloss.check.results import Checks, Result
+from symloss.check.verify import verify, verify_outputs
 from symloss.derive.derivation import Derivation, derive
 from symloss.emit.header import module_doc
 from symloss.emit.module import load, module_source
 from symloss.errors import AccuracyError
 from symloss.language.definition import Definition
 from symloss.language.limits import MAX_KERNEL_OPERATIONS
-from symloss.runtime.formula import Formula
-from symloss.runtime.graph import walk
+from symloss.runtime.formula import OUTPUTS, Formula
+from symloss.runtime.graph import Type, walk
 from symloss.runtime.kernel import Kernel
+from symloss.runtime.operations import or_else
 from symloss.runtime.portable import outputs_of
 
 Progress = Callable[[str], None]
+# Grades a kernel at the points that a seed draws.
+Check = Callable[[Kernel, int], Checks]
 
 
 @dataclass(frozen=True)
@@ -50,44 +54,98 @@ class Built:
 
 
 def build(definition: Definition, progress: Progress = lambda stage: None) -> Built:
-    progress("deriving")
-    derivation = derive(definition)
-    references = References(derivation)
-    _require_compilable(definition, references.stable)
-    require_satisfiable(definition, references.stable.signature)
-
-    # Each attempt is checked at points that played no part in placing its guards.
-    progress("measuring errors")
-    formula = place_guards(references.stable, seeds=[1])
-    progress("compiling and checking")
-    checks = _check(formula, references, seed=2)
-    if _inaccurate(checks):
-        formula = place_guards(references.stable, seeds=[1, 2, 3])
-        checks = _check(formula, references, seed=4)
-    if outputs := _inaccurate(checks):
-        for output in outputs:
-            formula = track(formula, output)
-        checks = _check(formula, references, seed=5)
-
-    grades = {dtype: checks.grade_in(dtype) for dtype in ("float32", "float64")}
-    return Built(definition, module_source(formula, module_doc(derivation, grades)), checks)
+    return Pipeline(definition).build(progress)
 
 
-def _require_compilable(definition: Definition, formula: Formula) -> None:
-    count = len(walk(outputs_of(formula)))
-    if count > MAX_KERNEL_OPERATIONS:
-        raise definition.error(
-            f"the value and derivatives take {count:,} operations, "
-            f"and the limit is {MAX_KERNEL_OPERATIONS:,}"
+class Pipeline:
+    """The stages of one definition. Each runs when it is first needed, and its result is kept."""
+
+    def __init__(self, definition: Definition) -> None:
+        self.definition = definition
+
+    def build(self, progress: Progress) -> Built:
+        """Everything, checked as compiled kernels."""
+
+        def check(kernel: Kernel, seed: int) -> Checks:
+            progress("compiling and checking")
+            return verify(kernel, self._references, seed)
+
+        return self._built(OUTPUTS, check, progress)
+
+    def build_part(self, names: Sequence[str], type: Type, progress: Progress) -> Built:
+        """Only these outputs are guarded and checked, and only in this dtype."""
+
+        def check(kernel: Kernel, seed: int) -> Checks:
+            progress("checking")
+            return verify_outputs(kernel.formula, self._references, seed, names, type)
+
+        return self._built(names, check, progress)
+
+    @cached_property
+    def _references(self) -> References:
+        references = References(derive(self.definition))
+        count = len(walk(outputs_of(references.stable)))
+        if count > MAX_KERNEL_OPERATIONS:
+            raise self.definition.error(
+                f"the value and derivatives take {count:,} operations, "
+                f"and the limit is {MAX_KERNEL_OPERATIONS:,}"
+            )
+        require_satisfiable(self.definition, references.signature)
+        return references
+
+    @cached_property
+    def _placement(self) -> Placement:
+        return Placement(self._references.stable, seeds=[1])
+
+    def _built(self, names: Sequence[str], check: Check, progress: Progress) -> Built:
+        progress("deriving")
+        references = self._references
+        progress("measuring errors")
+        formula = self._placement.guarded(names)
+
+        # For each output, the forms that the later precisions try beside the stable one.
+        others: dict[str, list[Formula]] = {name: [] for name in names}
+        if asymptotic := references.asymptotic:
+            others |= {name: [asymptotic] for name in names if name != "value"}
+
+        def checked(seed: int) -> Checks:
+            # What is checked is the emitted source, as users will get it.
+            source = module_source(_with_forms(formula, others), self.definition.name)
+            return check(load(source), seed)
+
+        # Each attempt is checked at points that played no part in placing its guards.
+        checks = checked(seed=2)
+        for seed, remedy in enumerate((self._search_again, track, widen), start=4):
+            if escaped := _outputs(checks, lambda x: x.escaped):
+                formula = functools.reduce(remedy, escaped, formula)
+                checks = checked(seed)
+        if lacking := _outputs(checks, lambda x: x.lacks_value):
+            for name in lacking:
+                others[name].append(references.written)
+            checks = checked(seed=7)
+
+        formula = _with_forms(formula, others)
+        grades = {x.dtype: checks.grade_in(x.dtype) for x in checks.results}
+        source = module_source(formula, module_doc(references.derivation, grades))
+        return Built(self.definition, source, checks)
+
+    def _search_again(self, formula: Formula, name: str) -> Formula:
+        return formula.with_outputs(name, self._wider_placement.guarded([name]).outputs(name))
+
+    @cached_property
+    def _wider_placement(self) -> Placement:
+        return Placement(self._references.stable, seeds=[1, 2, 3])
+
+
+def _with_forms(formula: Formula, others: Mapping[str, Sequence[Formula]]) -> Formula:
+    for name, forms in others.items():
+        versions = zip(*(x.outputs(name) for x in (formula, *forms)), strict=True)
+        chains = (
+            functools.reduce(lambda rest, x: or_else(x, rest), nodes[::-1]) for nodes in versions
         )
+        formula = formula.with_outputs(name, list(chains))
+    return formula
 
 
-def _check(formula: Formula, references: References, seed: int) -> Checks:
-    # What is checked is the emitted source, compiled as users will get it.
-    return verify(load(module_source(formula, formula.signature.name)), references, seed)
-
-
-def _inaccurate(checks: Checks) -> list[str]:
-    """The outputs that more guards might mend."""
-    results = (x for x in checks.results if x.escaped)
-    return sorted({result.output for result in results})
+def _outputs(checks: Checks, test: Callable[[Result], bool]) -> list[str]:
+    return sorted({result.output for result in checks.results if test(result)})

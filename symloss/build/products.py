@@ -70,5 +70,5 @@ def _report_key(entry: Entry) -> str:
     return hashlib.sha256(" ".join(parts).encode()).hexdigest()
 
 
-KERNEL = Product("kernel", module_files, lambda x: build_key(*x.definitions), _make_kernel)
+KERNEL = Product("kernel", module_files, lambda x: build_key(x.definitions[0]), _make_kernel)
 REPORT = Product("report", lambda name: (f"{name}.tex", f"{name}.md"), _report_key, _make_report)

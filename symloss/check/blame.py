@@ -8,14 +8,18 @@ import numpy as np
 
 from symloss.check.bound import Errors, certified
 from symloss.check.points import Points
+from symloss.check.references import Reference, References
 from symloss.emit.expressions import describe
+from symloss.language.primitive import UserPrimitive
 from symloss.runtime import exact, interpret
 from symloss.runtime.formats import FORMATS
 from symloss.runtime.formula import Formula
 from symloss.runtime.graph import Node, Type, walk
+from symloss.runtime.operations import unguarded
 from symloss.runtime.precision import lower
 from symloss.runtime.signature import COUNT
 
+BUG = "The definition is not at fault: this is a bug in symloss, so please report it."
 _NOUNS = {"hessian_diagonal": "Hessian's diagonal", "hessian_product": "Hessian-vector product"}
 _SOURCES = {
     "definition": "the definition gives",
@@ -41,27 +45,39 @@ def explain_failure(
     )
     if against == "closed form":
         return f"{message} Check the closed form: it is of one sample, after dropped constants."
-    culprit = _first_inaccurate(formula.outputs(output), points[[sample]])
+    culprit = _first_inaccurate(unguarded(formula.outputs(output)), points[[sample]])
     if culprit is None:
-        return (
-            f"{message} Rounding does not explain this, so the formulas differ. If the definition "
-            "uses a primitive of your own, check its body and slopes."
-        )
+        return f"{message} Rounding does not explain this. {BUG}"
     return f"{message} The digits are lost in `{describe(culprit)}`. {_narrow(culprit)}"
 
 
-def explain_undefined(formula: Formula, ordinary: Points) -> str | None:
+def explain_difference(
+    output: str, references: References, points: Points, reference: Reference, sample: int
+) -> str:
+    true, mine = (np.hstack(x[output])[sample] for x in (reference.expected, reference.rewritten))
+    with np.errstate(all="ignore"):
+        column = np.nan_to_num(abs(true - mine) / np.fmin(abs(true), abs(mine))).argmax()
+    calls = references.derivation.definition.expression.atoms(UserPrimitive)
+    names = " or ".join(sorted({f"`{type(call).__name__}`" for call in calls}))
+    return (
+        f"at {points.describe(sample)}, the derived {_NOUNS.get(output, output)} is "
+        f"{mine[column]:.9g} in exact arithmetic, and the definition gives {true[column]:.9g}. "
+    ) + (f"The primitive {names} is at fault: check its body and slopes." if names else BUG)
+
+
+def explain_undefined(references: References, ordinary: Points) -> str | None:
     """Why the definition has no value at everyday inputs, if a narrower domain would mend that.
 
     A formula may also need its arguments in some relation, such as lower < upper. No domain can say
     that, so such points are only counted.
     """
-    (values,) = certified([formula.value], ordinary)
+    value = references.written_value
+    (values,) = certified([value], ordinary)
     undefined = np.flatnonzero(np.isnan(values[:, 0]))
     # Cases may list just the values of a count that occur.
-    has_counts = any(array.domain == COUNT for array in formula.signature.arrays)
+    has_counts = any(array.domain == COUNT for array in references.signature.arrays)
     for sample in undefined[:8]:
-        culprit = exact.first_undefined([formula.value], ordinary[[sample]].inputs)
+        culprit = exact.first_undefined([value], ordinary[[sample]].inputs)
         everywhere = len(undefined) == len(ordinary) >= 20
         if culprit is not None and culprit.op == "constant" and not has_counts:
             return (

@@ -1,13 +1,15 @@
 """The accuracy bound: |error| <= 16 * (eps * (|f| + sum |x df/dx|) + smallest_normal).
 
-The sum costs an evaluation per input element, so it is added only while a sample still fails.
+At an optimum, sum (16 eps x)² |d²f/dx²| and a floor are added. The sums cost an evaluation per
+input element, so they are added only while a sample still fails.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from symloss.check.points import Points
 from symloss.runtime import exact
 from symloss.runtime.formats import FORMATS
 from symloss.runtime.formula import directions, input_node
-from symloss.runtime.graph import Node, Varies, rebuild, transform, variable, walk
+from symloss.runtime.graph import Node, Type, Varies, substitute, variable, walk
 from symloss.runtime.signature import Array, Parameter, Signature
 
 ULPS = 16
@@ -45,6 +47,13 @@ class Errors:
         return self.error > share * self.allowed + slack
 
 
+class Optimum(NamedTuple):
+    """Each output's floor, and the samples that may use it and the second-order terms."""
+
+    floors: Sequence[Node]
+    samples: np.ndarray
+
+
 def sensitive_inputs(signature: Signature) -> list[Array | Parameter]:
     """The inputs whose rounding the bound allows for: all but labels and counts."""
     return [x for x in (*signature.inputs, *directions(signature)) if not x.domain.whole]
@@ -55,20 +64,17 @@ def is_target(argument: Array | Parameter, signature: Signature) -> bool:
     return argument in signature.arrays and argument.name not in signature.wrt
 
 
-def replace_inputs(outputs: Sequence[Node], values: Mapping[Node, Node]) -> list[Node]:
-    return transform(
-        outputs, lambda node, args: values[node] if node in values else rebuild(node, args)
-    )
-
-
 def step_input(argument: Array | Parameter) -> Node:
     return variable(f"step[{argument.name}]", input_node(argument).varies | Varies.BY_SAMPLE)
 
 
+def target_of(type: Type) -> exact.Target:
+    limits = FORMATS[type]
+    return exact.Target(limits.bits + 4, limits.smallest_normal / 16)
+
+
 def certified(outputs: Sequence[Node], points: Points, wrt: Sequence[str] = ()) -> list[np.ndarray]:
-    limits = FORMATS[points.type]
-    target = exact.Target(limits.bits + 4, limits.smallest_normal / 16)
-    return exact.evaluate(outputs, points.inputs, target, PRECISIONS, wrt)
+    return exact.evaluate(outputs, points.inputs, target_of(points.type), PRECISIONS, wrt)
 
 
 def measure(
@@ -78,8 +84,12 @@ def measure(
     found: Sequence[np.ndarray],
     expected: Sequence[np.ndarray],
     share: float = 1,
+    optimum: Optimum | None = None,
 ) -> list[Errors]:
-    """Compare each output's values with the expected ones, against `share` of the bound."""
+    """Compare each output's values with the expected ones, against `share` of the bound.
+
+    Without `optimum`, the bound has its first-order terms alone.
+    """
     limits = FORMATS[points.type]
     large = 2.0 ** (limits.max_power - 3)
     results = []
@@ -87,19 +97,41 @@ def measure(
         mine, true = np.broadcast_arrays(np.asarray(mine, np.float64), true)
         allowed = ULPS * (limits.eps * abs(true) + limits.smallest_normal)
         results.append(Errors(mine, true, allowed, abs(true) > large))
+
     arguments = sensitive_inputs(signature)
-    unused = {x.name: np.isfinite(points.inputs[x.name]) for x in arguments}
-    for argument in arguments:
-        values = points.inputs[argument.name]
-        unused[argument.name] &= (values != 0) & (
-            (values != 1) | (not is_target(argument, signature))
-        )
-    for _ in range(max(x.shape[1] for x in unused.values())):
-        for argument in arguments:
-            _allow_one_more(argument, unused[argument.name], outputs, points, results, share)
+    # A limit is not held to the bound. In the search for guards, no allowance excuses a NaN.
+    is_open = np.isfinite(points.magnitude)[:, None]
+    if not optimum:
+        is_open = is_open & np.isfinite(np.hstack([x.found for x in results])).all(axis=1)[:, None]
+    for order in (1, 2) if optimum else (1,):
+        if optimum and order == 2:
+            is_open = is_open & optimum.samples[:, None]
+            _allow_floors(optimum, points, results, signature.wrt)
+        unused = {x.name: _is_rounded(x, signature, points) & is_open for x in arguments}
+        for _ in range(max(x.shape[1] for x in unused.values())):
+            for x in arguments:
+                _allow_one_more(x, unused[x.name], outputs, points, results, share, order)
     for result in results:
         result.about_to_overflow[:] |= result.allowed > large
     return results
+
+
+def _is_rounded(argument: Array | Parameter, signature: Signature, points: Points) -> np.ndarray:
+    values = points.inputs[argument.name]
+    return (
+        np.isfinite(values) & (values != 0) & ((values != 1) | (not is_target(argument, signature)))
+    )
+
+
+def _allow_floors(
+    optimum: Optimum, points: Points, results: Sequence[Errors], wrt: Sequence[str]
+) -> None:
+    failing = np.hstack([x.exceeds() for x in results]).any(axis=1) & optimum.samples
+    if failing.any():
+        inputs = points[failing].inputs
+        sizes = exact.evaluate(optimum.floors, inputs, exact.Target(8), PRECISIONS, wrt)
+        for result, size in zip(results, sizes, strict=True):
+            result.allowed[failing] += np.nan_to_num(size)
 
 
 def near_kink(signature: Signature, outputs: Sequence[Node], points: Points) -> np.ndarray:
@@ -134,6 +166,7 @@ def _allow_one_more(
     points: Points,
     results: Sequence[Errors],
     share: float,
+    order: int,
 ) -> None:
     """Add to each failing sample's bound the term of one more element of `argument`."""
     failing = {i: mask for i, x in enumerate(results) if (mask := x.exceeds(share)).any()}
@@ -148,14 +181,19 @@ def _allow_one_more(
 
     limits, x = FORMATS[points.type], input_node(argument)
     nodes = [outputs[index] for index in failing]
-    moved = replace_inputs(nodes, {x: x - x * step_input(argument) * _STEP})
-    # The |f| / 64 gives a term of 0 a scale to be resolved against. It is taken off again.
-    terms = [
-        (abs(b - a) / _STEP + abs(a) / 64) * limits.eps for a, b in zip(nodes, moved, strict=True)
+    once, twice = (
+        substitute(nodes, {x: x - x * step_input(argument) * (n * _STEP)}) if n <= order else nodes
+        for n in (1, 2)
+    )
+    differences = [
+        b - a if order == 1 else c - 2 * b + a for a, b, c in zip(nodes, once, twice, strict=True)
     ]
+    # The share of |f| gives a term of 0 a scale to be resolved against. It is taken off again.
+    scale, padding = (ULPS * Fraction(limits.eps) / _STEP) ** order, limits.eps / 4
+    terms = [abs(d) * scale + abs(a) * padding for d, a in zip(differences, nodes, strict=True)]
     inputs = {**points[samples].inputs, step_input(argument).data: step}
-    sizes = exact.evaluate(terms, inputs, exact.Target(8, limits.smallest_normal / 16), PRECISIONS)
+    sizes = exact.evaluate(terms, inputs, exact.Target(8, limits.smallest_normal), PRECISIONS)
     for index, size in zip(failing, sizes, strict=True):
         with np.errstate(all="ignore"):
-            term = size - abs(results[index].expected[samples]) * (limits.eps / 64)
-            results[index].allowed[samples] += ULPS * np.fmax(term, 0)
+            term = size - abs(results[index].expected[samples]) * padding
+            results[index].allowed[samples] += np.fmax(term, 0)

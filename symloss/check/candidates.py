@@ -13,7 +13,8 @@ from symloss.check.bound import is_target, sensitive_inputs
 from symloss.runtime import operations as ops
 from symloss.runtime.formula import directions, input_node
 from symloss.runtime.graph import Node, Type, Varies, apply, constant, rebuild, transform, walk
-from symloss.runtime.precision.guards import is_never_negative, is_square
+from symloss.runtime.precision.guards import uses
+from symloss.runtime.precision.values import is_never_negative, is_square
 from symloss.runtime.signature import Signature
 
 RANGE_TESTS = ("finite", "not_huge", "not_tiny", "not_zero")
@@ -61,14 +62,24 @@ def guarded(outputs: Sequence[Node], guards: Sequence[Guard]) -> list[Node]:
     def operand(node: Node) -> Node:
         return transform([node], lambda x, args: placed.get(x, rebuild(x, args)))[0]
 
-    def wrap(node: Node, place: Node | None) -> Node:
-        for guard in (guard for guard in guards if guard.node is place):
+    def wrap(node: Node, place: Node | None, among: Sequence[Guard] = guards) -> Node:
+        for guard in (guard for guard in among if guard.node is place):
             node = apply(guard.op, node, *map(operand, guard.operands), data=guard.data)
         return node
 
     for node in walk(outputs):
         placed[node] = wrap(rebuild(node, [placed[arg] for arg in node.args]), node)
-    return [wrap(placed[node], None) for node in outputs]
+
+    def wrap_output(node: Node) -> Node:
+        if not ops.has_support(node):
+            return wrap(node, None)
+        # Outside the support NaN is right, so only a test of the support itself counts there.
+        support, inside, outside = node.args
+        tested = [x for x in guards if x.op != "finite"]
+        inside = wrap(inside, None, [x for x in guards if x.op == "finite"])
+        return wrap(ops.where(support, inside, outside), None, tested)
+
+    return [wrap_output(placed[node]) for node in outputs]
 
 
 def all_of(guards: Sequence[Guard], outputs: Sequence[Node]) -> Guard:
@@ -93,6 +104,23 @@ def standing_guards(outputs: Sequence[Node]) -> list[Guard]:
         if root.op == "sqrt" and root.args[0].op == "row_sum":
             guards += [Guard("not_huge", root), Guard("not_zero", root.args[0])]
     return guards
+
+
+def may_be_singular(outputs: Sequence[Node]) -> bool:
+    """Whether a divisor may be 0 in a case that no condition sets apart. Samples could miss that."""
+
+    def is_positive(node: Node) -> bool:
+        if node.op == "add":
+            return any(map(is_positive, node.args)) and all(
+                is_positive(x) or is_never_negative(x) for x in node.args
+            )
+        is_large = node.op == "call" and node.data in ("cosh", "hypot1")
+        return (
+            is_large or node.op in ("pi", "row_length") or (node.op == "constant" and node.data > 0)
+        )
+
+    divisors = (x.args[1] for x, cases in uses(outputs).items() if x.op == "divide" and not cases)
+    return any(x.varies and not is_positive(x) for x in divisors)
 
 
 def candidates(signature: Signature, outputs: Sequence[Node]) -> Iterator[Guard]:
@@ -180,7 +208,8 @@ def _suspect_inputs(signature: Signature, used: Sequence[Node]) -> Iterator[Node
         if is_target(array, signature) and not array.vector:
             yield ops.equal(input_node(array), 1)
     rows = [input_node(array) for array in arrays if array.vector]
-    yield from (abs(ops.row_max(row)) < size for row in rows for size in _SMALL)
+    logits = dict.fromkeys([*rows, *(x.args[0] for x in used if x.op == "below_max")])
+    yield from (abs(ops.row_max(row)) < size for row in logits for size in _SMALL)
     # A row that is small beside another, or beside a difference, has little rounding to excuse.
     squares = [ops.row_sum(row**2) for row in rows]
     sums = [x for x in used if x.op == "row_sum" and is_square(x.args[0])]

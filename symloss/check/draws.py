@@ -6,7 +6,9 @@ variates and exactly rounded arithmetic are used.
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -30,7 +32,7 @@ class Draws:
         return self.uniform(shape) < probability
 
     def integers(self, low: int, high: int, shape: Shape) -> np.ndarray:
-        return (low + self.uniform(shape) * (high - low)) // 1
+        return np.floor(low + self.uniform(shape) * (high - low))
 
     def choice(self, options: list[Any], shape: Shape) -> np.ndarray:
         return np.choose(self.integers(0, len(options), shape).astype(int), options)
@@ -50,7 +52,7 @@ class Draws:
             return self.integers(0, columns, shape)
         if domain.two_valued:
             return self.choice([domain.low, domain.high], shape)
-        bell = 3 * (self.uniform((4, *shape)).cumsum(axis=0)[-1] - 2)
+        bell = 3 * (sum((self.uniform(shape) for _ in range(3)), self.uniform(shape)) - 2)
         if math.isfinite(domain.high - domain.low):
             values = domain.low + (domain.high - domain.low) * (0.01 + 0.98 * self.uniform(shape))
         else:
@@ -63,19 +65,29 @@ class Draws:
         if domain == LABEL or domain.two_valued:
             return ordinary
         top = 19 if graded or domain.whole else self.limits.maxexp - 2
-        reals = [reach * (2 * self.uniform(shape) - 1) for reach in (1, 25, 120, 800)]
-        reals += [
-            self.spread(-8, 8, shape),
-            self.spread(-30, 19, shape),
-            self.spread(8, top, shape),
+        edges = np.array(
+            [x for x in (domain.low, domain.high, 0, 1, -1, 0.5, 2) if math.isfinite(x)]
+        )
+        exponents = ((-8, 8), (-30, 19), (8, top), (self.limits.minexp - 2, 0))
+        reals: list[Callable[[Shape], np.ndarray]] = [
+            *(functools.partial(self._up_to, reach) for reach in (1, 25, 120, 800)),
+            *(functools.partial(self.spread, low, high) for low, high in exponents),
         ]
-        reals += [self.spread(self.limits.minexp - 2, 0, shape)]
-        edges = [domain.low, domain.high, 0, 1, -1, 0.5, 2]
-        special = self.choice([x for x in edges if math.isfinite(x)], shape)
-        kinds = [ordinary, ordinary, special, special, *(self._into(domain, x) for x in reals)]
-        by_row, by_element = (self.integers(0, len(kinds), (shape[0], n)) for n in (1, shape[1]))
-        kind = np.where(self.chance(0.3, (shape[0], 1)), by_element, by_row).astype(int)
-        return self.within(domain, np.choose(kind, kinds), ordinary)
+        # Two kinds more are the edges, and two stay ordinary.
+        by_row, by_element = (
+            self.integers(0, len(reals) + 4, (shape[0], n)) for n in (1, shape[1])
+        )
+        kind = np.where(self.chance(0.3, (shape[0], 1)), by_element, by_row) - 4
+        values = ordinary.copy()
+        chosen = kind < -2
+        values[chosen] = edges[self.integers(0, len(edges), (chosen.sum(), 1))[:, 0].astype(int)]
+        for index, draw in enumerate(reals):
+            chosen = kind == index
+            values[chosen] = self._into(domain, draw((chosen.sum(), 1))[:, 0])
+        return self.within(domain, values, ordinary)
+
+    def _up_to(self, reach: float, shape: Shape) -> np.ndarray:
+        return reach * (2 * self.uniform(shape) - 1)
 
     def within(self, domain: Domain, values: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
         """`values` as floats of the dtype, where those are finite members of the domain."""

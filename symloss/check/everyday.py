@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 from symloss.check.bound import is_target
 from symloss.check.draws import Draws
 from symloss.check.failures import values as values_at
-from symloss.check.points import Points, joined, typical_points
+from symloss.check.points import Points, joined, typical_points, with_open_bounds
 from symloss.check.relations import satisfying
 from symloss.runtime.formula import Formula, directions, input_node
 from symloss.runtime.graph import Type, walk
@@ -42,6 +43,7 @@ class Everyday(NamedTuple):
     is_typical: np.ndarray
 
 
+@functools.lru_cache(maxsize=2)
 def everyday(formula: Formula) -> list[Everyday]:
     signature, draws = formula.signature, Draws(np.float32, 0)
     sizes = _ROWS if signature.has_rows else _ELEMENTWISE
@@ -51,8 +53,9 @@ def everyday(formula: Formula) -> list[Everyday]:
         typical = typical_points(signature, Type.FLOAT32, columns, count)
         if not len(typical):
             continue
+        typical = with_open_bounds(formula, typical, draws, 0.2)
         few, kinds = typical[:fewer], [(0.35, typical)]
-        for weight, change, may_underflow in _changes(formula, draws):
+        for weight, change, may_underflow in _changes(formula, few, draws):
             inputs = dict(few.inputs)
             for x in (x for x in arguments if not x.domain.whole):
                 inputs[x.name] = draws.within(x.domain, change(x, inputs[x.name]), inputs[x.name])
@@ -75,7 +78,9 @@ def _is_sane(formula: Formula, points: Points) -> np.ndarray:
     return sane
 
 
-def _changes(formula: Formula, draws: Draws) -> Iterator[tuple[float, Change, bool]]:
+def _changes(
+    formula: Formula, typical: Points, draws: Draws
+) -> Iterator[tuple[float, Change, bool]]:
     """How often data differ from the typical, in which way, and whether that may underflow."""
     nodes = walk([formula.value])
     saturating = [x for x in nodes if x.op == "below_max" or x.data in _SATURATING]
@@ -106,8 +111,24 @@ def _changes(formula: Formula, draws: Draws) -> Iterator[tuple[float, Change, bo
         return np.round(values) if is_target(x, formula.signature) else values
 
     def thin_out(x: Argument, values: np.ndarray) -> np.ndarray:
-        return values * draws.chance(0.7, (len(values), values.shape[1]))
+        return np.where(draws.chance(0.7, (len(values), values.shape[1])), values, 0)
 
+    def fit(x: Argument, values: np.ndarray) -> np.ndarray:
+        return typical.inputs[targets[x.name]] if x.name in targets else values
+
+    def zero(x: Argument, values: np.ndarray) -> np.ndarray:
+        return np.zeros_like(values) if x.name in signature.wrt else values
+
+    # Predictions and their targets are taken to be listed in the same order.
+    signature = formula.signature
+    targets: dict[str, str] = {}
+    for is_row in (False, True):
+        arrays = [x.name for x in signature.arrays if x.vector == is_row and not x.domain.whole]
+        data = [name for name in arrays if name not in signature.wrt]
+        targets |= dict(zip((name for name in arrays if name not in data), data, strict=False))
+
+    yield 0.04, fit, False
+    yield 0.02, zero, False
     yield 0.22, shrink, False
     yield 0.08, saturate, True
     yield 0.15, set_parameters, False

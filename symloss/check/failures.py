@@ -16,7 +16,7 @@ from symloss.runtime import interpret
 from symloss.runtime.formats import FORMATS
 from symloss.runtime.formula import Formula
 from symloss.runtime.graph import Node, Type, walk
-from symloss.runtime.precision import lower_each
+from symloss.runtime.precision.values import Values
 
 # The share of the bound that unguarded samples may use, leaving room for those not drawn.
 MARGIN = 0.6
@@ -31,12 +31,13 @@ class Failures(NamedTuple):
 
 @functools.lru_cache(maxsize=16)
 def _lowered(nodes: tuple[Node, ...], type: Type) -> list[Node]:
-    return [each.outputs[0] for each in lower_each(nodes, type)]
+    lowered = Values(nodes, type)
+    return [lowered[node] for node in nodes]
 
 
-def values(nodes: Sequence[Node], points: Points) -> list[np.ndarray]:
-    lowered = _lowered(tuple(nodes), points.type)
-    return [x + np.zeros((len(points), 1)) for x in interpret.evaluate(lowered, points.inputs)]
+def values(nodes: Sequence[Node], points: Points, rough: bool = False) -> list[np.ndarray]:
+    results = interpret.evaluate(_lowered(tuple(nodes), points.type), points.inputs, rough=rough)
+    return [x + np.zeros((len(points), 1)) for x in results]
 
 
 def find_failures(
@@ -70,13 +71,13 @@ def suspects(formula: Formula, name: str, pool: Points, margin: float = MARGIN) 
     nodes, limits = formula.outputs(name), FORMATS[pool.type]
     wide = replace(pool, type=Type.FLOAT64)
     with np.errstate(all="ignore"):
-        found, expected = np.hstack(values(nodes, pool)), np.hstack(values(nodes, wide))
+        found, expected = np.hstack(values(nodes, pool)), np.hstack(values(nodes, wide, rough=True))
         excess = abs(found - expected) / (margin * ULPS) - limits.smallest_normal
         excess = np.where(np.isnan(found), np.inf, excess) - limits.eps * abs(expected)
         strays = ((excess > 0) & (abs(expected) < 2.0 ** (limits.max_power - 3))).any(axis=1)
         wide, expected, excess = wide[strays], expected[strays], excess[strays]
         for moved in _moved(formula, wide) if strays.any() else ():
-            change = abs(np.hstack(values(nodes, moved)) - expected)
+            change = abs(np.hstack(values(nodes, moved, rough=True)) - expected)
             excess -= np.nan_to_num(change * (limits.eps / _RELATIVE_STEP))
     return pool[strays][(excess > 0).any(axis=1)]
 
@@ -84,7 +85,9 @@ def suspects(formula: Formula, name: str, pool: Points, margin: float = MARGIN) 
 def tips(nodes: Sequence[Node], points: Points) -> np.ndarray:
     """The float32 points at which a comparison comes out otherwise in float64: those at a kink."""
     comparisons = [node for node in walk(nodes) if node.op in ("less", "less_equal")]
-    narrow, wide = (values(comparisons, x) for x in (points, replace(points, type=Type.FLOAT64)))
+    narrow, wide = (
+        values(comparisons, x, rough=True) for x in (points, replace(points, type=Type.FLOAT64))
+    )
     differences = [(a != b).any(axis=1) for a, b in zip(narrow, wide, strict=True)]
     return np.any([np.zeros(len(points), bool), *differences], axis=0)
 

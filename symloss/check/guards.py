@@ -7,25 +7,38 @@ error bound, which catches any failure at several times the arithmetic.
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from symloss.check.breeding import offspring, rescaled
-from symloss.check.candidates import Guard, guarded, rounded_inputs
+from symloss.check.candidates import (
+    Guard,
+    guarded,
+    may_be_singular,
+    rounded_inputs,
+    standing_guards,
+)
 from symloss.check.cover import Cover
 from symloss.check.draws import Draws
 from symloss.check.everyday import Everyday, everyday
 from symloss.check.failures import Failures, find_failures, suspects, tips
-from symloss.check.menu import WIDE_SLOWDOWN, Menu, doubted
+from symloss.check.menu import WIDE_SLOWDOWN, Menu
 from symloss.check.points import Points, joined, sample_points, screening_points
+from symloss.check.running import doubted
 from symloss.runtime import operations as ops
 from symloss.runtime.formula import OUTPUTS, Formula
-from symloss.runtime.graph import Node, Type, rebuild, transform
+from symloss.runtime.graph import Node, Type, walk
+from symloss.runtime.precision import lower
 
-_FLOAT64_DRAWS = 3
+# Up to so many machine operations, a formula gets all the samples. A larger one gets fewer.
+_FULLY_SAMPLED = 200
+# An output of more operations than this gets a running error bound, which needs no search.
+_LARGEST_SEARCHED = 110
+# Of the points that a check draws, the multiple that the search certifies.
+_CERTIFIED_SHARE = 2
 # How many times longer a sample takes with a running error bound.
 _TRACKED_SLOWDOWN = 4
 # Rounds of looking for samples that slip past the guards, and how many to certify in each.
@@ -40,40 +53,85 @@ _OFFSPRING_MARGIN = 0.9
 _ORDER = ("gradient", "value", "hessian_diagonal", "hessian_product")
 
 
-def place_guards(formula: Formula, seeds: Sequence[int]) -> Formula:
-    # Certified arithmetic goes to float64. Float32 is screened far more widely, against float64.
-    samples = [
-        points
-        for seed, draw in itertools.product(seeds, range(_FLOAT64_DRAWS))
-        for points in sample_points(formula, Type.FLOAT64, seed + 100 * draw, long_rows=False)
-    ]
-    failures = [find_failures(formula, OUTPUTS, points) for points in samples]
-    pools = [points for seed in seeds for points in screening_points(formula, seed)]
-    usual, result = everyday(formula), formula
-    shared: list[Guard] = []
-    for name in _ORDER:
-        search = _Search(formula, name, pools, Draws(np.float32, sum(seeds)))
-        guards = search.run([found[name] for found in failures], usual, shared)
-        nodes = guarded(formula.outputs(name), guards or [])
+def place_guards(formula: Formula, seeds: Sequence[int], names: Sequence[str] = OUTPUTS) -> Formula:
+    return Placement(formula, seeds).guarded(names)
+
+
+class Placement:
+    """Guards each output when it is first asked for, and alike in whatever order that happens."""
+
+    def __init__(self, formula: Formula, seeds: Sequence[int]) -> None:
+        self._formula, self._seeds = formula, seeds
+        self._guards: dict[str, list[Guard]] = {}
+        self._outputs: dict[str, Sequence[Node]] = {}
+        # The budget is a count, so that every machine generates the same code.
+        size = len(walk(lower([formula.value, *formula.gradient], Type.FLOAT32).outputs))
+        self._share = min(1, _FULLY_SAMPLED / size)
+
+    def guarded(self, names: Sequence[str]) -> Formula:
+        new = [x for x in _ORDER if x in (*names, "gradient") and x not in self._outputs]
+        searched = [x for x in new if self._is_searched(x)]
+        failures = (
+            [find_failures(self._formula, searched, x) for x in self._samples] if searched else []
+        )
+        for name in new:
+            if name in searched:
+                self._place(name, [found[name] for found in failures])
+            else:
+                self._outputs[name] = track(self._formula, name).outputs(name)
+        result = self._formula
+        for name in names:
+            result = result.with_outputs(name, self._outputs[name])
+        return result
+
+    def _is_searched(self, name: str) -> bool:
+        """The cost of a search grows with the square of a formula's size."""
+        sizes = (len(walk(self._formula.outputs(x))) for x in (name, "gradient"))
+        return max(sizes) <= _LARGEST_SEARCHED
+
+    @cached_property
+    def _samples(self) -> list[Points]:
+        """Certified arithmetic goes to float64. Float32 is screened far more widely, against it."""
+        share = _CERTIFIED_SHARE * self._share
+        return [
+            points
+            for seed in self._seeds
+            for points in sample_points(self._formula, Type.FLOAT64, seed, share, long_rows=False)
+        ]
+
+    @cached_property
+    def _pools(self) -> list[Points]:
+        return [
+            x for seed in self._seeds for x in screening_points(self._formula, seed, self._share)
+        ]
+
+    def _place(self, name: str, failures: list[Failures]) -> None:
+        formula, usual = self._formula, everyday(self._formula)
+        plain = formula.outputs(name)
+        search = _Search(formula, name, self._pools, Draws(np.float32, sum(self._seeds)))
+        guards = search.run(failures, usual, self._guards.get("gradient", ()))
+        if guards == [] and may_be_singular(plain):
+            guards = standing_guards(plain)
+        nodes: Sequence[Node] = guarded(plain, guards or [])
         slowdown = np.inf if guards is None else _slowdown(nodes, usual) if guards else 1
-        result = result.with_outputs(name, nodes)
         if slowdown > _TRACKED_SLOWDOWN:
-            other = track(result, name)
-            result = other if _slowdown(other.outputs(name), usual) < slowdown else result
-        if name == "gradient":
-            shared = guards or []
-    return result
+            other = track(formula, name).outputs(name)
+            nodes = other if _slowdown(other, usual) < slowdown else nodes
+        self._guards[name], self._outputs[name] = guards or [], nodes
 
 
 def track(formula: Formula, name: str) -> Formula:
     """Give one output a running error bound in place of any other guards."""
-    nodes = transform(
-        formula.outputs(name), lambda x, args: args[0] if x.op in ops.GUARDS else rebuild(x, args)
-    )
+    nodes = ops.unguarded(formula.outputs(name))
     tracked = [ops.tracked(x, *rounded_inputs(formula.signature, nodes)) for x in nodes]
     if _slowdown(tracked, everyday(formula)) > WIDE_SLOWDOWN:
-        return formula.with_outputs(name, [ops.widened(x) for x in nodes])
+        return widen(formula, name)
     return formula.with_outputs(name, tracked)
+
+
+def widen(formula: Formula, name: str) -> Formula:
+    """Compute one output in twice the precision from the start."""
+    return formula.with_outputs(name, list(map(ops.widened, ops.unguarded(formula.outputs(name)))))
 
 
 def _slowdown(nodes: Sequence[Node], usual: Sequence[Everyday]) -> float:

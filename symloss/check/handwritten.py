@@ -11,7 +11,8 @@ import numpy as np
 
 from symloss.check.points import Points, sample_points
 from symloss.check.references import Expected, References
-from symloss.check.verify import calls, compare
+from symloss.check.running import calls
+from symloss.check.verify import compare
 from symloss.errors import InputError
 from symloss.runtime.graph import Type
 from symloss.runtime.signature import PROBABILITY, REAL, Array, Signature
@@ -55,7 +56,7 @@ def diagnose(
 ) -> Diagnosis:
     signature = references.signature
     points = _points(references, parameters)
-    expected = references.definition(points)
+    expected = references.definition(points).expected
     defined = ~np.isnan(expected["value"][0][:, 0])
     points = points[defined]
     expected = {name: [x[defined] for x in parts] for name, parts in expected.items()}

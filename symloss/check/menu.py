@@ -16,6 +16,7 @@ import numpy as np
 from symloss.check.candidates import RANGE_TESTS, Guard, candidates, guarded, standing_guards
 from symloss.check.everyday import Everyday
 from symloss.check.points import Points
+from symloss.check.running import doubted
 from symloss.runtime import interpret
 from symloss.runtime.graph import Node, Type, Varies, apply, constant, walk
 from symloss.runtime.precision import lower
@@ -129,12 +130,6 @@ class Menu:
         values = Values([*self.outputs, *real, *distinct], type)
         tests = [values[x] if x.type is Type.BOOL else fails(x, values) for x in real]
         return tests, [values[x] for x in distinct], [distinct[used[node]] for node in nodes]
-
-
-def doubted(outputs: Sequence[Node], points: Points) -> np.ndarray:
-    """For each sample, whether a guard of the outputs fails."""
-    (flags,) = interpret.evaluate([lower(outputs, points.type).doubt], points.inputs)
-    return np.broadcast_to(flags, (len(points), 1))[:, 0]
 
 
 def _packed(flags: Sequence[np.ndarray], points: Points) -> np.ndarray:

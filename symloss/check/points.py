@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,8 +13,9 @@ import numpy as np
 
 from symloss.check.draws import GRADED_UP_TO, Draws
 from symloss.check.relations import satisfying
-from symloss.runtime import interpret
-from symloss.runtime.formula import Formula, directions
+from symloss.language.domains import contains
+from symloss.runtime import exact, interpret
+from symloss.runtime.formula import Formula, directions, input_node
 from symloss.runtime.functions import log
 from symloss.runtime.graph import Node, Type, Varies, variable, walk
 from symloss.runtime.precision import lower
@@ -51,13 +53,15 @@ class Points:
     # Samples of one group share their parameters, so one call of a kernel serves them.
     group: np.ndarray
     ordinary: np.ndarray
+    # The data arrays in which an infinity is an everyday value, as in a censoring bound.
+    bounds: frozenset[str] = frozenset()
 
     def __len__(self) -> int:
         return len(self.group)
 
     def __getitem__(self, samples: Any) -> Points:
         inputs = {name: x[samples] for name, x in self.inputs.items()}
-        return Points(self.type, inputs, self.group[samples], self.ordinary[samples])
+        return Points(self.type, inputs, self.group[samples], self.ordinary[samples], self.bounds)
 
     @property
     def columns(self) -> int:
@@ -65,7 +69,11 @@ class Points:
 
     @cached_property
     def magnitude(self) -> np.ndarray:
-        return np.hstack([abs(x) for x in self.inputs.values()]).max(axis=1)
+        sizes = (
+            np.where(np.isinf(x), 0, abs(x)) if name in self.bounds else abs(x)
+            for name, x in self.inputs.items()
+        )
+        return np.hstack(list(sizes)).max(axis=1)
 
     @property
     def graded(self) -> np.ndarray:
@@ -80,25 +88,30 @@ class Points:
         return ", ".join(f"{name}={text(x[sample])}" for name, x in shown)
 
 
-def sample_points(formula: Formula, type: Type, seed: int, *, long_rows: bool) -> list[Points]:
+def sample_points(
+    formula: Formula, type: Type, seed: int, share: float = 1, *, long_rows: bool = True
+) -> list[Points]:
     """Ordinary, extreme, nearly equal and infinite inputs, and those at a zero or an underflow."""
     sizes = _ROWS + _LONG_ROWS * long_rows if formula.signature.has_rows else _ELEMENTWISE
-    return _sample(formula, type, Draws(DTYPES[type], seed), sizes)
+    return _sample(formula, type, Draws(DTYPES[type], seed), _scaled(sizes, share))
 
 
-def screening_points(formula: Formula, seed: int) -> list[Points]:
+def screening_points(formula: Formula, seed: int, share: float = 1) -> list[Points]:
     """Many more of the same, in float32."""
     sizes = _SCREENED_ROWS if formula.signature.has_rows else _SCREENED_ELEMENTWISE
     draws = Draws(np.float32, seed)
     # A relation may ask for longer rows.
-    shortest, *rest = _sample(formula, Type.FLOAT32, draws, sizes) or _sample(
-        formula, Type.FLOAT32, draws, ((12, 4000),)
+    shortest, *rest = _sample(formula, Type.FLOAT32, draws, _scaled(sizes, share)) or _sample(
+        formula, Type.FLOAT32, draws, _scaled([(12, 4000)], share)
     )
     # A miss matters most at ordinary inputs, and they cancel most in short rows.
-    ordinary = _independent(
-        formula.signature, Type.FLOAT32, draws, _SCREENED_ORDINARY, shortest.columns, 1
-    )
+    count = math.ceil(_SCREENED_ORDINARY * share)
+    ordinary = _independent(formula.signature, Type.FLOAT32, draws, count, shortest.columns, 1)
     return [joined([shortest, satisfying(formula.signature, ordinary)]), *rest]
+
+
+def _scaled(sizes: Sequence[tuple[int, int]], share: float) -> list[tuple[int, int]]:
+    return [(columns, max(math.ceil(count * share), _ORDINARY_SHARE)) for columns, count in sizes]
 
 
 def _sample(
@@ -112,6 +125,7 @@ def _sample(
             if not formula.signature.has_rows:
                 _move_to_edges(formula, points, draws)
             _make_infinite(formula.signature, points, draws)
+            points = with_open_bounds(formula, points, draws, 0.1)
             batches.append(satisfying(formula.signature, points))
     return [points for points in batches if len(points)]
 
@@ -121,7 +135,7 @@ def joined(batches: Sequence[Points]) -> Points:
     first = batches[0]
     inputs = {name: np.vstack([x.inputs[name] for x in batches]) for name in first.inputs}
     group, ordinary = (np.hstack([getattr(x, n) for x in batches]) for n in ("group", "ordinary"))
-    return Points(first.type, inputs, group, ordinary)
+    return Points(first.type, inputs, group, ordinary, first.bounds)
 
 
 def typical_points(signature: Signature, type: Type, columns: int = 48, count: int = 250) -> Points:
@@ -205,7 +219,7 @@ def _relate(signature: Signature, points: Points, draws: Draws) -> None:
                 continue
             values, source = points.inputs[array.name], points.inputs[other.name]
             rows = (len(points), 1)
-            links = [source, source, interpret.evaluate([logarithm], {"x": source})[0]]
+            links = [source, source, interpret.evaluate([logarithm], {"x": source}, rough=True)[0]]
             if array.vector:
                 links.append(source * draws.spread(-12, 12, rows))
             distance = (draws.nudge(rows) - 1) * (2 * draws.uniform(values.shape) - 1)
@@ -244,7 +258,7 @@ def _move_to_level(
         ends[-2:] = (draws.within(array.domain, np.full(rows, x), ends[0]) for x in (-800, 800))
     grid = np.sort(np.hstack(ends), axis=1)
     for _ in range(draws.limits.nmant // 4):
-        values = interpret.evaluate(lowered, {**points.inputs, array.name: grid})
+        values = interpret.evaluate(lowered, {**points.inputs, array.name: grid}, rough=True)
         above = np.stack([np.broadcast_to(x > level, grid.shape) for x in values])
         above = np.take_along_axis(above, which[None], axis=0)[0]
         first = (above[:, 1:] != above[:, :1]).argmax(axis=1)[:, None]
@@ -265,3 +279,26 @@ def _make_infinite(signature: Signature, points: Points, draws: Draws) -> None:
         values[:] = np.where(
             chosen & ~points.ordinary[:, None], draws.choice(ends, values.shape), values
         )
+
+
+def with_open_bounds(formula: Formula, points: Points, draws: Draws, chance: float) -> Points:
+    """The points with some of their censoring and truncation bounds at the end of their range."""
+    inputs, ends = dict(points.inputs), _open_ends(formula.signature, formula.value)
+    for name, end in ends:
+        inputs[name] = np.where(draws.chance(chance, inputs[name].shape), end, inputs[name])
+    return replace(points, inputs=inputs, bounds=frozenset(name for name, _ in ends))
+
+
+@functools.lru_cache(maxsize=16)
+def _open_ends(signature: Signature, value: Node) -> list[tuple[str, float]]:
+    """The data arrays that can run to an infinity while the loss stays finite, and that end."""
+    points, found = typical_points(signature, Type.FLOAT64, columns=2, count=12), []
+    for array in signature.arrays:
+        domain, values = array.domain, points.inputs[array.name]
+        if array.name in signature.wrt or domain.whole or input_node(array) not in walk([value]):
+            continue
+        for end in (x for x in (domain.low, domain.high) if math.isinf(x) and contains(domain, x)):
+            inputs = {**points.inputs, array.name: np.full_like(values, end)}
+            (limits,) = exact.evaluate([value], inputs, exact.Target(8), exact.PRECISIONS[:1])
+            found += [(array.name, end)] * bool(np.isfinite(limits).sum() > len(points) / 4)
+    return found

@@ -17,7 +17,7 @@ def worst(grades: Iterable[str]) -> str:
 class Result:
     """One output in one dtype, against one kind of reference."""
 
-    # "definition", "finite differences" or "closed form".
+    # "definition", "finite differences", "closed form" or "sums".
     against: str
     dtype: str
     # One of `formula.OUTPUTS`.
@@ -32,6 +32,10 @@ class Result:
     message: str = ""
     # A sample that missed the bound had passed the guards, so more of them might mend it.
     escaped: bool = False
+    # Of the samples compared, those at which the rewritten formula stood in for the definition.
+    stand_ins: int = 0
+    # The rewritten formula has no value at a sample where the definition has one.
+    lacks_value: bool = False
 
 
 @dataclass(frozen=True)

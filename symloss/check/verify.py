@@ -1,81 +1,139 @@
-"""Grading a compiled kernel: every method, in both dtypes, through its public interface."""
+"""Grading a formula's results against its definition."""
 
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from symloss.check.blame import explain_failure, explain_undefined
-from symloss.check.bound import ULPS, Errors, measure, near_kink
-from symloss.check.failures import find_failures
-from symloss.check.menu import doubted
+from symloss.check import blame, running
+from symloss.check.bound import ULPS, Errors, Optimum, certified, measure, near_kink
 from symloss.check.points import DTYPES, Points, sample_points
-from symloss.check.references import Expected, References
+from symloss.check.references import Expected, Reference, References
 from symloss.check.results import Checks, Result, worst
+from symloss.check.running import Found
 from symloss.runtime.formats import FORMATS
-from symloss.runtime.formula import Formula, directions
+from symloss.runtime.formula import Formula
+from symloss.runtime.graph import Type
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.signature import Array, Signature
+from symloss.runtime.operations import forms_of
+from symloss.runtime.portable import outputs_of
+from symloss.runtime.precision.tolerance import tolerances
 
 # Differences with a step of 2^-48 say nothing about a result that is smaller than this.
 _DIFFERENCE_NOISE = 1e-22
-
-# For each output and each of its nodes, what the methods that return it gave: (methods, N, K).
-Found = dict[str, list[np.ndarray]]
+# The share of the points that a check in the interpreter takes.
+_INTERPRETED_SHARE = 0.25
 
 
 def verify(kernel: Kernel, references: References, seed: int) -> Checks:
-    """Compare `kernel` with the references at the points that `seed` draws."""
-    parts: dict[tuple[str, str, str], list[Result]] = collections.defaultdict(list)
-    for type in DTYPES:
-        for points in sample_points(references.stable, type, seed, long_rows=True):
-            for result in _check_batch(kernel, references, points):
-                parts[result.against, result.dtype, result.output].append(result)
-    return Checks(tuple(map(_merge, parts.values())))
+    """Every method of the compiled kernel, in both dtypes, at the points that `seed` draws."""
+
+    def results(points: Points) -> Iterator[Result]:
+        found = running.compiled(kernel, points)
+        yield from _by_definition(
+            kernel.formula, references, points, found, references.definition(points)
+        )
+        ordinary = points[points.ordinary]
+        found = {name: [x[:, points.ordinary] for x in parts] for name, parts in found.items()}
+        for against, expected in (
+            ("finite differences", references.finite_differences(ordinary)),
+            ("closed form", references.closed_form(ordinary)),
+        ):
+            yield from _by_other(against, kernel.formula, references, ordinary, found, expected)
+
+    batches = (x for type in DTYPES for x in sample_points(references.stable, type, seed))
+    return _merged(result for points in batches for result in results(points))
 
 
-def _check_batch(kernel: Kernel, references: References, points: Points) -> Iterator[Result]:
-    found = run(kernel, points)
-    ordinary = points[points.ordinary]
-    # On their own they take the hopeful program, which hostile neighbours keep them from.
-    found_ordinary = run(kernel, ordinary)
-    for against, some, values, expected in (
-        ("definition", points, found, references.definition(points)),
-        ("finite differences", ordinary, found_ordinary, references.finite_differences(ordinary)),
-        ("closed form", ordinary, found_ordinary, references.closed_form(ordinary)),
-    ):
-        for name, errors in compare(references, some, values, expected).items():
-            yield _grade(against, name, errors, some, kernel, references)
+def verify_outputs(
+    formula: Formula, references: References, seed: int, names: Sequence[str], type: Type
+) -> Checks:
+    """Some outputs in one dtype, in the interpreter. Machine code must then have its bits."""
+
+    def results(points: Points) -> Iterator[Result]:
+        reference = references.definition(points, names)
+        exact = reference.rewritten
+        if len(forms_of([x for name in names for x in formula.outputs(name)])) > 1:
+            exact = references.exact(formula, names, points)
+        found = running.interpreted(formula, points, exact)
+        yield from _by_definition(formula, references, points, found, reference)
+        ordinary = points[points.ordinary]
+        found = {name: [x[:, points.ordinary] for x in parts] for name, parts in found.items()}
+        expected = references.closed_form(ordinary)
+        yield from _by_other("closed form", formula, references, ordinary, found, expected)
+
+    batches = sample_points(references.stable, type, seed, _INTERPRETED_SHARE, long_rows=False)
+    return _merged(result for points in batches for result in results(points))
 
 
 def compare(
-    references: References, points: Points, found: Found, expected: Expected
+    references: References,
+    points: Points,
+    found: Found,
+    expected: Expected,
+    guarded: Formula | None = None,
 ) -> dict[str, list[Errors]]:
-    places = [(name, i) for name in expected if name in found for i in range(len(expected[name]))]
-    nodes = [references.stable.outputs(name)[i] for name, i in places]
-    true = [expected[name][i] for name, i in places]
-    mine = [_furthest(found[name][i], x) for (name, i), x in zip(places, true, strict=True)]
-    errors: dict[str, list[Errors]] = collections.defaultdict(list)
-    for (name, _), error in zip(
-        places, measure(references.signature, nodes, points, mine, true), strict=True
-    ):
-        errors[name].append(error)
-    return errors
+    """The terms for an optimum count only at the samples that `guarded` takes to more precision."""
+    if not (names := [name for name in expected if name in found]):
+        return {}
+    formula = references.stable
+    nodes = [node for name in names for node in formula.outputs(name)]
+    true = [x for name in names for x in expected[name]]
+    mine = list(map(_furthest, (x for name in names for x in found[name]), true))
+    optimum = None
+    if guarded is not None:
+        floors = [x.floor for name in names for x in tolerances(formula, name, points.type)]
+        optimum = Optimum(floors, running.doubted(outputs_of(guarded), points))
+    errors = iter(measure(formula.signature, nodes, points, mine, true, optimum=optimum))
+    return {name: [next(errors) for _ in expected[name]] for name in names}
 
 
-def failing(
-    errors: Sequence[Errors], points: Points, references: References, slack: float = 0
-) -> np.ndarray:
-    """The finite samples, away from kinks, whose error is over the bound plus `slack`."""
-    wrong = np.hstack([error.exceeds(slack=slack) for error in errors]).any(axis=1)
-    wrong &= np.isfinite(points.magnitude)
-    forms = [references.written.value, *references.written.gradient]
-    wrong[wrong] = ~near_kink(references.signature, forms, points[wrong])
-    return wrong
+def _by_definition(
+    formula: Formula, references: References, points: Points, found: Found, reference: Reference
+) -> Iterator[Result]:
+    for name, errors in compare(references, points, found, reference.expected, formula).items():
+        result, wrong = _grade("definition", name, errors, points, formula, references)
+        lacking = np.isnan(np.hstack(reference.rewritten[name])).any(axis=1)
+        unknown = np.isnan(np.hstack(reference.expected[name])).any(axis=1)
+        result = replace(result, stand_ins=int((reference.stands_in[name] & ~unknown).sum()))
+        if cause := _wrong_formula(name, references, points, reference):
+            yield replace(result, grade="fails", message=cause)
+        else:
+            escaped = _escaped(formula, name, points[wrong], references)
+            yield replace(result, escaped=escaped, lacks_value=bool((wrong & lacking).any()))
+
+
+def _wrong_formula(
+    name: str, references: References, points: Points, reference: Reference
+) -> str | None:
+    """A fault that no precision would mend. The bound plays no part, so it cannot excuse one."""
+    if reference.differs[name].any():
+        sample = _plainest(points, reference.differs[name])
+        return blame.explain_difference(name, references, points, reference, sample)
+    if name != "value":
+        return None
+    ordinary = points[points.ordinary]
+    weights = references.mean_weight(ordinary)
+    (lowered,) = certified([references.stable.mean_weight], ordinary)
+    if not np.allclose(lowered, weights, 1e-6, 0, equal_nan=True):
+        return f"the mean's weight differs from the definition's. {blame.BUG}"
+    undefined = np.isnan(reference.expected[name][0][points.ordinary, 0])
+    return blame.explain_undefined(references, ordinary) if undefined.any() else None
+
+
+def _by_other(
+    against: str,
+    formula: Formula,
+    references: References,
+    points: Points,
+    found: Found,
+    expected: Expected,
+) -> Iterator[Result]:
+    for name, errors in compare(references, points, found, expected, formula).items():
+        yield _grade(against, name, errors, points, formula, references)[0]
 
 
 def _grade(
@@ -83,36 +141,52 @@ def _grade(
     name: str,
     errors: list[Errors],
     points: Points,
-    kernel: Kernel,
+    formula: Formula,
     references: References,
-) -> Result:
+) -> tuple[Result, np.ndarray]:
+    """The result, and the samples that miss the bound."""
     noise = _DIFFERENCE_NOISE if against == "finite differences" else 0
     beyond_full, beyond_absolute = (
-        failing(errors, points, references, noise + slack)
+        np.hstack([error.exceeds(slack=noise + slack) for error in errors]).any(axis=1)
         for slack in (0, ULPS * FORMATS[points.type].eps)
     )
+    beyond_full &= np.isfinite(points.magnitude)
+    forms = [references.written_value, *references.stable.gradient]
+    beyond_full[beyond_full] = ~near_kink(references.signature, forms, points[beyond_full])
     unknown = np.isnan(np.hstack([error.expected for error in errors]))
     unresolved = unknown.all(axis=1) if noise else unknown.any(axis=1)
     counts = int((~unresolved).sum()), int(unresolved.sum())
     result = Result(against, points.type.value, name, "full", *counts, not beyond_full.any())
-    if against == "definition" and beyond_full.any():
-        result = replace(result, escaped=_escaped(kernel.formula, name, points[beyond_full]))
-    is_defining = (against, name) == ("definition", "value")
-    if is_defining and (cause := explain_undefined(references.written, points[points.ordinary])):
-        return replace(result, grade="fails", message=cause)
-    for grade, wrong in (("fails", beyond_absolute), ("absolute", beyond_full)):
-        if samples := np.flatnonzero(wrong & points.graded).tolist():
-            # The plainest failing input makes the clearest message.
-            sample = min(samples, key=lambda i: (not points.ordinary[i], len(points.describe(i))))
-            message = explain_failure(against, name, errors, points, sample, kernel.formula)
-            return replace(result, grade=grade, message=message)
-    return result
+    for grade, wrong in (("fails", beyond_absolute & beyond_full), ("absolute", beyond_full)):
+        if (wrong & points.graded).any():
+            sample = _plainest(points, wrong & points.graded)
+            message = blame.explain_failure(against, name, errors, points, sample, formula)
+            return replace(result, grade=grade, message=message), beyond_full
+    return result, beyond_full
 
 
-def _escaped(formula: Formula, name: str, points: Points) -> bool:
-    """Whether rounding spoils the output at a sample that its guards let pass."""
-    points = points[~doubted(formula.outputs(name), points)]
-    return bool(len(points) and find_failures(formula, [name], points)[name].required.any())
+def _plainest(points: Points, among: np.ndarray) -> int:
+    """The plainest failing input makes the clearest message."""
+    samples = np.flatnonzero(among).tolist()
+    return min(samples, key=lambda i: (not points.ordinary[i], len(points.describe(i))))
+
+
+def _escaped(formula: Formula, name: str, wrong: Points, references: References) -> bool:
+    """Whether rounding spoils the output at one of these samples that its guards let pass."""
+    nodes = formula.outputs(name)
+    if not len(wrong) or not len(passed := wrong[~running.doubted(nodes, wrong)]):
+        return False
+    exact = references.exact(formula, [name], passed)
+    found = running.interpreted(formula, passed, exact)
+    errors = measure(formula.signature, nodes, passed, [x[0] for x in found[name]], exact[name])
+    return any((x.exceeds() | np.isnan(x.found)).any() for x in errors)
+
+
+def _merged(results: Iterable[Result]) -> Checks:
+    groups: dict[tuple[str, str, str], list[Result]] = collections.defaultdict(list)
+    for result in results:
+        groups[result.against, result.dtype, result.output].append(result)
+    return Checks(tuple(map(_merge, groups.values())))
 
 
 def _merge(results: list[Result]) -> Result:
@@ -121,7 +195,9 @@ def _merge(results: list[Result]) -> Result:
         next(result for result in results if result.grade == grade),
         compared=sum(result.compared for result in results),
         unresolved=sum(result.unresolved for result in results),
+        stand_ins=sum(result.stand_ins for result in results),
         escaped=any(result.escaped for result in results),
+        lacks_value=any(result.lacks_value for result in results),
         whole_range=all(result.whole_range for result in results),
     )
 
@@ -131,52 +207,3 @@ def _furthest(candidates: np.ndarray, expected: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
         index = abs(candidates - expected).argmax(axis=0)
     return np.take_along_axis(candidates, index[None], axis=0)[0]
-
-
-def calls(
-    signature: Signature, points: Points
-) -> Iterator[tuple[np.ndarray, list[Any], dict[str, Any]]]:
-    """For each setting of the parameters: its samples, their arrays, and the parameters."""
-    for group in np.unique(points.group):
-        samples = np.flatnonzero(points.group == group)
-        parameters: dict[str, Any] = {}
-        for parameter in signature.inputs[len(signature.arrays) :]:
-            row = points.inputs[parameter.name][samples[0]]
-            parameters[parameter.name] = row if len(set(row)) > 1 else float(row[0])
-        yield samples, [_argument(x, points, samples) for x in signature.arrays], parameters
-
-
-def _argument(array: Array, points: Points, samples: np.ndarray) -> np.ndarray:
-    values = points.inputs[array.name][samples].astype(DTYPES[points.type])
-    return values if array.vector else values[:, 0]
-
-
-def run(kernel: Kernel, points: Points) -> Found:
-    signature = kernel.signature
-    shapes = [points.inputs[name].shape for name in signature.wrt]
-    found: Found = {
-        "value": [np.empty((2, len(points), 1))],
-        "gradient": [np.empty((3, *shape)) for shape in shapes],
-        "hessian_diagonal": [np.empty((1, *shape)) for shape in shapes],
-        "hessian_product": [np.empty((1, *shape)) for shape in shapes],
-    }
-    for samples, arrays, options in calls(signature, points):
-        vector = tuple(_argument(part, points, samples) for part in directions(signature))
-        options |= {"reduction": "none", "n_threads": 1}
-        fused_value, fused_gradient = kernel.value_and_grad(*arrays, **options)
-        gradient, diagonal = kernel.grad_hess(*arrays, **options)
-        returned = {
-            "value": [kernel.value(*arrays, **options), fused_value],
-            "gradient": [kernel.grad(*arrays, **options), fused_gradient, gradient],
-            "hessian_diagonal": [diagonal],
-            "hessian_product": [
-                kernel.hvp(*arrays, vector=vector if len(vector) > 1 else vector[0], **options)
-            ],
-        }
-        for name, versions in returned.items():
-            for method, parts in enumerate(versions):
-                for stored, part in zip(
-                    found[name], parts if isinstance(parts, tuple) else [parts], strict=True
-                ):
-                    stored[method, samples] = part.reshape(len(samples), -1)
-    return found

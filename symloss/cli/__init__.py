@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +11,7 @@ import typer
 
 from symloss.cli import terminal
 from symloss.errors import SymlossError
+from symloss.runtime import progress
 
 _LOSS = "A name from the catalogue, file.py, file.py:name or module:name."
 
@@ -28,6 +30,7 @@ class Target(enum.StrEnum):
 
 
 def main() -> None:
+    os.environ[progress.QUIET] = "1"
     try:
         app(prog_name="symloss")
     except (SymlossError, OSError) as error:

@@ -16,12 +16,13 @@ from symloss.build.sources import Entry
 from symloss.check import gpu
 from symloss.check.references import References
 from symloss.check.results import Checks, worst
+from symloss.check.sums import verify_sums
 from symloss.check.verify import verify
 from symloss.cli import naming, terminal
 from symloss.derive.derivation import derive
 
 _DTYPES = ("float32", "float64")
-_REFERENCES = ("definition", "finite differences", "closed form")
+_REFERENCES = ("definition", "finite differences", "closed form", "sums")
 _COLOURS = {"full": "green", "absolute": "yellow", "fails": "bold red"}
 
 
@@ -61,16 +62,17 @@ def _check(entry: Entry, progress: Progress, seed: int, on_gpu: bool) -> Checks:
             return built.checks
         kernel = built.kernel
     progress("checking on the GPU" if on_gpu else "checking on this machine")
-    return verify(gpu.moving(kernel) if on_gpu else kernel, References(derive(definition)), seed)
+    kernel, references = gpu.moving(kernel) if on_gpu else kernel, References(derive(definition))
+    return Checks((*verify(kernel, references, seed).results, *verify_sums(kernel, references)))
 
 
 def _table(checked: Sequence[tuple[Entry, Checks]]) -> Table:
     # Short headings on two lines, so that the table fits a terminal of 80 columns.
     table = Table(box=None, pad_edge=False, collapse_padding=True, padding=(0, 1))
-    for heading in ("loss", "dtype", "definition", "finite\ndiffs", "closed\nform"):
+    for heading in ("loss", "dtype", "defi-\nnition", "finite\ndiffs", "closed\nform", "sums"):
         table.add_column(heading, overflow="fold")
-    table.add_column("points\ncompared", justify="right")
-    table.add_column("unresolved", justify="right")
+    for heading in ("points\ncompared", "stand-\nins", "unre-\nsolved"):
+        table.add_column(heading, justify="right")
     table.add_column("whole\nrange")
     for entry, checks in checked:
         for dtype in _DTYPES:
@@ -81,6 +83,7 @@ def _table(checked: Sequence[tuple[Entry, Checks]]) -> Table:
                 dtype,
                 *(Text(worst(x), _COLOURS[worst(x)]) if x else "-" for x in grades),
                 f"{sum(x.compared for x in results):,}",
+                f"{sum(x.stand_ins for x in results):,}",
                 f"{sum(x.unresolved for x in results):,}",
                 "yes" if all(x.whole_range for x in results) else "no",
             )

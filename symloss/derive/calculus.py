@@ -42,8 +42,8 @@ def tangent(expression: sp.Expr, direction: Mapping[sp.Symbol, sp.Expr]) -> sp.E
             return RowSum(sp.exp(LogSoftmax(row)) * moved)
         return leaf.func(moved, *leaf.args[1:])
 
-    partials = _partials(expression, tuple(direction))
-    return sp.Add(*(partial * of_leaf(leaf) for leaf, partial in partials))
+    pairs = partials(expression, tuple(direction))
+    return sp.Add(*(partial * of_leaf(leaf) for leaf, partial in pairs))
 
 
 class _Slope(NamedTuple):
@@ -61,7 +61,7 @@ class _Slope(NamedTuple):
 def _slope(expression: sp.Expr, x: Element) -> _Slope:
     own = sp.S.Zero
     shared: dict[sp.Expr, sp.Expr] = {}
-    for leaf, partial in _partials(expression, (x,)):
+    for leaf, partial in partials(expression, (x,)):
         slope = _leaf_slope(leaf, x)
         own += partial * slope.own
         for route, factor in slope.shared.items():
@@ -92,7 +92,7 @@ def _leaf_slope(leaf: sp.Expr, x: Element) -> _Slope:
 
 
 @functools.lru_cache(maxsize=1024)
-def _partials(
+def partials(
     expression: sp.Expr, inputs: tuple[sp.Symbol, ...]
 ) -> tuple[tuple[sp.Expr, sp.Expr], ...]:
     """The partial derivative in each input and in each outermost row function of the inputs."""
@@ -106,5 +106,5 @@ def _partials(
     masked = expression.xreplace(masks)
     unmask = {mask: node for node, mask in masks.items()}
     leaves = [*inputs, *(node for node in masks if node.has(*inputs))]
-    partials = ((leaf, masked.diff(masks.get(leaf, leaf)).xreplace(unmask)) for leaf in leaves)
-    return tuple((leaf, partial) for leaf, partial in partials if partial != 0)
+    pairs = ((leaf, masked.diff(masks.get(leaf, leaf)).xreplace(unmask)) for leaf in leaves)
+    return tuple((leaf, partial) for leaf, partial in pairs if partial != 0)

@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import sympy as sp
 
-from symloss.derive import rules
+from symloss.derive import rules, singularities
+from symloss.derive.asymptotics import for_large_size
 from symloss.derive.calculus import derivative, tangent
 from symloss.derive.engine import Rewrite, Rewriter, Rule
 from symloss.derive.facts import Facts
+from symloss.derive.intermediates import Intermediates
 from symloss.derive.likelihood import NegativeLog, Step, negative_log, where_possible
 from symloss.derive.rules.cases import split_on_column, split_on_labels
+from symloss.derive.support import support
 from symloss.derive.ties import from_one_side, without_zero_signs
 from symloss.errors import DefinitionError
 from symloss.language.definition import Definition, symbol_of
-from symloss.language.limits import require_derivable
+from symloss.language.limits import MAX_SIZE, derivative_size, measure, require_derivable
 from symloss.language.primitive import Primitive, UserPrimitive
 from symloss.runtime.formula import directions
+
+# Larger derivatives go through intermediates. Rewrites cannot see into those, so small ones do not.
+_LARGEST_WRITTEN_OUT = 800
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,8 @@ class Outputs:
     hessian_diagonal: tuple[sp.Expr, ...]
     hessian_product: tuple[sp.Expr, ...]
     mean_weight: sp.Expr
+    # Where this fails the loss has no value, and all the outputs are NaN.
+    defined: sp.Basic = sp.true
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,8 @@ class Derivation:
     stable: Outputs
     # The rewrites that led there, in order, under the name of the `Outputs` field they served.
     rewrites: dict[str, tuple[Rewrite, ...]]
+    # Equal to `stable` on paper, and accurate where a size or a precision runs to infinity.
+    asymptotic: Outputs | None = None
 
 
 def derive(definition: Definition) -> Derivation:
@@ -77,20 +88,43 @@ def _derive(definition: Definition, facts: Facts) -> Derivation:
     def tidy(output: str, expression: sp.Expr) -> sp.Expr:
         return run(output, expression, split_on_column, rules.TIDY)
 
-    loss = where_possible(textbook, facts)
-    lifted = run("value", loss, split_on_labels, rules.LIFT)
-    value = tidy("value", lifted)
-    raw = _differentiate(facts, definition, lifted, tidy)
-    finished = {
-        name: tuple(run(name, part, rules.FINISH) for part in parts) for name, parts in raw.items()
-    }
-    stable = Outputs(
-        value=run("value", value, rules.FINISH),
-        mean_weight=translated(definition.mean_weight, facts),
-        **finished,
-    )
+    def lift(expression: sp.Expr) -> sp.Expr:
+        if measure(expression)[0] > MAX_SIZE:
+            intermediates = Intermediates(facts, lambda x: run("value", x, rules.LIFT))
+            expression = intermediates.of_repeats(expression)
+        return run("value", expression, split_on_labels, rules.LIFT)
+
+    loss = run("value", where_possible(textbook, facts), *singularities.RULES)
+    lifted = lift(loss)
+    if (expanded := singularities.with_series(loss, lifted, facts)) != loss:
+        lifted = lift(expanded)
+
+    def outputs(lifted: sp.Expr) -> Outputs:
+        value = tidy("value", lifted)
+        raw = _differentiate(facts, definition, lifted, tidy)
+        return Outputs(
+            value=run("value", value, rules.FINISH),
+            mean_weight=translated(definition.mean_weight, facts),
+            defined=support(value, facts) & support(translated(textbook.dropped, facts), facts),
+            **{
+                name: tuple(run(name, x, rules.FINISH) for x in parts)
+                for name, parts in raw.items()
+            },
+        )
+
+    stable, shown = outputs(lifted), dict(rewrites)
+    for_large = for_large_size(lifted, facts)
+    asymptotic = None if for_large is None else replace(outputs(for_large), defined=stable.defined)
     return Derivation(
-        definition, facts, textbook.steps, textbook.loss, textbook.dropped, lifted, stable, rewrites
+        definition,
+        facts,
+        textbook.steps,
+        textbook.loss,
+        textbook.dropped,
+        lifted,
+        stable,
+        shown,
+        asymptotic,
     )
 
 
@@ -130,22 +164,29 @@ def _differentiate(
 ) -> dict[str, tuple[sp.Expr, ...]]:
     wrt = definition.wrt
     vector = dict(zip(wrt, direction_symbols(definition), strict=True))
-    require_derivable(value, wrt)
-    value = from_one_side(value, facts)
-    gradient = tuple(tidy("gradient", derivative(value, x)) for x in wrt)
-    require_derivable(sp.Add(*gradient, evaluate=False), wrt)
+    intermediates = Intermediates(facts, functools.partial(tidy, "gradient"))
+
+    @functools.cache
+    def first_derivatives(expression: sp.Expr) -> tuple[sp.Expr, ...]:
+        if derivative_size(expression, wrt) > _LARGEST_WRITTEN_OUT:
+            expression = intermediates.of_parts(expression)
+        require_derivable(expression, wrt)
+        return tuple(tidy("gradient", derivative(expression, x)) for x in wrt)
+
+    gradient, sided = (first_derivatives(from_one_side(value, facts, order)) for order in (1, 2))
+    require_derivable(sp.Add(*sided, evaluate=False), wrt)
     diagonal = tuple(
         tidy("hessian_diagonal", without_zero_signs(derivative(g, x)))
-        for g, x in zip(gradient, wrt, strict=True)
+        for g, x in zip(sided, wrt, strict=True)
     )
     if definition.signature.has_rows:
         product = tuple(
-            tidy("hessian_product", without_zero_signs(tangent(g, vector))) for g in gradient
+            tidy("hessian_product", without_zero_signs(tangent(g, vector))) for g in sided
         )
     else:
         # Entry by entry, so that each is tidied on its own and mirrored entries are shared.
         entries = {(i, i): entry for i, entry in enumerate(diagonal)}
-        for i, g in enumerate(gradient):
+        for i, g in enumerate(sided):
             for j in range(i + 1, len(wrt)):
                 entries[i, j] = entries[j, i] = tidy("hessian_product", derivative(g, wrt[j]))
         product = tuple(

@@ -14,7 +14,7 @@ from symloss.language.primitive import Primitive
 from symloss.language.rows import Element, K, OneHot, Pick, RealFunction, RowFunction, RowSum
 from symloss.runtime.signature import LABEL, Domain
 
-_DIGITS = 60
+DIGITS = 60
 _COLUMNS = 2
 
 Sample = Mapping[sp.Symbol, Sequence[sp.Expr]]
@@ -36,15 +36,16 @@ def require_equal(left: sp.Expr, right: sp.Expr, facts: Facts, step: str) -> Non
     """Compare the two sides on data sets of 1, 2 and 3 samples, where the left one is defined."""
     generator = random.Random(0)
     for count in (1, 2, 3):
-        samples = [
-            {symbol: _draw(domain, generator) for symbol, domain in facts.domains.items()}
-            for _ in range(count)
-        ]
+        samples = [draw_sample(facts, generator) for _ in range(count)]
         expected, found = (_over_samples(side, samples) for side in (left, right))
         if not (expected.is_Number and expected.is_finite) or found.is_extended_real is False:
             continue
         if not (found.is_Number and abs(found - expected) <= 1e-25 * (1 + abs(expected))):
             raise FalseStep(f"{step} But {left} is {expected}, and {right} is {found}.")
+
+
+def draw_sample(facts: Facts, generator: random.Random) -> Sample:
+    return {symbol: _draw(domain, generator) for symbol, domain in facts.domains.items()}
 
 
 def _draw(domain: Domain, generator: random.Random) -> list[sp.Expr]:
@@ -54,30 +55,30 @@ def _draw(domain: Domain, generator: random.Random) -> list[sp.Expr]:
         choices = [low, high] if domain.two_valued else range(int(low), int(high) + 1)
         return [sp.Integer(generator.choice(choices)) for _ in range(_COLUMNS)]
     shares = (sp.Rational(generator.randrange(1, 97), 97) for _ in range(_COLUMNS))
-    return [(sp.Rational(low) + sp.Rational(high - low) * x).evalf(_DIGITS) for x in shares]
+    return [(sp.Rational(low) + sp.Rational(high - low) * x).evalf(DIGITS) for x in shares]
 
 
 def _over_samples(expression: sp.Expr, samples: Sequence[Sample]) -> sp.Expr:
     totals = {}
     for total in expression.atoms(SampleSum, SampleProduct):
         combine = sp.Add if isinstance(total, SampleSum) else sp.Mul
-        totals[total] = combine(*(_at(total.args[0], sample, 0) for sample in samples))
-    return expression.xreplace(totals).evalf(_DIGITS)
+        totals[total] = combine(*(value_at(total.args[0], sample, 0) for sample in samples))
+    return expression.xreplace(totals).evalf(DIGITS)
 
 
-def _at(expression: sp.Expr, sample: Sample, column: int) -> sp.Expr:
+def value_at(expression: sp.Expr, sample: Sample, column: int) -> sp.Expr:
     values = {K: sp.Integer(_COLUMNS)}
     values |= {x: row[column if isinstance(x, Element) else 0] for x, row in sample.items()}
     for node in outer_nodes(expression):
         if isinstance(node, OneHot):
             values[node] = sp.Integer(int(sample[node.args[0]][0] == column))
         elif isinstance(node, Pick):
-            values[node] = _at(node.args[0], sample, int(sample[node.args[1]][0]))
+            values[node] = value_at(node.args[0], sample, int(sample[node.args[1]][0]))
         elif isinstance(node, RowFunction):
             combine = sp.Add if isinstance(node, RowSum) else sp.Mul
-            values[node] = combine(*(_at(node.args[0], sample, k) for k in range(_COLUMNS)))
+            values[node] = combine(*(value_at(node.args[0], sample, k) for k in range(_COLUMNS)))
     try:
         known = expression.xreplace(values)
     except (TypeError, ValueError):  # A comparison met a complex number: undefined at this point.
         return sp.nan
-    return known.replace(lambda x: isinstance(x, Primitive), Primitive.written_out).evalf(_DIGITS)
+    return known.replace(lambda x: isinstance(x, Primitive), Primitive.written_out).evalf(DIGITS)

@@ -16,7 +16,7 @@ import sympy as sp
 from sympy import exp, log, pi, sqrt
 
 from symloss.derive.kinks import Where
-from symloss.language.primitive import new_primitive
+from symloss.language.primitive import Primitive, new_primitive
 from symloss.runtime.functions import FUNCTIONS
 from symloss.runtime.graph import Node, Varies, constant, transform, variable
 
@@ -70,6 +70,16 @@ def _twin(function: Any, bounds: tuple[float, float] = _ANY, **options: Any) -> 
     return SYMPY_TWINS[function]
 
 
+class _Power(Primitive):
+    def _eval_derivative(self, x: sp.Symbol) -> sp.Expr:
+        """A factor that may be 0, as in (time / scale)^k, stays under the full power."""
+        base, exponent = self.args
+        fixed, moving = base.as_independent(x, as_Add=False)
+        if fixed.is_positive or not moving.is_positive:
+            return super()._eval_derivative(x)
+        return self * (exponent * moving.diff(x) / moving + log(base) * exponent.diff(x))
+
+
 def _normal_density(u: sp.Expr) -> sp.Expr:
     return exp(-(u**2) / 2) / sqrt(2 * pi)
 
@@ -81,7 +91,7 @@ log1p = _runtime("log1p", lambda u: log(1 + u), keeps_sign=True)
 log1pmx = _runtime("log1pmx", lambda u: log(1 + u) - u, _NEGATIVE)
 log1pmx_slope = _runtime("log1pmx_slope", lambda u: -u / (1 + u))
 log1mexp = _runtime("log1mexp", lambda u: log(1 - exp(-u)), _NEGATIVE)
-power = _runtime("power", lambda x, y: x**y, _POSITIVE)
+power = _runtime("power", lambda x, y: x**y, _POSITIVE, base=_Power)
 signed_power = _runtime("signed_power", lambda x, y: x**y)
 
 sigmoid = _runtime("sigmoid", lambda u: 1 / (1 + exp(-u)), _UNIT, latex=r"\sigma")
@@ -119,6 +129,10 @@ trigamma = _runtime("trigamma", lambda u: sp.polygamma(1, u), _POSITIVE, latex=r
 loggamma_diff = _runtime("loggamma_diff", lambda a, d: loggamma(a + d) - loggamma(a))
 digamma_diff = _runtime("digamma_diff", lambda a, d: digamma(a + d) - digamma(a))
 trigamma_diff = _runtime("trigamma_diff", lambda a, d: trigamma(a + d) - trigamma(a))
+
+binet = _runtime("binet", lambda u: loggamma(u) - (u - sp.S.Half) * log(u) + u - log(2 * pi) / 2)
+binet_slope = _runtime("binet_slope", lambda u: digamma(u) - log(u) + 1 / (2 * u))
+binet_curvature = _runtime("binet_curvature", lambda u: trigamma(u) - 1 / u - 1 / (2 * u**2))
 
 logaddexp = new_primitive(
     "logaddexp",

@@ -22,7 +22,7 @@ def base_and_power(factor: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
     return (factor.base, factor.exp) if isinstance(factor, sp.Pow) else (factor, sp.S.One)
 
 
-def each_factor(term: sp.Expr, kind: type) -> Iterator[tuple[sp.Expr, sp.Expr]]:
+def each_factor(term: sp.Expr, kind: type | tuple[type, ...]) -> Iterator[tuple[sp.Expr, sp.Expr]]:
     """Each factor of that class, with the product of the other ones."""
     parts = factors(term)
     for index, factor in enumerate(parts):

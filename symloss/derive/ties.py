@@ -8,6 +8,7 @@ side together they give a one-sided derivative, which is the derivative wherever
 from __future__ import annotations
 
 import collections
+from collections.abc import Collection
 
 import sympy as sp
 
@@ -18,8 +19,12 @@ from symloss.derive.terms import partition
 _INEQUALITIES = (sp.Lt, sp.Le, sp.Gt, sp.Ge)
 
 
-def from_one_side(expression: sp.Expr, facts: Facts) -> sp.Expr:
-    """The expression to differentiate. It differs from the given one only at ties."""
+def from_one_side(expression: sp.Expr, facts: Facts, order: int) -> sp.Expr:
+    """The expression to differentiate `order` times. It differs from the given one only at ties.
+
+    Kinks that each take the mean of their sides already add up to the mean of the whole, which is
+    what keeps a perfect box in place. Their products in a second derivative would not.
+    """
     # For each place where something switches: the kinks there, and the sign of their own argument.
     places: dict[sp.Expr, dict[sp.Basic, int]] = collections.defaultdict(dict)
     for node in sp.preorder_traversal(expression):
@@ -29,7 +34,7 @@ def from_one_side(expression: sp.Expr, facts: Facts) -> sp.Expr:
     sides: dict[sp.Basic, int] = {}
     for kinks in places.values():
         conditions = [kink for kink in kinks if isinstance(kink, _INEQUALITIES)]
-        if len(conditions) < len(kinks) > 1:
+        if len(conditions) < len(kinks) > 1 and not (order == 1 and _take_the_mean(kinks)):
             # A Piecewise says which side its border belongs to, and the other kinks follow it.
             side = next(
                 (kinks[x] * (1 if isinstance(x, sp.Ge | sp.Le) else -1) for x in conditions), 1
@@ -43,6 +48,16 @@ def from_one_side(expression: sp.Expr, facts: Facts) -> sp.Expr:
         return _sided(node, args, sides[node] > 0) if node in sides else node.func(*args)
 
     return rebuilt(expression) if sides else expression
+
+
+def _take_the_mean(kinks: Collection[sp.Basic]) -> bool:
+    halves = [x for x in kinks if isinstance(x, Extreme) and x.args[2] == sp.S.Half]
+    is_nested = any(arg.has(*kinks) for kink in kinks for arg in kink.args)
+    return (
+        bool(halves)
+        and not is_nested
+        and all(x in halves or isinstance(x, Magnitude) for x in kinks)
+    )
 
 
 def without_zero_signs(second_derivative: sp.Expr) -> sp.Expr:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import re
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
@@ -126,7 +127,8 @@ class Printer:
         return _Text(f"{self._use('ratio')}({value.numerator}, {value.denominator})")
 
     def _use(self, name: str) -> str:
-        self.imports.add(name)
+        # A function of a family is called as `series(log1p, 1)(x)`.
+        self.imports.update(re.findall(r"[a-z]\w*", name))
         return name
 
 

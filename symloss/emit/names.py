@@ -65,6 +65,8 @@ def _after_operands(
     first, last = args[0], names[-1]
     inner = [name_of(arg) or name_of(_unguarded(arg)) for arg in first.args]
     match node.op:
+        case "call" if not node.data.isidentifier():
+            return node.data.partition("(")[0]
         case "call" if first.op == "negative" and inner[0]:
             return f"{node.data}_neg_{inner[0]}"
         case "call":

@@ -22,9 +22,9 @@ def require(module: str, extra: str) -> ModuleType:
 
 
 def as_kernel(loss: object) -> Kernel:
-    """A generated kernel itself, or the kernel of a decorated definition, built if need be."""
+    """A generated kernel itself, or the kernel of a decorated definition."""
     # An `sl.Loss` is known by its attribute, as importing its class would load SymPy.
-    kernel = getattr(loss, "kernel", loss)
+    kernel = getattr(loss, "on_demand", loss)
     if not isinstance(kernel, Kernel):
         raise InputTypeError(
             "expected a kernel from symloss_kernels or a definition decorated with @sl.loss or "

@@ -19,7 +19,7 @@ from symloss.integrations._optional import as_kernel, require
 from symloss.runtime import intake
 from symloss.runtime.conversion import as_array, as_parameter
 from symloss.runtime.formula import directions
-from symloss.runtime.kernel import Kernel, Route
+from symloss.runtime.kernel import Kernel, split_vector
 from symloss.runtime.methods import METHODS, Method
 from symloss.runtime.signature import Array
 from symloss.runtime.validation import WEIGHT
@@ -127,7 +127,7 @@ def _bind(
         raise InputTypeError("a lazy result cannot be written to `out`; use `dask.array.store`")
     if method.takes_vector:
         vector = given.pop("vector")
-        parts = Route(kernel.formula, method).split(vector) if len(signature.wrt) > 1 else [vector]
+        parts = split_vector(signature, vector) if len(signature.wrt) > 1 else [vector]
         given.update(zip((x.name for x in directions(signature)), parts, strict=True))
     for name in (x.name for x in (*method.arrays(signature), WEIGHT)):
         if _is_lazy(given[name]):

@@ -9,28 +9,32 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import sympy as sp
 
 from symloss.derive import kinks, primitives
 from symloss.derive.derivation import Derivation, Outputs, direction_symbols, translated
 from symloss.derive.engine import Rewriter
+from symloss.derive.facts import Facts
+from symloss.derive.quotients import SERIES
 from symloss.derive.rows import LogSoftmax, LogSumExp, Others
 from symloss.derive.rules import TRANSLATE
 from symloss.derive.terms import factors, size, terms
 from symloss.ir.products import lower_product
 from symloss.ir.relations import lower_relation
+from symloss.language.definition import Definition
 from symloss.language.primitive import Primitive
 from symloss.language.rows import K, OneHot, Pick, RowSum, is_vector
 from symloss.runtime import operations as ops
 from symloss.runtime.formula import Formula, directions, input_node
-from symloss.runtime.functions import FUNCTIONS, exp, log1p
+from symloss.runtime.functions import FUNCTIONS, exp, log1p, series
 from symloss.runtime.graph import Node, Type, constant
-from symloss.runtime.relations import Relation
+from symloss.runtime.signature import Signature
 
 _DIRECT: dict[type, Callable[..., Node]] = {
     **{kind: FUNCTIONS[name] for name, kind in primitives.BY_NAME.items()},
+    **{kind: series(FUNCTIONS[name], order) for (name, order), kind in SERIES.items()},
     kinks.Where: ops.where,
     kinks.Magnitude: abs,
     kinks.Signum: lambda x: ops.where(x > 0, 1, ops.where(x < 0, -1, 0)),
@@ -73,15 +77,17 @@ class Softmax:
         self.log_sum_exp = ops.row_max(row) + log1p(rest)
 
 
+class _Underived(NamedTuple):
+    definition: Definition
+    facts: Facts
+
+
 class Lowering:
     """Call it on any expression of the derivation's symbols."""
 
-    def __init__(self, derivation: Derivation) -> None:
+    def __init__(self, derivation: Derivation | _Underived) -> None:
         definition = derivation.definition
-        self.signature = definition.signature
-        self.facts = derivation.facts
-        if definition.requires:
-            self.signature = replace(self.signature, requires=_relations(derivation))
+        self.signature, self.facts = signature_of(definition), derivation.facts
         self._translate = Rewriter(TRANSLATE, self.facts)
         symbols = (*definition.symbols.values(), *direction_symbols(definition))
         arguments = (*self.signature.inputs, *directions(self.signature))
@@ -89,12 +95,18 @@ class Lowering:
         self._nodes |= {K: ops.row_length(), sp.pi: ops.pi, sp.E: exp(1)}
 
     def formula(self, outputs: Outputs) -> Formula:
+        # Negated twice, so that a comparison with NaN leaves the decision to the guards.
+        defined = ~self(sp.Not(outputs.defined).to_nnf(simplify=False))
+
+        def lower(output: sp.Expr) -> Node:
+            return ops.where(defined, self(output), math.nan)
+
         return Formula(
             self.signature,
-            self(outputs.value),
-            tuple(map(self, outputs.gradient)),
-            tuple(map(self, outputs.hessian_diagonal)),
-            tuple(map(self, outputs.hessian_product)),
+            lower(outputs.value),
+            tuple(map(lower, outputs.gradient)),
+            tuple(map(lower, outputs.hessian_diagonal)),
+            tuple(map(lower, outputs.hessian_product)),
             self(outputs.mean_weight),
         )
 
@@ -185,12 +197,17 @@ class Lowering:
         return -result if len(terms(call.args[0])) == len(factors(call.args[0])) == 1 else None
 
 
-def _relations(derivation: Derivation) -> tuple[Relation, ...]:
-    """Their own tests cannot take them for granted."""
-    facts, plain = derivation.facts.of_domains, replace(derivation.definition, requires=())
-    lower = Lowering(replace(derivation, definition=plain, facts=facts))
-    conditions = derivation.definition.requires
-    return tuple(lower_relation(x, lambda part: lower(translated(part, facts))) for x in conditions)
+def signature_of(definition: Definition) -> Signature:
+    """With its relations as graphs. Their own tests cannot take them for granted."""
+    if not definition.requires:
+        return definition.signature
+    plain = replace(definition, requires=())
+    facts = Facts(plain)
+    lower = Lowering(_Underived(plain, facts))
+    relations = (
+        lower_relation(x, lambda part: lower(translated(part, facts))) for x in definition.requires
+    )
+    return replace(definition.signature, requires=tuple(relations))
 
 
 def _add(a: Node, b: Node) -> Node:

@@ -55,8 +55,15 @@ def lower_product(product: sp.Expr, lower: Lower, facts: Facts) -> Node:
     weights += [x for x in core if _tames_logarithm(x, core, facts)]
     core = [x for x in core if x not in weights]
     unbounded = [x for x in core if not _is_vanishing(x) and not _is_bounded(x, facts)]
+    # An exponential also counts where it drives another factor to 0, as in e^u / (exp(e^u) - 1).
+    if any(_is_driven(x) for x in core):
+        unbounded += [
+            x
+            for x in core
+            if isinstance(x, sp.exp) and not _is_driven(x) and not _is_bounded(x, facts)
+        ]
     if any(map(facts.varies, unbounded)):
-        weights = [x for x in core if _is_vanishing(x)] + weights
+        weights = [x for x in core if _is_vanishing(x) and x not in unbounded] + weights
         core = [x for x in core if x not in weights]
     if any(base_and_power(x)[1] < 0 and not _is_bounded(x, facts) for x in core):
         # A small weight must meet a small denominator before the reciprocal overflows.
@@ -84,6 +91,13 @@ def _is_compound(product: sp.Expr) -> bool:
 def _is_vanishing(factor: sp.Expr) -> bool:
     base, power = base_and_power(factor)
     return isinstance(base, _VANISHING) and bool(power > 0)
+
+
+def _is_driven(factor: sp.Expr) -> bool:
+    base = base_and_power(factor)[0]
+    return (
+        _is_vanishing(factor) and isinstance(base, sp.exp | p.invexpm1) and base.args[0].has(sp.exp)
+    )
 
 
 def _tames_logarithm(factor: sp.Expr, product: list[sp.Expr], facts: Facts) -> bool:

@@ -13,9 +13,10 @@ from symloss.language.primitive import Primitive
 from symloss.language.rows import OneHot, Pick, RowProduct, RowSum
 
 MAX_SIZE = 1_000
+MAX_WRITTEN_SIZE = 20_000
 MAX_DEPTH = 32
 MAX_DERIVED_SIZE = 40_000
-MAX_KERNEL_OPERATIONS = 1_500
+MAX_KERNEL_OPERATIONS = 8_000
 MAX_NUMBER_BITS = 4_096
 
 # fmt: off
@@ -59,8 +60,15 @@ def require_small(expression: sp.Basic) -> None:
     size, depth = measure(expression)
     if depth > MAX_DEPTH:
         raise DefinitionError(f"the formula is nested {depth} deep, and the limit is {MAX_DEPTH}")
-    if size > MAX_SIZE:
-        raise DefinitionError(f"written out, the formula has more than {MAX_SIZE:,} operations")
+    if size > MAX_WRITTEN_SIZE:
+        raise DefinitionError(
+            f"written out, the formula has more than {MAX_WRITTEN_SIZE:,} operations"
+        )
+    if (
+        size > MAX_SIZE
+        and sum(len(x.args) for x in set(sp.preorder_traversal(expression))) > MAX_SIZE
+    ):
+        raise DefinitionError(f"the formula has more than {MAX_SIZE:,} operations")
     for number in expression.atoms(sp.Rational):
         if max(abs(number.p), number.q).bit_length() > MAX_NUMBER_BITS:
             raise DefinitionError(f"the formula holds a number of over {MAX_NUMBER_BITS:,} bits")
@@ -68,6 +76,15 @@ def require_small(expression: sp.Basic) -> None:
 
 def require_derivable(expression: sp.Basic, wrt: Sequence[sp.Symbol]) -> None:
     """Refuse before differentiating: the product rule alone squares the length of a product."""
+    if derivative_size(expression, wrt) > MAX_DERIVED_SIZE:
+        raise DefinitionError(
+            f"a derivative of the formula would have over {MAX_DERIVED_SIZE:,} operations, "
+            "which is the limit"
+        )
+
+
+def derivative_size(expression: sp.Basic, wrt: Sequence[sp.Symbol]) -> int:
+    """About how large all the first derivatives are, written out."""
 
     @functools.cache
     def sizes(node: sp.Basic) -> tuple[int, int]:
@@ -78,11 +95,7 @@ def require_derivable(expression: sp.Basic, wrt: Sequence[sp.Symbol]) -> None:
         copies = 0 if isinstance(node, sp.Add) else len(slopes)
         return size, int(node in wrt) + sum(slopes) + copies * size
 
-    if sizes(expression)[1] > MAX_DERIVED_SIZE:
-        raise DefinitionError(
-            f"a derivative of the formula would have over {MAX_DERIVED_SIZE:,} operations, "
-            "which is the limit"
-        )
+    return sizes(expression)[1]
 
 
 def first_unsupported(expression: sp.Basic) -> sp.Basic | None:

@@ -71,10 +71,11 @@ def new_primitive(
     keeps_sign: bool = False,
     latex: str | None = None,
     base: type[Primitive] = Primitive,
+    arity: int | None = None,
 ) -> Any:
     fields = {
         "__doc__": meaning.__doc__,
-        "nargs": len(inspect.signature(meaning).parameters),
+        "nargs": arity or len(inspect.signature(meaning).parameters),
         "meaning": staticmethod(meaning),
         "slopes": staticmethod(slopes),
         "body": body and staticmethod(body),

@@ -27,6 +27,8 @@ class Approach(NamedTuple):
     infinity: int = 1100
     # What is added to some inputs, by name.
     offsets: tuple[tuple[str, float], ...] = ()
+    # The logarithm of 0 is taken as that of the infinity's reciprocal.
+    finite_logarithms: bool = False
 
 
 _lock = threading.RLock()
@@ -57,7 +59,7 @@ def run(
 ) -> dict[Node, Any]:
     """A real value is a 2-D array of balls; a truth value is (certainly true, certainly false)."""
     columns = max(x.shape[1] for x in arrays.values())
-    huge = arb(2) ** approach.infinity
+    huge: Any = arb(2) ** approach.infinity
     offsets = dict(approach.offsets)
 
     def ball(x: float) -> arb:
@@ -73,6 +75,8 @@ def run(
         elif node.op in GUARDS:
             values[node] = args[0]
         elif node.op == "call":
+            if node.data == "log" and approach.finite_logarithms:
+                args = [np.where(args[0] == _ZERO, 1 / huge, args[0])]
             values[node] = _call(node.data, args)
         elif node.op in ("pick", "at_label"):
             here = np.arange(columns) == arrays[node.args[-1].data]

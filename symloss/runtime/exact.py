@@ -5,6 +5,7 @@ Two working precisions can agree on a wrong answer; a ball that is narrow cannot
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -14,8 +15,13 @@ from flint import arb
 
 from symloss.runtime.balls import Approach, each, precision, run
 from symloss.runtime.graph import Node, Type, Varies
+from symloss.runtime.operations import forms_of, has_support
 
 PRECISIONS = (128, 512, 1536, 4096, 16384)
+
+# Infinities whose logarithms are huge too, and nearer ones, beside which a float is not lost.
+_FARTHEST = [Approach(infinity=2**power, finite_logarithms=True) for power in (64, 65)]
+_FAR = [Approach(infinity=power) for power in (1100, 1200)]
 
 Inputs = Mapping[str, Any]
 
@@ -26,6 +32,16 @@ class Target(NamedTuple):
     bits: int = 56
     # A literal would be read as 0 by a thread that flushes subnormals.
     floor: float = math.nextafter(0, 1)
+
+    def floats(self, balls: np.ndarray) -> np.ndarray:
+        """The balls' values, and NaN for those that are too wide."""
+        floor, beyond_floats = arb(self.floor), arb(2) ** 1025
+
+        def resolve(ball: arb) -> float:
+            narrow = ball.rel_accuracy_bits() >= self.bits or ball.rad() < floor
+            return float(ball) if narrow or ball.abs_lower() > beyond_floats else math.nan
+
+        return each(resolve, balls).astype(np.float64)
 
 
 _FLOAT64 = Target()
@@ -45,29 +61,55 @@ def evaluate(
     inputs named in `continuous_in` move.
     """
     arrays = _as_rows(inputs)
+    count, columns = np.broadcast_shapes(*(x.shape for x in arrays.values()))
+    results = _blanks(outputs, count, columns)
+    outputs, *other_forms = forms_of(outputs)
 
-    def at(samples: np.ndarray, approach: Approach) -> list[np.ndarray]:
-        return _escalate(outputs, _take(arrays, samples), target, precisions, approach)[0]
+    def limit(samples: np.ndarray, approaches: Sequence[Approach], rungs: Any) -> list[np.ndarray]:
+        some = _take(arrays, samples)
+        near, nearer = (_escalate(outputs, some, target, rungs, x)[0] for x in approaches)
+        return list(map(_limit, near, nearer))
 
-    results, singular = _escalate(outputs, arrays, target, precisions, Approach())
-    infinite = np.zeros(len(singular), bool)
-    for array in arrays.values():
-        infinite |= np.isinf(array).any(axis=1)
-    if infinite.any():
-        for result, further in zip(results, at(infinite, Approach(infinity=1200)), strict=True):
-            result[infinite] = _limit(result[infinite], further)
-    singular &= ~infinite
-    if continuous_in and singular.any():
+    def fill(samples: np.ndarray, find: Callable[[np.ndarray], list[np.ndarray]]) -> None:
+        samples = samples & np.isnan(np.hstack(results)).any(axis=1)
+        for result, found in zip(results, find(samples) if samples.any() else (), strict=False):
+            result[samples] = np.where(np.isnan(result[samples]), found, result[samples])
+
+    def in_form(form: Sequence[Node], samples: np.ndarray) -> list[np.ndarray]:
+        return evaluate(form, _take(arrays, samples), target, precisions, continuous_in)
+
+    def from_both_sides(samples: np.ndarray) -> list[np.ndarray]:
         above, below = (
-            map(_limit, *(at(singular, _moved(continuous_in, side, bits)) for bits in (200, 400)))
+            limit(samples, [_moved(continuous_in, side, bits) for bits in (200, 400)], precisions)
             for side in (1, -1)
         )
-        for result, one, other in zip(results, above, below, strict=True):
-            # A side that leaves the domain has no say.
-            agree = np.isnan(one) | np.isnan(other) | np.isclose(one, other, 1e-15, 0)
-            limit = np.where(agree, np.fmax(one, other), np.nan)
-            result[singular] = np.where(np.isnan(result[singular]), limit, result[singular])
+        # A side that leaves the domain has no say.
+        return [
+            np.where(np.isnan(a) | np.isnan(b) | np.isclose(a, b, 1e-15, 0), np.fmax(a, b), np.nan)
+            for a, b in zip(above, below, strict=True)
+        ]
+
+    infinite, singular = np.zeros((2, count), bool)
+    for array in arrays.values():
+        infinite |= np.isinf(array).any(axis=1)
+    if not infinite.all():
+        found, singular[~infinite] = _escalate(
+            outputs, _take(arrays, ~infinite), target, precisions, Approach()
+        )
+        for result, part in zip(results, found, strict=True):
+            result[~infinite] = part
+    if continuous_in:
+        fill(singular, from_both_sides)
+    fill(infinite | singular, lambda samples: limit(samples, _FARTHEST, precisions[:2]))
+    fill(infinite, lambda samples: limit(samples, _FAR, precisions))
+    for form in other_forms:
+        fill(np.ones(count, bool), functools.partial(in_form, form))
     return results
+
+
+def _blanks(outputs: Sequence[Node], count: int, columns: int) -> list[np.ndarray]:
+    widths = [columns if Varies.BY_COLUMN in node.varies else 1 for node in outputs]
+    return [np.full((count, width), np.nan) for width in widths]
 
 
 def _moved(names: Sequence[str], side: int, bits: int) -> Approach:
@@ -134,15 +176,7 @@ def _escalate(
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """The results, and the samples at which a NaN stands beside a pole."""
     count, columns = np.broadcast_shapes(*(x.shape for x in arrays.values()))
-    widths = [columns if Varies.BY_COLUMN in node.varies else 1 for node in outputs]
-    results = [np.full((count, width), np.nan) for width in widths]
-    floor = arb(target.floor)
-    beyond_floats = arb(2) ** 1025
-
-    def resolve(ball: arb) -> float:
-        narrow = ball.rel_accuracy_bits() >= target.bits or ball.rad() < floor
-        return float(ball) if narrow or ball.abs_lower() > beyond_floats else math.nan
-
+    results = _blanks(outputs, count, columns)
     pending, singular = np.arange(count), np.zeros(count, bool)
     for bits in precisions:
         wanted = [i for i, result in enumerate(results) if np.isnan(result[pending]).any()]
@@ -150,8 +184,11 @@ def _escalate(
             values = run([outputs[i] for i in wanted], _take(arrays, pending), approach)
             open_samples = np.zeros(len(pending), bool)
             for i in wanted:
-                results[i][pending] = each(resolve, values[outputs[i]])
-                open_samples |= np.isnan(results[i][pending]).any(axis=1)
+                results[i][pending] = target.floats(values[outputs[i]])
+                is_open = np.isnan(results[i][pending])
+                if has_support(outputs[i]):
+                    is_open &= ~values[outputs[i].args[0]][1]
+                open_samples |= is_open.any(axis=1)
             if bits != precisions[0]:
                 singular[pending] = _at_pole(values, open_samples)
                 # More bits help only where a ball is loose. Elsewhere a NaN is outside the domain.

@@ -42,6 +42,9 @@ FORMATS = {
 }
 
 
+WIDER = {Type.FLOAT32: Type.FLOAT64, Type.FLOAT64: Type.DOUBLE_DOUBLE}
+
+
 def rounded(value: Number, type: Type) -> float:
     """The float32 or float64 nearest to `value`, rounded once."""
     if value == 0 or (isinstance(value, float) and not math.isfinite(value)):

@@ -15,19 +15,32 @@ _SPLITTER = 2.0**27 + 1
 _TINY_PRODUCT = 2.0**-960
 # A term this many binary orders below another only decides its ties.
 _FAR = 200
+_BELOW_FLOAT32_TIE = 2**28 - 1
 
 
 def fused_multiply_add(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
     shape = np.broadcast(a, b, c).shape
     a, b, c = np.atleast_1d(a, b, c)
     if a.dtype == np.float32:
-        total = _sum_to_odd(a.astype(np.float64) * b, c.astype(np.float64))
-        return total.astype(np.float32).reshape(shape)
+        return _in_float64(np.multiply(a, b, dtype=np.float64), c).reshape(shape)
     result = _in_range(a, b, c)
     extreme = ~np.isfinite(result) | (np.abs(result) < _TINY_PRODUCT * 2.0**110)
     if extreme.any():
         result[extreme] = _rescaled(*(x[extreme] for x in np.broadcast_arrays(a, b, c)))
     return result.reshape(shape)
+
+
+def _in_float64(product: np.ndarray, c: np.ndarray) -> np.ndarray:
+    """The product is exact. Rounding twice matters only where the first ends on a float32 tie."""
+    total = product + c
+    # Subnormals tie at higher bits, so any sum whose lowest bits are clear counts.
+    may_tie = (total.view(np.int64) & _BELOW_FLOAT32_TIE) == 0
+    result = total.astype(np.float32)
+    may_tie &= result != total
+    if may_tie.any():
+        terms = (np.broadcast_to(x, total.shape)[may_tie].astype(np.float64) for x in (product, c))
+        result[may_tie] = _sum_to_odd(*terms)
+    return result
 
 
 def _two_sum(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

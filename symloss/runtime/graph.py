@@ -8,10 +8,11 @@ by construction, and `==` is identity: compare values with `equal`.
 from __future__ import annotations
 
 import enum
+import functools
 import math
 import operator
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any, TypeAlias
 
@@ -25,6 +26,9 @@ class Type(enum.Enum):
     FLOAT64 = "float64"
     DOUBLE_DOUBLE = "double-double"
 
+    # An enum's own hash is written in Python, and making a node takes several.
+    __hash__ = object.__hash__
+
 
 class Varies(enum.Flag):
     """The axes along which a value changes: none for a parameter, both for a row's element."""
@@ -33,6 +37,11 @@ class Varies(enum.Flag):
     BY_SAMPLE = 1
     BY_COLUMN = 2
     BY_ELEMENT = 3
+
+    __hash__ = object.__hash__
+
+
+_VARIES = [Varies(bits) for bits in range(4)]
 
 
 Number: TypeAlias = "int | float | Fraction"
@@ -149,6 +158,7 @@ def make(op: str, args: tuple[Node, ...], data: Hashable, type: Type, varies: Va
     return node
 
 
+@functools.lru_cache(maxsize=4096)
 def constant(value: Number, type: Type = Type.REAL) -> Node:
     """An exact `Fraction`, an infinity, NaN or a truth value. Targets round it to `type`."""
     if type is Type.BOOL:
@@ -177,9 +187,10 @@ def apply(op: str, *operands: Operand, data: Hashable = None) -> Node:
     simpler = _simplify(op, args, type)
     if simpler is not None:
         return simpler
-    varies = Varies.NEVER
+    bits = 0
     for arg in args:
-        varies |= arg.varies
+        bits |= arg.varies._value_
+    varies = _VARIES[bits]
     if op in REDUCTIONS:
         varies &= Varies.BY_SAMPLE
     elif op in ("at_label", "others", "below_max"):
@@ -269,3 +280,7 @@ def transform(outputs: Sequence[Node], visit: Callable[[Node, list[Any]], Any]) 
     for node in walk(outputs):
         results[node] = visit(node, [results[arg] for arg in node.args])
     return [results[node] for node in outputs]
+
+
+def substitute(outputs: Sequence[Node], values: Mapping[Node, Node]) -> list[Node]:
+    return transform(outputs, lambda x, args: values[x] if x in values else rebuild(x, args))

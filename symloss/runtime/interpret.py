@@ -47,21 +47,31 @@ FoldOrder = Callable[[Fold, tuple[Type, ...], list[np.ndarray], int], list[np.nd
 
 @default_float_mode()
 def evaluate(
-    outputs: Sequence[Node], inputs: Mapping[str, Any], order: FoldOrder | None = None
+    outputs: Sequence[Node],
+    inputs: Mapping[str, Any],
+    order: FoldOrder | None = None,
+    *,
+    rough: bool = False,
 ) -> list[np.ndarray]:
     """The values of machine nodes, for inputs given by name and rounded to their nodes' types.
 
     Inputs broadcast: (N, 1) per sample, (N, K) per element, (1, K) per column, 0-d per call. So do
     the results, which have only the axes they vary along. A label outside the row picks its nearest
-    element.
+    element. `order` is how a target adds up a row.
+
+    `rough` leaves float64 products unfused: many times as fast, and a few digits worse.
     """
     columns = max((np.shape(x)[-1] for x in inputs.values() if np.ndim(x)), default=1)
     values: dict[Node, Any] = {}
     folded: dict[tuple[Fold, tuple[Node, ...]], list[np.ndarray]] = {}
     with np.errstate(all="ignore"):
-        for node in walk(outputs):
+        for node, last_uses in _steps(tuple(outputs)):
             args = [values[arg] for arg in node.args]
             match node.op:
+                case "fma" if rough and node.type is Type.FLOAT64:
+                    value = args[0] * args[1] + args[2]
+                case op if op in _ELEMENTWISE:
+                    value = _ELEMENTWISE[op](*args)
                 case "input":
                     value = np.asarray(inputs[node.data], _DTYPES[node.type])
                 case "constant":
@@ -74,16 +84,27 @@ def evaluate(
                     value = np.arange(columns)[None] == inputs[node.args[0].data]
                 case "pick":
                     value = _pick(args[0], inputs[node.args[1].data], columns)
-                case "fold":
+                case _:
                     fold, index = node.data
                     if (fold, node.args) not in folded:
                         types = tuple(arg.type for arg in node.args)
                         folded[fold, node.args] = (order or _fold)(fold, types, args, columns)
                     value = folded[fold, node.args][index]
-                case _:
-                    value = _ELEMENTWISE[node.op](*args)
             values[node] = value
+            for arg in last_uses:
+                del values[arg]
     return [np.asarray(values[node]) for node in outputs]
+
+
+@functools.lru_cache(maxsize=64)
+def _steps(outputs: tuple[Node, ...]) -> list[tuple[Node, list[Node]]]:
+    """Each node, with the arguments whose arrays can be freed after it."""
+    steps: dict[Node, list[Node]] = {node: [] for node in walk(outputs)}
+    readers = {arg: node for node in steps for arg in node.args}
+    kept = set(outputs)
+    for arg, node in readers.items():
+        steps[node] += [arg] * (arg not in kept)
+    return list(steps.items())
 
 
 @functools.lru_cache(maxsize=4096)
@@ -104,8 +125,7 @@ def _fold(
     fold: Fold, types: tuple[Type, ...], state: list[np.ndarray], columns: int
 ) -> list[np.ndarray]:
     """Merge the row's two halves until one column is left."""
-    left, right = fold.operands(types)
-    merged = fold.merge(left, right)
+    left, right, merged = _merge_graph(fold, types)
     shape = np.broadcast_shapes(*(part.shape for part in state), (1, columns))
     state = [np.broadcast_to(part, shape) for part in state]
     while columns > 1:
@@ -118,3 +138,9 @@ def _fold(
         ]
         columns -= half
     return state
+
+
+@functools.cache
+def _merge_graph(fold: Fold, types: tuple[Type, ...]) -> tuple[Sequence[Node], ...]:
+    left, right = fold.operands(types)
+    return left, right, fold.merge(left, right)

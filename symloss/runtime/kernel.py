@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import inspect
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -47,9 +48,12 @@ class Kernel:
     __call__: Callable[..., Any]
 
     def __init__(self, formula: Formula, doc: str = "") -> None:
-        self.formula, self.signature = formula, formula.signature
-        self.__name__, self.__doc__ = formula.signature.name, doc
-        self._routes = _routes(formula.signature, outputs_of(formula))
+        self.formula = formula
+        self._bind(formula.signature, _routes(formula.signature, outputs_of(formula)), doc)
+
+    def _bind(self, signature: Signature, routes: dict[str, Route], doc: str) -> None:
+        self.signature, self._routes = signature, routes
+        self.__name__, self.__doc__ = signature.name, doc
         members: dict[str, Any] = {"__doc__": doc, "__module__": __name__}
         for name, route in self._routes.items():
             members[name] = synthesise(route.method, self.signature, route)
@@ -58,6 +62,20 @@ class Kernel:
         members["__call__"] = members["value"]
         members["__signature__"] = inspect.signature(members["value"].__get__(self))
         self.__class__ = type(self.__name__, (type(self),), members)
+
+    def formula_for(self, method: Method) -> Formula:
+        """A formula whose outputs for this method, at least, are guarded and checked."""
+        return self.formula
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of all that the kernel computes."""
+        related = (node for relation in self.signature.requires for node in relation.nodes)
+        content = repr((self.signature, flatten([*outputs_of(self.formula), *related])))
+        return hashlib.sha256(content.encode()).hexdigest()
+
+    def __deepcopy__(self, memo: Any) -> Kernel:
+        return self
 
     def __repr__(self) -> str:
         return f"<kernel {self.__name__}{inspect.signature(self.value)}>"
@@ -102,7 +120,7 @@ def _unpickle(number: int, signature: Signature, graph: FlatGraph, doc: str) -> 
 def _routes(signature: Signature, outputs: tuple[Node, ...]) -> dict[str, Route]:
     """Equal graphs are one object, so all kernels of one formula share whatever is compiled."""
     formula = formula_of(signature, outputs)
-    return {name: Route(formula, method) for name, method in METHODS.items()}
+    return {x.name: Route(signature, x, lambda method, type: formula) for x in METHODS.values()}
 
 
 class Route:
@@ -115,8 +133,10 @@ class Route:
 
     NeedsFloat64 = NeedsFloat64
 
-    def __init__(self, formula: Formula, method: Method) -> None:
-        self.formula, self.method = formula, method
+    def __init__(
+        self, signature: Signature, method: Method, formula_for: Callable[[Method, Type], Formula]
+    ) -> None:
+        self.signature, self.method, self._formula_for = signature, method, formula_for
         self.plans: dict[Hashable, Callable[..., Any]] = {}
         # These are compiled code, so they come with the first plan.
         self.describe: Callable[..., Hashable] = lambda *arguments: None
@@ -124,30 +144,23 @@ class Route:
         self.dispatch: Callable[..., Any] = _dispatch_first
         # By layout without the scalar parameters, which a schedule may change at every call.
         self._latest: dict[Hashable, Plan] = {}
-        first = len(method.arrays(formula.signature))
+        first = len(method.arrays(signature))
         self._scalars = {
             position: parameter
-            for position, parameter in enumerate(formula.signature.parameters, first)
+            for position, parameter in enumerate(signature.parameters, first)
             if not parameter.vector and parameter.domain != IGNORED_LABEL
         }
-        self.prepare = self._prepare
+        self.prepare, self.split = self._prepare, functools.partial(split_vector, signature)
         self.versions = functools.cache(self._versions)
-
-    def split(self, vector: Any) -> Sequence[Any]:
-        """The parts of `vector`, where several arrays are differentiated."""
-        wrt = self.formula.signature.wrt
-        if not isinstance(vector, tuple | list) or len(vector) != len(wrt):
-            raise InputError(f"`vector` takes a tuple with one array for each of {', '.join(wrt)}")
-        return vector
 
     @default_float_mode()
     def in_float64(self, *arguments: Any) -> Any:
-        return call_in_float64(self.formula.signature, self.method, self._prepare, arguments)
+        return call_in_float64(self.signature, self.method, self._prepare, arguments)
 
     def total_weight(self, converted: Sequence[Any]) -> float:
         from symloss.runtime import cpu
 
-        call = intake.Call.of(self.formula.signature, self.method, converted)
+        call = intake.Call.of(self.signature, self.method, converted)
         with BUILDING:
             plan = cpu.Plan(cpu.entry_points(), self.versions(call.type), call, len(converted))
         return (_refuse if _has_tiny_parameter(plan, converted) else plan.total_weight)(*converted)
@@ -155,15 +168,15 @@ class Route:
     def _versions(self, type: Type) -> Versions:
         from symloss.runtime.versions import Versions
 
-        return Versions(self.formula, self.method, type)
+        return Versions(self._formula_for(self.method, type), self.method, type)
 
     def _prepare(self, *arguments: Any) -> Any:
         # Arrays on another device never match a plan, so this is where their target takes over.
         if any(map(is_on_gpu, arguments)):
             from symloss.runtime import cuda
 
-            return cuda.call(self.formula.signature, self.method, self.versions, arguments)
-        converted = intake.convert(self.formula.signature, self.method, arguments)
+            return cuda.call(self.signature, self.method, self.versions, arguments)
+        converted = intake.convert(self.signature, self.method, arguments)
         run = functools.partial(self.dispatch, self.plans, self._plan_and_run)
         changed = {i: x for i, x in enumerate(converted[: len(arguments)]) if x is not arguments[i]}
         if changed and all(type(arguments[i]) in (float, int) for i in changed):
@@ -188,7 +201,7 @@ class Route:
     def _new_plan(self, converted: Sequence[Any]) -> Plan:
         from symloss.runtime import cpu
 
-        call = intake.Call.of(self.formula.signature, self.method, converted)
+        call = intake.Call.of(self.signature, self.method, converted)
         with BUILDING:
             compiled = cpu.entry_points()
             self.describe, self.describe_loosely = compiled.describe, compiled.describe_loosely
@@ -196,6 +209,14 @@ class Route:
             plan = cpu.Plan(compiled, self.versions(call.type), call, len(converted))
             plan.compile_all()
         return plan
+
+
+def split_vector(signature: Signature, vector: Any) -> Sequence[Any]:
+    """The parts of `vector`, where several arrays are differentiated."""
+    if not isinstance(vector, tuple | list) or len(vector) != len(signature.wrt):
+        names = ", ".join(signature.wrt)
+        raise InputError(f"`vector` takes a tuple with one array for each of {names}")
+    return vector
 
 
 def _dispatch_first(plans: Any, prepare: Callable[..., Any], *arguments: Any) -> Any:

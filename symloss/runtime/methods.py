@@ -21,6 +21,10 @@ class Method:
     derivatives: tuple[str, ...]
 
     @property
+    def outputs(self) -> tuple[str, ...]:
+        return ("value",) * self.has_value + self.derivatives
+
+    @property
     def takes_vector(self) -> bool:
         return "hessian_product" in self.derivatives
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -15,7 +16,10 @@ from symloss.runtime.graph import (
     apply,
     constant,
     make,
+    rebuild,
+    transform,
     variable,
+    walk,
 )
 
 # In formulas and on the machine.
@@ -24,6 +28,11 @@ from symloss.runtime.graph import (
 def where(condition: Node, if_true: Operand, if_false: Operand) -> Node:
     """A select. With two Python numbers the result is real: give a node for another type."""
     return apply("where", condition, if_true, if_false)
+
+
+def has_support(node: Node) -> bool:
+    """Whether it is `where(support, value, nan)`: NaN is then the right result outside."""
+    return node.op == "where" and node.args[2].data is math.nan
 
 
 def equal(a: Operand, b: Operand) -> Node:
@@ -111,6 +120,7 @@ GUARDS = (
     "widened",
     "estimated",
     "tracked",
+    "or_else",
 )
 
 
@@ -173,6 +183,26 @@ def estimated(
     listed as they are there. No row may have a part in `x`.
     """
     return apply("estimated", x, limit, data=_sensitive(predictions, data))
+
+
+def or_else(x: Node, other_form: Node) -> Node:
+    """As `finite`. The later precisions also try another form of `x`, which is equal on paper."""
+    return apply("or_else", x, other_form)
+
+
+def forms_of(outputs: Sequence[Node]) -> list[list[Node]]:
+    """The outputs without guards, and then with each further form that they have."""
+    forms = [unguarded(outputs)]
+    if any(x.op == "or_else" for x in walk(outputs)):
+        # The arguments as they were, so that `or_else(a, or_else(b, c))` keeps its last two.
+        forms += forms_of(
+            transform(outputs, lambda x, args: x.args[1] if x.op == "or_else" else rebuild(x, args))
+        )
+    return forms
+
+
+def unguarded(nodes: Sequence[Node]) -> list[Node]:
+    return transform(nodes, lambda x, args: args[0] if x.op in GUARDS else rebuild(x, args))
 
 
 def _sensitive(predictions: Sequence[Node], data: Sequence[Node]) -> tuple[tuple[str, bool], ...]:

@@ -14,6 +14,7 @@ from symloss.runtime.formula import Formula, directions, input_node
 from symloss.runtime.graph import Node, Type, Varies, constant, rebuild, transform, variable, walk
 from symloss.runtime.methods import Method
 from symloss.runtime.operations import Fold, equal, fma, pick, where
+from symloss.runtime.precision.tolerance import tolerances
 from symloss.runtime.relations import Relation, lowered
 from symloss.runtime.signature import IGNORED_LABEL, LABEL, Array, Parameter, Signature
 from symloss.runtime.validation import WEIGHT, contains, takes_nan
@@ -92,15 +93,18 @@ class Program:
 
 
 def real_outputs(formula: Formula, method: Method) -> list[Node]:
-    derivatives = [node for name in method.derivatives for node in getattr(formula, name)]
-    return [formula.value] * method.has_value + derivatives
+    return [node for name in method.outputs for node in formula.outputs(name)]
 
 
 def method_program(formula: Formula, method: Method, type: Type, wide: bool = False) -> Program:
     """With `wide`, the program that computes doubtful samples again with more precision."""
     signature = formula.signature
     real = real_outputs(formula, method)
-    outputs, doubt = (precision.lower_wide if wide else precision.lower)(real, type)
+    if wide:
+        allowed = [x for name in method.outputs for x in tolerances(formula, name, type)]
+        outputs, doubt = precision.lower_wide(real, type, allowed)
+    else:
+        outputs, doubt = precision.lower(real, type)
     *outputs, doubt = _push_picks([*outputs, doubt])
     always_wide = doubt is _TRUE and not wide
     if always_wide:

@@ -124,6 +124,18 @@ EXAMPLES = {
     "exponential_times_ratio": [exp(x) * p.sigmoid(-x) ** 2, exp(x) * p.invexpm1(x)],
     "hyperbolic_ratio": [p.sinh(x) * p.sech(x)],
     "logaddexp_with_zero": [p.logaddexp(0, x)],
+    "inverse_of_function": [p.atanh(-p.tanh(x)), p.asinh(p.sinh(x)), p.log1p(p.expm1(x))],
+    "larger_exponential_outside": [p.log1mexp(a * exp(x) * p.expm1(u))],
+    "log_gamma_near_pole": [u + a * p.loggamma(exp(x) * p.sigmoid(x))],
+    "difference_of_row_sums": [sl.sum(p.sigmoid(row)) - 2 * sl.sum(p.sigmoid(row) ** 2) + x],
+    "removable_singularity": [
+        *(f(2 * x * u) / x for f in (p.expm1, sp.sin, p.sinh, p.tan, p.tanh, p.atan, p.asinh)),
+        *(f(y * p.tanh(x) / 2) / y for f in (p.log1p, p.asin, p.atanh)),
+        (1 + 1 / x) * p.log1p(x**2),
+        (x - y) * p.invexpm1(2 * y - 2 * x),
+        p.powm1(u, x) / x,
+    ],
+    "power_of_vanishing": [p.power(1 + y * u, -1 / y)],
     "normalise_bracket": [(2 * y - 2 * x) ** 3, u * (y - 1)],
     "known_value": [p.loggamma(2), p.sigmoid(0)],
     "signed_magnitude": [u * Signum(x) * Magnitude(x)],
@@ -190,7 +202,11 @@ def test_a_primitive_agrees_with_its_meaning_and_bounds(primitive):
     found = values(call)
     np.testing.assert_allclose(found, by_sympy(meaning), rtol=1e-13)
     assert ((primitive.bounds[0] <= found) & (found <= primitive.bounds[1])).all()
-    if primitive not in (p.trigamma, p.trigamma_diff):  # No Hessian differentiates these.
+    if primitive not in (
+        p.trigamma,
+        p.trigamma_diff,
+        p.binet_curvature,
+    ):  # No Hessian differentiates these.
         np.testing.assert_allclose(values(call.diff(u)), by_sympy(meaning.diff(u)), rtol=1e-13)
 
 

@@ -63,10 +63,14 @@ def cancel_terms(total: sp.Add, facts: Facts) -> sp.Expr | None:
     below = {base for part in parts for base, power in part.items() if not _is_whole(power)}
     common = {base: min(part.get(base, sp.S.Zero) for part in parts) for base in below}
 
+    # A weight of 0 switches an infinite logarithm off, and its terms one by one would not.
+    has_pole = any(not (x.args[0].is_positive or facts.varies(x)) for x in total.atoms(sp.log))
+
     def is_residual(base: sp.Expr) -> bool:
         # Multiplying out `x - y` or `1 - y` would only create cancellation.
         of_arrays = base.has(*facts.wrt, *facts.targets)
-        return of_arrays and not base.atoms(sp.Function) and base not in below
+        is_weight = has_pole and not facts.varies(base)
+        return (of_arrays or is_weight) and not base.atoms(sp.Function) and base not in below
 
     for opens in (below.__contains__, lambda base: not is_residual(base)):
         monomials = _expand([_divide(part, common) for part in parts], opens)

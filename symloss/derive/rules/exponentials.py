@@ -134,7 +134,21 @@ def logaddexp_with_zero(node: sp.Expr, facts: Facts) -> sp.Expr | None:
     return p.softplus(sp.Add(*node.args)) if 0 in node.args else None
 
 
+_INVERSES = {p.atanh: p.tanh, p.asinh: p.sinh, p.log1p: p.expm1}
+
+
+@rule(*_INVERSES)
+def inverse_of_function(node: sp.Expr, facts: Facts) -> sp.Expr | None:
+    """A function and its inverse cancel, before the first can saturate or overflow."""
+    (inner,) = node.args
+    if isinstance(inner, _INVERSES[type(node)]):
+        return inner.args[0]
+    is_odd = not isinstance(node, p.log1p)
+    return -(-inner).args[0] if is_odd and isinstance(-inner, _INVERSES[type(node)]) else None
+
+
 RULES = (
+    inverse_of_function,
     reciprocal_of_exponentials,
     reciprocal_of_primitive,
     power_of_exponential,

@@ -13,7 +13,14 @@ from symloss.derive.engine import rule
 from symloss.derive.facts import Facts
 from symloss.derive.kinks import Magnitude, Where
 from symloss.derive.rules.exponentials import split_exponentials
-from symloss.derive.terms import base_and_power, factors, opposite_calls, partition, terms
+from symloss.derive.terms import (
+    base_and_power,
+    each_factor,
+    factors,
+    opposite_calls,
+    partition,
+    terms,
+)
 
 _LOGARITHMS = {
     p.sigmoid: lambda u: -p.softplus(-u),
@@ -29,8 +36,10 @@ _LOGARITHMS = {
 def split_product(product: sp.Expr, facts: Facts) -> sp.Expr:
     """`log(product)` as a sum, with the factors of unknown sign left together."""
     logs, rest = [], sp.S.One
+    # A ratio such as 2 atanh(u) / u is one quantity, and its number is part of it.
+    is_ratio = sum(not facts.sign(x) for x in factors(product)) > 1
     for factor in factors(product):
-        sign = facts.sign(factor)
+        sign = 0 if is_ratio and factor.is_Rational else facts.sign(factor)
         rest *= sign or factor
         if sign:
             logs.append(sp.log(sign * factor))
@@ -130,7 +139,7 @@ def log_of_normal_difference(node: sp.log, facts: Facts) -> sp.Expr | None:
     """An interval's probability is taken in the nearer tail, where both ends keep their digits."""
     for scale, a, b, rest in opposite_calls(node.args[0], p.ndtr):
         if rest == 0 and facts.sign(scale) == 1:
-            upper, lower = (p.log_ndtr(Where(a + b > 0, -y, x)) for x, y in ((a, b), (b, a)))
+            upper, lower = (p.log_ndtr(Where(a > -b, -y, x)) for x, y in ((a, b), (b, a)))
             tail = upper + p.log1mexp(upper - lower)
             # Around 0 both probabilities are nearly a half, and only erf keeps their digits.
             centre = sp.log(p.erf_difference(a / sp.sqrt(2), b / sp.sqrt(2)) / 2)
@@ -144,7 +153,19 @@ def log_of_one_plus(node: sp.log, facts: Facts) -> sp.Expr | None:
     return p.log1p(node.args[0] - 1) if 1 in terms(node.args[0]) else None
 
 
+@rule(p.log1mexp)
+def larger_exponential_outside(node: sp.Expr, facts: Facts) -> sp.Expr | None:
+    """A positive difference of exponentials is a share of the larger, which may be infinite."""
+    for growth, cofactor in each_factor(node.args[0], sp.exp):
+        for gap, scale in each_factor(cofactor, p.expm1):
+            if facts.sign(scale) == 1:
+                larger = sp.exp(growth.args[0] + gap.args[0])
+                return p.log1mexp(-scale * larger * p.expm1(-gap.args[0]))
+    return None
+
+
 RULES = (
+    larger_exponential_outside,
     log_of_primitive,
     log_of_power,
     log_of_product,

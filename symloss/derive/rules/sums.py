@@ -211,6 +211,18 @@ def difference_of_log_gammas(total: sp.Add, facts: Facts) -> sp.Expr | None:
 
 
 @rule(sp.Add)
+def log_gamma_near_pole(total: sp.Add, facts: Facts) -> sp.Expr | None:
+    """The pole at 0 is a logarithm, whose derivatives cancel on paper where a link saturates."""
+    for term in total.args:
+        for call, scale in each_factor(term, p.loggamma):
+            (u,) = call.args
+            varying = [x for x in factors(u) if facts.varies(x)]
+            if varying and all(isinstance(x, sp.exp | p.sigmoid) for x in varying):
+                return total - term + scale * (p.loggamma(1 + u) - sp.log(u))
+    return None
+
+
+@rule(sp.Add)
 def hyperbolic_pair(total: sp.Add, facts: Facts) -> sp.Expr | None:
     """An exponential and its reciprocal make a hyperbolic function."""
     for term in total.args:
@@ -235,7 +247,8 @@ def exponentials_around_one(total: sp.Add, facts: Facts) -> sp.Expr | None:
 @rule(sp.Add)
 def difference_of_exponentials(total: sp.Add, facts: Facts) -> sp.Expr | None:
     """Two exponentials that may be close differ by an expm1."""
-    for scale, a, b, rest in opposite_calls(total, sp.exp):
+    # Where the difference is positive, as under a logarithm, the larger one goes outside.
+    for scale, a, b, rest in sorted(opposite_calls(total, sp.exp), key=lambda x: -facts.sign(x[0])):
         if rest == 0 and facts.sign(b - a) != 1:
             return -scale * sp.exp(a) * p.expm1(b - a)
     return None
@@ -264,9 +277,29 @@ RULES = (
     power_minus_one,
     root_minus_one,
     difference_of_log_gammas,
+    log_gamma_near_pole,
     exponentials_around_one,
     difference_of_exponentials,
 )
+
+
+@rule(sp.Add)
+def difference_of_row_sums(total: sp.Add, facts: Facts) -> sp.Expr | None:
+    """Sums that cancel once a function saturates are subtracted element by element."""
+    rows = {
+        term: scale * factor.args[0]
+        for term in total.args
+        for factor, scale in each_factor(term, RowSum)
+        if not (facts.varies(scale) or scale.has(RowSum) or is_vector(scale))
+    }
+    merged = sp.Add(*rows.values())
+    if len({facts.sign(row) for row in rows.values()}) > 1 and merged.has(p.sigmoid, LogSoftmax):
+        return (
+            total
+            - sp.Add(*rows)
+            + RowSum(exact_target.apply(merged, facts) if merged.is_Add else merged)
+        )
+    return None
 
 
 @rule(sp.Add)

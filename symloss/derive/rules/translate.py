@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 import sympy as sp
@@ -69,11 +70,17 @@ def absolute_value(call: sp.Abs, facts: Facts) -> sp.Expr:
 
 @rule(sp.Max, sp.Min)
 def extreme(call: sp.Max | sp.Min, facts: Facts) -> sp.Expr:
-    """At a tie, the arguments that vary share the derivative equally."""
+    """At a tie the derivative is the mean of both sides', unless one side is a constant."""
     pair = Maximum if isinstance(call, sp.Max) else Minimum
-    result, *rest = sorted(call.args, key=lambda arg: not facts.varies(arg))
+    varying = [x for x in call.args if facts.varies(x)]
+    data = [x for x in call.args if x not in varying and x.has(*facts.targets)]
+    constants = [x for x in call.args if x not in varying + data]
+    # The data count as one argument, so that a tie with any of them halves the derivative.
+    joined = [functools.reduce(lambda a, b: pair(a, b, 1), data)] if data else []
+    result, *rest = varying + joined + constants
     for count, arg in enumerate(rest, start=1):
-        result = pair(result, arg, sp.Rational(count, count + 1) if facts.varies(arg) else 1)
+        share = sp.Rational(count, count + 1) if arg in varying else 1
+        result = pair(result, arg, sp.S.Half if varying and arg in joined else share)
     return result
 
 

@@ -25,6 +25,7 @@ from symloss.integrations.scores.loss import Samples, ScoreLoss, spread_rows
 from symloss.runtime.formula import Formula, input_node
 from symloss.runtime.graph import Node, constant
 from symloss.runtime.kernel import Kernel
+from symloss.runtime.methods import METHODS
 from symloss.runtime.operations import maximum, where
 from symloss.runtime.signature import REAL, Array, Parameter
 
@@ -53,7 +54,8 @@ class Curvature:
         rule = choose_rule(loss, samples[rows].unweighted(), start[rows], can_refit)
         extras = own_minima(loss, samples, start) if Rule.SECANT in rule else ()
         self.is_flat = Rule.FLAT in rule
-        self._loss, self._kernel = loss, _mended_kernel(loss.kernel.formula, rule)
+        formula = loss.kernel.formula_for(METHODS["grad_hess"])
+        self._loss, self._kernel = loss, _mended_kernel(formula, rule)
         self._samples = Samples((*samples.arrays, *extras), samples.weight)
         ones = np.ones(len(loss.predicted))
         numbers = {"scale": ones, "fisher": ones, "floor": 0 * ones}

@@ -5,7 +5,6 @@ An operator takes only tensors and plain values, so a `Call` travels as a line o
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +14,6 @@ from torch import Tensor
 from symloss.errors import InputError
 from symloss.integrations.torch.handover import Call, empty_derivatives, run, working_dtype
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.portable import flatten, outputs_of
 
 _KERNELS: dict[str, tuple[Kernel, tuple[int, ...]]] = {}
 _KEYS: dict[Kernel, str] = {}
@@ -23,9 +21,7 @@ _KEYS: dict[Kernel, str] = {}
 
 def register(kernel: Kernel, wrt: tuple[int, ...]) -> str:
     """The kernel's key. It follows from the formula, as PyTorch keeps compiled graphs on disk."""
-    related = (node for relation in kernel.signature.requires for node in relation.nodes)
-    content = repr((kernel.signature, flatten([*outputs_of(kernel.formula), *related])))
-    key = f"{kernel.signature.name}-{hashlib.sha256(content.encode()).hexdigest()[:16]}"
+    key = f"{kernel.signature.name}-{kernel.fingerprint[:16]}"
     _KEYS[_KERNELS.setdefault(key, (kernel, wrt))[0]] = key
     return key
 

@@ -140,7 +140,9 @@ def checks(found: Checks) -> Iterator[Block]:
         "The compiled kernel was compared with each reference below. The grade is full where the "
         "error of every result is at most ",
         _BOUND,
-        ", with eps the precision's rounding unit and tiny its smallest normal number.",
+        ", with eps the precision's rounding unit and tiny its smallest normal number. "
+        "At an optimum the bound has a further term of order eps squared. At a stand-in the "
+        "definition as written gave no value, and the rewritten formula was the reference.",
     )
     groups: dict[tuple[str, str], list[Result]] = {}
     for result in found.results:
@@ -149,10 +151,13 @@ def checks(found: Checks) -> Iterator[Block]:
     rows: list[list[Text]] = []
     for (against, output), results in groups.items():
         grades = {result.dtype: result.grade for result in results}
-        counts = (sum(x.compared for x in results), sum(x.unresolved for x in results))
+        fields = ("compared", "stand_ins", "unresolved")
+        counts = [sum(getattr(x, field) for x in results) for field in fields]
         cells = [against, _OUTPUTS.get(output, output), *(grades.get(x, "") for x in dtypes)]
         rows.append([[cell] for cell in (*cells, *(f"{count:,}" for count in counts))])
-    yield Table([[x] for x in ("Reference", "Output", *dtypes, "Points", "Unresolved")], rows)
+    yield Table(
+        [[x] for x in ("Reference", "Output", *dtypes, "Points", "Stand-ins", "Unresolved")], rows
+    )
     if found.grade != "full":
         yield say(f"The overall grade is {found.grade}: {found.message}")
     elif found.whole_range:

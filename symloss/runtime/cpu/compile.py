@@ -15,7 +15,7 @@ import llvmlite
 from llvmlite import binding as llvm
 from llvmlite import ir
 
-from symloss.runtime import internals
+from symloss.runtime import internals, progress
 from symloss.runtime.cache import BUILDING, cached, key_of
 from symloss.runtime.float_mode import default_float_mode
 from symloss.runtime.signals import signals_deferred
@@ -38,7 +38,7 @@ def load(description: str, write: Writer, check: Callable[[Addresses], None]) ->
         prefix = f"symloss_{key[:16]}_"
 
         def make() -> bytes:
-            with signals_deferred(), default_float_mode():
+            with progress.stages("compiling"), signals_deferred(), default_float_mode():
                 machine_code = _machine_code(write, prefix)
                 addresses = _linked(machine_code, prefix)
                 check(addresses)

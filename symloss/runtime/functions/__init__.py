@@ -7,6 +7,9 @@ from symloss.runtime.functions.exponential import (
     invexpm1,
 )
 from symloss.runtime.functions.gamma import (
+    binet,
+    binet_curvature,
+    binet_slope,
     digamma,
     digamma_diff,
     loggamma,
@@ -45,6 +48,7 @@ from symloss.runtime.functions.logistic import (
 )
 from symloss.runtime.functions.normal import erf, log_ndtr, mills, mills_gap, mills_gap_slope, ndtr
 from symloss.runtime.functions.registry import FUNCTIONS
+from symloss.runtime.functions.series import series
 from symloss.runtime.functions.trigonometric import acos, asin, atan, cos, sin, tan
 
 __all__ = [
@@ -55,6 +59,9 @@ __all__ = [
     "asinh",
     "atan",
     "atanh",
+    "binet",
+    "binet_curvature",
+    "binet_slope",
     "cos",
     "cosh",
     "digamma",
@@ -82,6 +89,7 @@ __all__ = [
     "ndtr",
     "power",
     "sech",
+    "series",
     "sigmoid",
     "signed_power",
     "sin",

@@ -29,8 +29,10 @@ from symloss.runtime.functions.registry import function
 from symloss.runtime.functions.stirling import (
     HALF_LOG_TWO_PI,
     decimal_polygamma,
+    exact_binet,
     exact_difference,
     exact_polygamma,
+    stirling_term,
 )
 from symloss.runtime.graph import Node, Type
 from symloss.runtime.operations import equal, fma, maximum, minimum, where
@@ -43,6 +45,7 @@ _REMAINDER_TERMS = {
 }
 # Where loggamma passes from a rational function to Stirling's series.
 _STIRLING_FROM = 4
+_BINET_FROM = 1024
 _LOGGAMMA_POLES = {Type.FLOAT32: 4, Type.FLOAT64: 8, Type.DOUBLE_DOUBLE: 15}
 
 
@@ -224,3 +227,29 @@ def trigamma_diff(a: Node, d: Node) -> Node:
     """trigamma(a + d) - trigamma(a), for d >= -a / 2."""
     step = _Step(a, d)
     return step.result(step.integral(2, step.pole / abs(a) * (step.share - 2)))
+
+
+def _binet(order: int, a: Node) -> Node:
+    """Stirling's series, of which each term gains at least 14 bits here."""
+    inverse, count = 1 / a, FORMATS[a.type].bits // 14 + 1
+    series = horner(inverse * inverse, [stirling_term(order, n) for n in range(1, count + 1)])
+    return where(a >= _BINET_FROM, series * inverse ** (order + 1), math.nan)
+
+
+@function(slopes=lambda a: [binet_slope(a)], exact=lambda a: exact_binet(0, a), error=3)
+def binet(a: Node) -> Node:
+    """What Stirling's formula lacks of loggamma(a). Only Arb has it below 1,024."""
+    return _binet(0, a)
+
+
+@function(slopes=lambda a: [binet_curvature(a)], exact=lambda a: exact_binet(1, a), error=4)
+def binet_slope(a: Node) -> Node:
+    return _binet(1, a)
+
+
+@function(
+    slopes=lambda a: [-3 * binet_curvature(a) / a], exact=lambda a: exact_binet(2, a), error=4
+)
+def binet_curvature(a: Node) -> Node:
+    """Its slope is the leading term's, for tracking errors."""
+    return _binet(2, a)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -33,7 +34,13 @@ class Function:
         type = next((x.type for x in operands if isinstance(x, Node)), Type.REAL)
         if type is Type.REAL:
             return apply("call", *operands, data=self.name)
-        return self.body(*(x if isinstance(x, Node) else constant(x, type) for x in operands))
+        return _inlined(self, *(x if isinstance(x, Node) else constant(x, type) for x in operands))
+
+
+@functools.lru_cache(maxsize=1024)
+def _inlined(function: Function, *args: Node) -> Node:
+    """A build lowers the same calls again and again."""
+    return function.body(*args)
 
 
 def function(

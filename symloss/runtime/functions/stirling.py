@@ -20,12 +20,15 @@ def _bernoulli(n: int) -> Fraction:
     return (n - Fraction(1, 2) - earlier) / (2 * n + 1)
 
 
+def stirling_term(derivative: int, n: int) -> Fraction:
+    """The n-th coefficient of Stirling's series, in a derivative of loggamma."""
+    size = _bernoulli(n) * math.factorial(2 * n + derivative - 2) / math.factorial(2 * n)
+    return (-1) ** derivative * size
+
+
 @functools.cache
 def _stirling_series(order: int) -> list[Decimal]:
-    return [
-        to_decimal(_bernoulli(n) * math.factorial(2 * n + order - 1) / math.factorial(2 * n))
-        for n in range(1, 26)
-    ]
+    return [to_decimal((-1) ** (order + 1) * stirling_term(order + 1, n)) for n in range(1, 26)]
 
 
 def decimal_polygamma(order: int, a: Decimal) -> Decimal:
@@ -62,3 +65,11 @@ def exact_difference(order: int, a: Any, d: Any) -> Any:
         curvature = exact_polygamma(order + 3, a.union(a + d))
         return d * (exact_polygamma(order + 1, a + d / 2) + d * d / 24 * curvature)
     return exact_polygamma(order, a + d) - exact_polygamma(order, a)
+
+
+def exact_binet(derivative: int, a: Any) -> Any:
+    """A derivative of loggamma, less that of Stirling's formula."""
+    if derivative == 0:
+        return exact_polygamma(-1, a) - ((a - 0.5) * a.log() - a + (2 * a.pi()).log() / 2)
+    formula = a.log() - 1 / (2 * a) if derivative == 1 else 1 / a + 1 / (2 * a * a)
+    return exact_polygamma(derivative - 1, a) - formula

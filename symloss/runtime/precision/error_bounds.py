@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 
 from symloss.runtime.formats import FORMATS, leading, rounded
 from symloss.runtime.functions import FUNCTIONS
-from symloss.runtime.graph import Node, Type, Varies, constant, is_constant, walk
+from symloss.runtime.graph import REDUCTIONS, Node, Type, Varies, constant, is_constant, walk
 from symloss.runtime.operations import (
     GUARDS,
     Fold,
@@ -28,18 +29,24 @@ from symloss.runtime.operations import (
 )
 from symloss.runtime.precision import rows
 from symloss.runtime.precision.double_double import two_sum
-from symloss.runtime.precision.values import Values, slopes_at, times
+from symloss.runtime.precision.values import Values, is_never_negative, slopes_at, times
 
 # A function is taken to be linear over no more than this share of its argument, or of 1.
 _LINEAR_RANGE = 2.0**-10
+# The roundings that one term of a row's sum is taken to meet. Sums are pairwise over short runs.
+_SUM_DEPTH = 8
+# Functions that cannot overflow, so that an infinity is a pole or a limit.
+_LOGARITHMS = ("log", "log1p", "log1pmx", "log1mexp", "atanh")
+_ACROSS_COLUMNS = (*REDUCTIONS, "others", "below_max")
 _DECIDED = constant(False, Type.BOOL)
 
 
 class ErrorBounds:
     """Maps each node that `outputs` need to the bound for its value.
 
-    A truth value maps to whether it is undecided. `sharp` bounds cost more, and recognise the
-    sums and products that are exact, so that ties and infinite inputs raise no doubt.
+    A truth value maps to whether it is undecided. `sharp` bounds recognise the sums and products
+    that are exact, so that ties and infinite inputs raise no doubt. That takes several times the
+    work, so along a row they do it only for what a comparison depends on.
     """
 
     def __init__(
@@ -50,7 +57,7 @@ class ErrorBounds:
         sharp: bool,
         given: Mapping[Node, Node] | None = None,
     ) -> None:
-        self._values, self._sharp = values, sharp
+        self._values = values
         self._limits = FORMATS[values.type]
         self._wide = values.type is Type.DOUBLE_DOUBLE
         self.type = Type.FLOAT64 if self._wide else values.type
@@ -59,7 +66,13 @@ class ErrorBounds:
         spacing = FORMATS[self.type].smallest_normal * FORMATS[self.type].eps
         self._underflow = 4 * spacing if self._wide else spacing
         self._bounds = dict(given or {})
-        for node in walk(outputs):
+        self._coincidences: dict[tuple[Node, Node], Node] = {}
+        nodes = walk(outputs)
+        compared = walk(x for x in nodes if x.type is Type.BOOL or x.op in ("minimum", "maximum"))
+        self._compared = set(compared) if sharp else set()
+        for node in nodes:
+            along_row = any(Varies.BY_COLUMN in x.varies for x in (node, *node.args))
+            self._sharp = sharp and (node in self._compared or not along_row or bool(given))
             if node not in self._bounds:
                 self._bounds[node] = self._bound(node, [self[arg] for arg in node.args])
 
@@ -67,10 +80,13 @@ class ErrorBounds:
         return self._bounds[node]
 
     def size(self, node: Node) -> Node:
-        return abs(self._near(node))
+        return self.near(node) if is_never_negative(node) else abs(self.near(node))
 
-    def _near(self, node: Node) -> Node:
+    def near(self, node: Node) -> Node:
+        """The node's value, in the bounds' own type."""
         value = self._values[node]
+        if node.type is Type.BOOL:
+            return value
         return constant(value.data, self.type) if value.op == "constant" else self._narrow(value)
 
     def _narrow(self, value: Node) -> Node:
@@ -90,8 +106,10 @@ class ErrorBounds:
             case op if op in ("negative", "abs", *GUARDS):
                 return errors[0]
             case "add" | "subtract":
-                a, b = (self._values[arg] for arg in node.args)
-                return errors[0] + errors[1] + self._sum_rounding(a, b if node.op == "add" else -b)
+                error = self._sum(node, *errors)
+                if node.op == "subtract" and node in self._compared:
+                    return where(self._coincide(*node.args), 0, error)
+                return error
             case "multiply":
                 return self._product(node, *errors)
             case "times":
@@ -138,7 +156,22 @@ class ErrorBounds:
         margin = self[a] + self[b]
         if is_constant(margin, 0):
             return _DECIDED
-        return ~((margin < self._gap(a, b)) | equal(margin, 0))
+        return ~((margin < self._gap(a, b)) | equal(margin, 0) | self._coincide(a, b))
+
+    def _coincide(self, a: Node, b: Node) -> Node:
+        """Whether the two are one formula of equal inputs, and so equal whatever was rounded."""
+        if a is b:
+            return ~_DECIDED
+        if a.op == b.op == "input" and self._compared and a.data.isidentifier():
+            return equal(self._values.input(a), self._values.input(b))
+        is_alike = self._sharp and a.args and (a.op, a.data) == (b.op, b.data)
+        if not is_alike or a.op in _ACROSS_COLUMNS or a.type is Type.BOOL:
+            return _DECIDED
+        if (a, b) not in self._coincidences:
+            orders = (b.args, b.args[::-1]) if a.op in ("add", "multiply") else (b.args,)
+            ways = (functools.reduce(operator.and_, map(self._coincide, a.args, x)) for x in orders)
+            self._coincidences[a, b] = functools.reduce(operator.or_, ways)
+        return self._coincidences[a, b]
 
     def _constant_error(self, value: Fraction | float) -> Fraction | float:
         if not isinstance(value, Fraction):
@@ -162,22 +195,30 @@ class ErrorBounds:
             roundoff = where(a & b, 0, roundoff)
         return roundoff * abs(self._narrow(result))
 
-    def _sum_rounding(self, a: Node, b: Node) -> Node:
+    def _sum(self, node: Node, a_error: Node, b_error: Node) -> Node:
+        carried = a_error + b_error
         if not self._sharp:
-            return self._relative_rounding(a + b)
+            return _plus_product(carried, constant(self._roundoff, self.type), self.size(node))
+        a, b = (self._values[arg] for arg in node.args)
+        b = b if node.op == "add" else -b
         rounding = self._relative_rounding(a + b, a, b) if self._wide else abs(two_sum(a, b)[1])
-        return where(_is_infinite(self._narrow(a)) | _is_infinite(self._narrow(b)), 0, rounding)
+        # A true infinity swallows a finite error. One that overflowed has an infinite error.
+        infinite = _is_infinite(self._narrow(a)) | _is_infinite(self._narrow(b))
+        return where(
+            infinite, carried - carried if carried.args else self._zero, carried + rounding
+        )
 
     def _product(self, node: Node, a_error: Node, b_error: Node) -> Node:
         a, b = node.args
-        x, y = self._values[a], self._values[b]
-        if self._sharp and not self._wide:
-            rounding = abs(fma(x, y, -(x * y)))
-        else:
-            rounding = self._relative_rounding(x * y, x, y)
         floor = minimum(self._reach(a), minimum(self._reach(b), self._underflow))
-        if self._sharp:
-            floor = where(self.size(node) < self._underflow / self._roundoff**2, floor, 0)
+        if not self._sharp:
+            rounding = maximum(floor, self._roundoff * self.size(node))
+            return _plus_product(
+                _plus_product(rounding, a_error, self._reach(b)), b_error, self.size(a)
+            )
+        x, y = self._values[a], self._values[b]
+        rounding = self._relative_rounding(x * y, x, y) if self._wide else abs(fma(x, y, -(x * y)))
+        floor = where(self.size(node) < self._underflow / self._roundoff**2, floor, 0)
         carried = _scaled(a_error, self._reach(b)) + _scaled(b_error, self.size(a))
         return self._unless_infinite(a, b, carried + maximum(floor, rounding))
 
@@ -215,17 +256,33 @@ class ErrorBounds:
         return (relative + self._roundoff) * self.size(node)
 
     def _call(self, node: Node, errors: list[Node]) -> Node:
-        function, size = FUNCTIONS[node.data], self.size(node)
-        slopes = slopes_at(function, [self._near(arg) for arg in node.args])
+        function, size, first = FUNCTIONS[node.data], self.size(node), node.args[0]
+        floor = constant(function.error * self._underflow, self.type)
+        if node.data == "exp" and not self._sharp:
+            # The same bound in fewer operations, since every softmax needs it.
+            relative = minimum(self.size(first), function.error * self._limits.eps) + errors[0] * 2
+            error = maximum(where(self.near(first) > -math.inf, floor, 0), size * relative)
+            if is_constant(errors[0], 0):
+                return error
+            return where(
+                errors[0] <= fma(self.size(first), _LINEAR_RANGE, _LINEAR_RANGE), error, math.inf
+            )
+        slopes = slopes_at(function, [self.near(arg) for arg in node.args])
         scale, carried = size, self._zero
+        floor = minimum(self._reach(first), floor)
         if self._sharp:
-            scale = where(_is_infinite(self.size(node.args[0])) & _is_infinite(size), 0, size)
+            is_limit = _is_infinite(self.size(first))
+            floor = where(is_limit, 0, floor)
+            scale = where(
+                _is_infinite(size) & (~_DECIDED if node.data in _LOGARITHMS else is_limit), 0, size
+            )
         if self._sharp and function.exact_at_zero:
-            scale = where(equal(self._reach(node.args[0]), 0), 0, scale)
+            scale = where(equal(self._reach(first), 0), 0, scale)
         for arg, error, slope in zip(node.args, errors, slopes, strict=True):
             if function.conditioned:
                 # `maximum` drops the NaN of 0 * inf, where the limit is 0.
-                scale += maximum(self.size(arg) * abs(slope), 0)
+                moved = maximum(self.size(arg) * abs(slope), 0)
+                scale += where(_is_infinite(self.size(arg)), 0, moved) if self._sharp else moved
             if not is_constant(error, 0):
                 # A slope may underflow where the value does not.
                 steepness = abs(slope) + minimum(size, self._limits.smallest_normal)
@@ -233,38 +290,40 @@ class ErrorBounds:
                 allowance = where(error > _LINEAR_RANGE, math.inf, steepness + 1)
                 steepness = where(error > _LINEAR_RANGE * self.size(arg), allowance, steepness)
                 carried += times(error, steepness)
-        floor = minimum(self._reach(node.args[0]), function.error * self._underflow)
         return carried + maximum(floor, function.error * self._limits.eps * scale)
 
     def _below_max(self, node: Node, error: Node) -> Node:
-        value, size = self._values[node.args[0]], self.size(node)
-        if Varies.BY_COLUMN not in value.varies:
+        """The largest element is exactly 0 unless another could take its place."""
+        row, size = self.near(node.args[0]), self.size(node)
+        if Varies.BY_COLUMN not in row.varies:
             return self._zero
-        rounding = self._sum_rounding(value, -rows.largest(value))
-        if is_constant(error, 0):
-            return rounding
-        margin = error + _bounded(rows.MAX, value.type)(value, error)[1]
-        contenders = rows.total(where(size > margin, self._zero, 1))
-        return where(equal(size, 0) & equal(contenders, 1), 0, margin + rounding)
+        if not is_constant(error, 0):
+            top, top_error, second = _TOP_TWO(row, error, constant(-math.inf, self.type))
+            at_top = where(top - second > 4 * top_error, self._zero, 2 * top_error)
+            error = where(size > 0, error + top_error, at_top)
+        # A masked element stays masked.
+        return where(size < math.inf, fma(self._roundoff, size, error), 0)
 
     def _row_sum(self, node: Node, error: Node) -> Node:
-        value, rounding = self._values[node.args[0]], self._roundoff * self.size(node)
+        row, value = node.args[0], self._values[node.args[0]]
         if Varies.BY_COLUMN not in value.varies:
-            return _scaled(error, row_length(self.type)) + rounding
-        # The target may merge this fold in another order than the value's own, hence the gaps.
-        zero = constant(0, value.type)
-        if node.op == "row_sum":
+            return _scaled(error, row_length(self.type)) + self._roundoff * self.size(node)
+        if node.op == "row_sum" and self._sharp:
+            # The target may merge this fold in another order than the value's own, hence the gap.
             total, total_error = _bounded(rows.SUM, value.type)(value, error)
             return total_error + self._distance(total, self._values[node])
-        if node.op == "row_rest":
-            fold = _bounded(rows.LARGEST_AND_REST, value.type)
-            _, rest, _, rest_error = fold(value, zero, error, self._zero)
-            return rest_error + self._distance(rest, self._values[node])
-        fold = _bounded(rows.DOMINANT_AND_REST, value.type)
-        top, rest, _, rest_error = fold(value, zero, self._zero, self._zero)
-        rounding += self._roundoff * abs(self._narrow(top - value))
-        gap = self._distance((top - value) + rest, self._values[node])
-        return rows.others(error) + rest_error + rounding + gap
+        share = self._roundoff * minimum(row_length(self.type) - 1, _SUM_DEPTH)
+        # Where no term is negative, the result is as large as all its terms together.
+        is_gross = node.op == "row_rest" or is_never_negative(row)
+        if not is_gross:
+            error = _plus_product(error, share, self.size(row))
+        if not is_constant(error, 0):
+            error = (
+                rows.others(error, rows.LARGEST_AND_REST)
+                if node.op == "others"
+                else rows.total(error)
+            )
+        return _plus_product(error, share, self.size(node)) if is_gross else error
 
     def _distance(self, a: Node, b: Node) -> Node:
         return where(equal(a, b), 0, abs(self._narrow(a - b)))
@@ -272,6 +331,22 @@ class ErrorBounds:
 
 def _is_infinite(x: Node) -> Node:
     return equal(abs(x), math.inf)
+
+
+def _plus_product(total: Node, error: Node, factor: Node) -> Node:
+    if is_constant(error, 0):
+        return total
+    return error * factor if is_constant(total, 0) else fma(error, factor, total)
+
+
+def _keep_top_two(a: Sequence[Node], b: Sequence[Node]) -> list[Node]:
+    second = maximum(minimum(a[0], b[0]), maximum(a[2], b[2]))
+    error = where(a[0] > b[0], a[1], where(a[0] < b[0], b[1], maximum(a[1], b[1])))
+    return [maximum(a[0], b[0]), error, second]
+
+
+# States are (the largest element, its error, the second largest).
+_TOP_TWO = Fold("top_two", (-math.inf, 0, -math.inf), _keep_top_two)
 
 
 def _scaled(error: Node, by: Node, scale: Callable[[Node, Node], Node] = times) -> Node:

@@ -14,11 +14,10 @@ from symloss.runtime.precision import rows
 from symloss.runtime.precision.error_bounds import ErrorBounds
 from symloss.runtime.precision.estimate import exceeds
 from symloss.runtime.precision.sensitivity import sensitivity
-from symloss.runtime.precision.values import Values
+from symloss.runtime.precision.values import Values, is_never_negative, is_square
 
 # Just inside the accuracy bound's factor of 16, since both sides are estimates.
 _ALLOWANCE = 15
-_NEVER_NEGATIVE = ("exp", "sigmoid", "softplus")
 _MIXING_COLUMNS = ("row_sum", "row_max", "row_rest", "others", "below_max", "pick")
 
 
@@ -93,25 +92,13 @@ def _only_if(flag: Node, conditions: Sequence[Node], values: Values) -> Node:
     return functools.reduce(operator.and_, map(values.of, _of_sample(tuple(conditions))), flag)
 
 
-def is_never_negative(node: Node) -> bool:
-    """As far as its last operation shows."""
-    if node.op in GUARDS or node.op == "row_sum":
-        return is_never_negative(node.args[0])
-    is_call = node.op == "call" and node.data in _NEVER_NEGATIVE
-    return is_call or is_square(node) or node.op == "sqrt"
-
-
-def is_square(node: Node) -> bool:
-    return node.op == "multiply" and node.args[0] is node.args[1]
-
-
 def fails(guard: Node, values: Values) -> Node:
     limits = FORMATS[values.type]
     size = values[guard.args[0]]
     size = size if is_never_negative(guard.args[0]) else abs(size)
     tiny = size < 2.0 ** (limits.min_power // 4 + 1)
     match guard.op:
-        case "finite":
+        case "finite" | "or_else":
             return ~(size < math.inf)
         case "not_huge":
             return ~(size < 2.0 ** ((limits.max_power + 1) // 4))

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from symloss.runtime.formats import FORMATS
-from symloss.runtime.graph import Node, Type
-from symloss.runtime.operations import convert
+from symloss.runtime.formats import FORMATS, WIDER
+from symloss.runtime.graph import Node, Type, Varies, constant, walk
+from symloss.runtime.operations import convert, fma, forms_of, has_support, minimum, where
+from symloss.runtime.precision import rows
 from symloss.runtime.precision.double_double import expand
 from symloss.runtime.precision.error_bounds import ErrorBounds
 from symloss.runtime.precision.guards import doubts, in_any_column
+from symloss.runtime.precision.sensitivity import sensitivity
+from symloss.runtime.precision.tolerance import Tolerance
 from symloss.runtime.precision.values import Values
-
-_WIDER = {Type.FLOAT32: Type.FLOAT64, Type.FLOAT64: Type.DOUBLE_DOUBLE}
 
 
 class Lowered(NamedTuple):
@@ -34,25 +37,67 @@ def lower_each(outputs: Sequence[Node], type: Type) -> list[Lowered]:
     return [Lowered([values[x]], in_any_column(doubts([x], values), type)) for x in outputs]
 
 
-def lower_wide(outputs: Sequence[Node], type: Type) -> Lowered:
+def lower_wide(
+    outputs: Sequence[Node], type: Type, tolerances: Sequence[Tolerance] = ()
+) -> Lowered:
     """From inputs to outputs of `type` by way of twice the precision, ignoring guards.
 
-    A sample is doubtful unless a running error bound shows every output good to a few ulps.
+    A sample is doubtful unless a running error bound shows some form of every output good to a few
+    ulps, or to its entry in `tolerances`.
     """
-    limits = FORMATS[type]
-    values = Values(outputs, _WIDER[type], input_type=type)
-    bounds = ErrorBounds(outputs, values, sharp=True)
+    limits, forms = FORMATS[type], forms_of(outputs)
+    nodes = [node for form in forms for node in form]
+    values = Values(nodes, WIDER[type], input_type=type)
+    bounds = ErrorBounds(nodes, values, sharp=True)
+    # Tolerances need few digits, so they start from the leading part of what is at hand.
+    at_hand = {x: bounds.near(x) for x in walk(nodes)}
+    sizes = [x for tolerance in tolerances for x in (tolerance.moved, tolerance.floor)]
+    rough = Values(sizes, Type.FLOAT64, type, given=at_hand)
 
-    def doubtful(node: Node) -> Node:
+    def allowance(node: Node, tolerance: Tolerance | None, is_first: bool) -> list[Node]:
+        if tolerance is None:
+            return [constant(0, Type.FLOAT64)] * 2
+        moved, floor = (where(rough[x] < math.inf, rough[x], 0) for x in tolerance[:2])
+        # The first form's rounding is in `moved`, and could excuse the far smaller one of another.
+        moved = moved if is_first else constant(0, Type.FLOAT64)
+        if tolerance.inputs:
+            inputs = [(name, True) for name in tolerance.inputs]
+            moved += tolerance.per_effect * sensitivity(node, rough, inputs)
+        return [moved, floor]
+
+    def doubtful(node: Node, moved: Node, floor: Node) -> Node:
         if node.type is Type.BOOL:
             return bounds[node]
+        if has_support(node):
+            condition = node.args[0]
+            return bounds[condition] | values[condition] & doubtful(node.args[1], moved, floor)
         error, size = bounds[node], bounds.size(node)
-        accurate = error < 4 * limits.eps * size + 4 * limits.smallest_normal
+        allowed = fma(4 * limits.eps, size, moved + 4 * limits.smallest_normal)
+        if Varies.BY_COLUMN in node.varies:
+            # The floor comes from a sum over the row, so this spares a pass. NaN counts as inf.
+            return ~(rows.largest(minimum(error - allowed, math.inf)) < floor)
+        accurate = error < allowed + floor
         if type is Type.FLOAT32:
             accurate |= size - error > 2.0 ** (limits.max_power + 1)
         return ~accurate
 
-    results = [values[x] if x.type is Type.BOOL else convert(values[x], type) for x in outputs]
-    doubt = in_any_column([doubtful(x) for x in outputs], Type.FLOAT64)
-    *results, doubt = (parts[0] for parts in expand([*results, doubt]))
-    return Lowered(results, doubt)
+    def result(node: Node) -> Node:
+        narrow = values[node] if node.type is Type.BOOL else convert(values[node], type)
+        if not tolerances or Varies.BY_COLUMN in node.varies:
+            return narrow
+        # What is smaller than its error is 0, so that rounding makes no divergence negative.
+        return where(bounds.size(node) < bounds[node], 0, narrow)
+
+    def best(versions: Sequence[Node], tolerance: Tolerance | None) -> tuple[Node, Node]:
+        node, *others = dict.fromkeys(versions)
+        value, doubt = result(node), doubtful(node, *allowance(node, tolerance, is_first=True))
+        for other in others:
+            is_usable = ~doubtful(other, *allowance(other, tolerance, is_first=False))
+            is_better = is_usable & (doubt | (bounds[other] < bounds[node]))
+            value, doubt = where(is_better, result(other), value), doubt & ~is_usable
+        return value, doubt
+
+    pairs = itertools.zip_longest(zip(*forms, strict=True), tolerances)
+    results, flags = zip(*itertools.starmap(best, pairs), strict=True)
+    *narrow, doubt = (x[0] for x in expand([*results, in_any_column(flags, Type.FLOAT64)]))
+    return Lowered(narrow, doubt)

@@ -3,34 +3,50 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from symloss.runtime.functions import FUNCTIONS
 from symloss.runtime.graph import Node, Type, Varies, constant, is_constant, transform
-from symloss.runtime.operations import GUARDS, Fold, equal, pick, where
+from symloss.runtime.operations import GUARDS, Fold, equal, maximum, pick, where
 from symloss.runtime.precision import rows
 from symloss.runtime.precision.values import Values, slopes_at
+
+_SWEEPS = 3
 
 
 def sensitivity(output: Node, values: Values, inputs: Sequence[tuple[str, bool]]) -> Node:
     """A lower bound of sum |x df/dx| over the inputs, given as `(name, is_prediction)`.
 
-    Each input takes one forward sweep, in which a row's elements all move together.
+    A few inputs take a forward sweep each, in which a row's elements all move together. More inputs
+    share the sweeps, each moving with its own pattern of signs, and the largest effect counts.
     """
+    is_shared = len(inputs) > _SWEEPS
+    if is_shared:
+        sweeps = [
+            {name: (kind, -1 if i >> bit & 1 else 1) for i, (name, kind) in enumerate(inputs)}
+            for bit in range(min((len(inputs) - 1).bit_length(), _SWEEPS))
+        ]
+    else:
+        sweeps = [{name: (kind, 1)} for name, kind in inputs]
     total = constant(0, values.type)
-    for name, is_prediction in inputs:
-        term = abs(_tangent(output, values, name, is_prediction))
+    for sweep in sweeps:
+        term = abs(_tangent(output, values, sweep))
         if not is_constant(term, 0):
-            total += where(term < math.inf, term, 0)
+            term = where(term < math.inf, term, 0)
+            total = maximum(total, term) if is_shared else total + term
     return total
 
 
-def _tangent(output: Node, values: Values, name: str, is_prediction: bool) -> Node:
+def _tangent(output: Node, values: Values, moves: Mapping[str, tuple[bool, int]]) -> Node:
+    """`moves` says of each input that moves whether it is a prediction, and its sign."""
     zero = constant(0, values.type)
 
     def visit(node: Node, tangents: list[Node]) -> Node:
-        if node.op == "input" and node.data == name:
-            return values[node] if is_prediction else where(equal(values[node], 1), 0, values[node])
+        if node.op == "input" and node.data in moves:
+            (is_prediction, sign), x = moves[node.data], values[node]
+            # An infinite bound was never rounded either.
+            size = x if is_prediction else where(equal(x, 1) | equal(abs(x), math.inf), 0, x)
+            return size if sign > 0 else -size
         if node.type is Type.BOOL or all(tangent is zero for tangent in tangents):
             return zero
         return _chain(node, tangents, values)

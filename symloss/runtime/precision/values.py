@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 
 from symloss.runtime.formats import PI
@@ -20,6 +21,8 @@ from symloss.runtime.operations import (
 )
 from symloss.runtime.precision import rows
 from symloss.runtime.precision.rows import DOMINANT_AND_REST, LARGEST_AND_REST
+
+_NEVER_NEGATIVE = ("exp", "sigmoid", "softplus")
 
 
 class Values:
@@ -76,7 +79,7 @@ class Values:
             case "row_length":
                 return row_length(self.type)
             case "call":
-                return FUNCTIONS[node.data].body(*args)
+                return FUNCTIONS[node.data](*args)
             case "times":
                 return times(*args)
             case "pick":
@@ -102,6 +105,23 @@ class Values:
         if op == "row_rest":
             return where(equal(top, top), rest, top)
         return top + rest if op == "row_sum" else rows.others(value, self._splits[row])
+
+
+@functools.lru_cache(maxsize=4096)
+def is_never_negative(node: Node) -> bool:
+    """As far as its operations show, whatever the inputs."""
+    if node.op in GUARDS or node.op in ("row_sum", "row_rest", "others"):
+        return is_never_negative(node.args[0])
+    if node.op == "constant":
+        return node.type is not Type.BOOL and node.data >= 0
+    if node.op in ("add", "multiply", "divide") and not is_square(node):
+        return all(map(is_never_negative, node.args))
+    is_call = node.op == "call" and node.data in _NEVER_NEGATIVE
+    return is_call or is_square(node) or node.op in ("sqrt", "abs")
+
+
+def is_square(node: Node) -> bool:
+    return node.op == "multiply" and node.args[0] is node.args[1]
 
 
 def times(weight: Node, x: Node) -> Node:

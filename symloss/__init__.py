@@ -1,7 +1,6 @@
 """Write a loss or a likelihood once; get checked, stable, fast kernels for its derivatives."""
 
 # Generated kernels import this package and must not pay for SymPy, so names load on first use.
-from __future__ import annotations
 
 import importlib.util
 from typing import TYPE_CHECKING, Any

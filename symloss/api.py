@@ -1,7 +1,5 @@
 """The decorators, and the object that they return."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import inspect

@@ -1,7 +1,5 @@
 """Built definitions on disk, under the hash of the traced definition and of the generator."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Callable, Sequence

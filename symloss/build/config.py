@@ -1,7 +1,5 @@
 """What to generate and where, from the command line and `[tool.symloss]`."""
 
-from __future__ import annotations
-
 import keyword
 import sys
 import tomllib

@@ -1,7 +1,5 @@
 """What a source can hold, as far as building goes. The public classes extend these."""
 
-from __future__ import annotations
-
 import abc
 from collections.abc import Sequence
 from typing import TYPE_CHECKING

@@ -1,7 +1,5 @@
 """Writing a file so that readers see all of the old one or all of the new."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from pathlib import Path

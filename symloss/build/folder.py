@@ -4,8 +4,6 @@ A file is ours while it holds exactly what we wrote. Once edited it is the user'
 replaced nor deleted.
 """
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

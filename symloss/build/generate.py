@@ -1,7 +1,5 @@
 """Bringing a package of kernels, and a folder of reports, up to date with their sources."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Collection, Iterator

@@ -1,7 +1,5 @@
 """Running a user's file as it is on disk now, and saying where it went wrong."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib.util
 import sys

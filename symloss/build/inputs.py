@@ -1,7 +1,5 @@
 """The files that a run read, as they were just before it read them."""
 
-from __future__ import annotations
-
 import glob
 from dataclasses import dataclass, field
 from pathlib import Path

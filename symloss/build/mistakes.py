@@ -1,7 +1,5 @@
 """The error of the commands, and wording that their messages share."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Iterable
 from pathlib import Path

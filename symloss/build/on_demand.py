@@ -1,7 +1,5 @@
 """The kernel of a decorated definition: a call builds only the outputs and the dtype it needs."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any

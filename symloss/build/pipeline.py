@@ -1,7 +1,5 @@
 """The driver: derive, lower, guard, emit, compile, check."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

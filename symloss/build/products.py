@@ -1,7 +1,5 @@
 """The two things that an entry is turned into: a kernel's files, and a report's."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """All that a configuration's sources define, and what went wrong in loading them."""
 
-from __future__ import annotations
-
 import keyword
 from dataclasses import dataclass, field
 

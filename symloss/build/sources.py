@@ -1,7 +1,5 @@
 """The definitions and comparisons that sources hold."""
 
-from __future__ import annotations
-
 import ast
 import itertools
 import re

@@ -1,7 +1,5 @@
 """Running a job again whenever a file that it read changes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn

@@ -1,7 +1,5 @@
 """Doing one task for many entries, in worker processes where that pays."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import multiprocessing
@@ -13,7 +11,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from symloss.build.importing import Source
 from symloss.build.inputs import Inputs
@@ -25,9 +23,8 @@ from symloss.runtime.float_mode import default_float_mode
 if TYPE_CHECKING:
     from symloss.build.sources import Contents, Entry
 
-T = TypeVar("T")
 # A picklable function of an entry and of a callback, which it tells each stage that it reaches.
-Task = Callable[["Entry", Callable[[str], None]], T]
+type Task[T] = Callable[["Entry", Callable[[str], None]], T]
 # Is told how many entries are done, out of how many, and what is going on.
 Progress = Callable[[int, int, str], None]
 
@@ -37,7 +34,7 @@ _MIN_TASKS_PER_WORKER = 2
 
 
 @dataclass(frozen=True)
-class Done(Generic[T]):
+class Done[T]:
     result: T
     seconds: float
 
@@ -47,7 +44,7 @@ class Failed:
     message: str
 
 
-def run(
+def run[T](
     task: Task[T], entries: Sequence[Entry], progress: Progress
 ) -> Iterator[tuple[Entry, Done[T] | Failed]]:
     """Each entry with its outcome, as it becomes ready. One failure does not stop the others."""
@@ -120,7 +117,7 @@ def _follow_parent() -> None:
 
 
 @default_float_mode()
-def _attempt(task: Task[T], entry: Entry, tell: Callable[[str], None]) -> Done[T] | Failed:
+def _attempt[T](task: Task[T], entry: Entry, tell: Callable[[str], None]) -> Done[T] | Failed:
     start = time.perf_counter()
     try:
         result = task(entry, lambda stage: tell(f"{entry.name}: {stage}"))

@@ -1,7 +1,5 @@
 """The message of a failed check: the input, both values, the part at fault and what to do."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -4,8 +4,6 @@ At an optimum, sum (16 eps x)² |d²f/dx²| and a floor are added. The sums cost
 input element, so they are added only while a sample still fails.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction

@@ -4,8 +4,6 @@ Independent draws meet a rare kind of failure only a few times, and some unrelat
 those few. Their offspring show the whole region, and so which tests really enclose it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

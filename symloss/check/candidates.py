@@ -1,7 +1,5 @@
 """The cheap tests that could guard a formula."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import operator
@@ -107,7 +105,7 @@ def standing_guards(outputs: Sequence[Node]) -> list[Guard]:
 
 
 def may_be_singular(outputs: Sequence[Node]) -> bool:
-    """Whether a divisor may be 0 in a case that no condition sets apart. Samples could miss that."""
+    """Whether a divisor may be 0 where no condition sets that apart. Samples could miss it."""
 
     def is_positive(node: Node) -> bool:
         if node.op == "add":

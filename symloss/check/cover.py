@@ -1,7 +1,5 @@
 """Choosing the cheapest guards that catch all known failures."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

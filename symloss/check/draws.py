@@ -4,8 +4,6 @@ Guards are placed from these and generated code must be the same on every machin
 variates and exactly rounded arithmetic are used.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable

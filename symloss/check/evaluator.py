@@ -4,8 +4,6 @@ This is the checks' reference. It shares nothing with the derivation, the loweri
 functions, and the derivative of each function is SymPy's own.
 """
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """The inputs that people are likely to hold. A guard that doubts them costs time."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import replace

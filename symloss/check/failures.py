@@ -1,7 +1,5 @@
 """Finding inputs at which a formula, as it stands, misses the accuracy bound."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """The checks on a GPU: a kernel whose methods move their arrays there, and their results back."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

@@ -5,8 +5,6 @@ every failure and spare everyday inputs, they are used; otherwise the output car
 error bound, which catches any failure at several times the arithmetic.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Checking derivatives that someone wrote by hand in NumPy, and naming the slip."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Jets: a value with its first and second derivatives along some directions, as arrays of balls."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence

@@ -4,8 +4,6 @@ Costs are in machine operations per element, and count the time of the everyday 
 sends on to more precision. They are sums of integers, so every machine makes the same choices.
 """
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Collection, Sequence

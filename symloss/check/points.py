@@ -1,7 +1,5 @@
 """The inputs at which a formula is measured."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Sequence

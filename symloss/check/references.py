@@ -1,7 +1,5 @@
 """What a kernel is compared with: the user's own expression, in certified arithmetic."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property

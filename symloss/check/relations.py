@@ -1,7 +1,5 @@
 """Points that satisfy a definition's relations, since its kernel refuses any others."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import TYPE_CHECKING
 

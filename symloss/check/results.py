@@ -1,7 +1,5 @@
 """What the checks found. Plain data, so that it can be cached beside a kernel."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any

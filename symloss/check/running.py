@@ -1,7 +1,5 @@
 """Getting a formula's results at some points: from a compiled kernel, or from the interpreter."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Checking a kernel's sums, means, weights and threads against its own per-sample results."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from typing import Any

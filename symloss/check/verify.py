@@ -1,7 +1,5 @@
 """Grading a formula's results against its definition."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The command line. Each command imports what it needs, so that `--help` is quick."""
 
-from __future__ import annotations
-
 import enum
 import os
 from pathlib import Path

@@ -1,7 +1,5 @@
 """`symloss check`."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 from collections.abc import Sequence

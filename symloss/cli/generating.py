@@ -1,7 +1,5 @@
 """`symloss generate`."""
 
-from __future__ import annotations
-
 import collections
 import time
 from dataclasses import dataclass

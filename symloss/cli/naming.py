@@ -1,7 +1,5 @@
 """What a LOSS argument means: a name from the catalogue, file.py, file.py:name or module:name."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from pathlib import Path

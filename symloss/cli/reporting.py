@@ -1,7 +1,5 @@
 """`symloss report`."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """`symloss list` and `symloss derive`."""
 
-from __future__ import annotations
-
 from rich.table import Table
 
 from symloss.cli import naming, terminal

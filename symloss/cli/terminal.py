@@ -1,7 +1,5 @@
 """All that the commands print. Text is never read as markup, since much of it is the user's."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import io

@@ -5,8 +5,6 @@ size vanishes, but its terms do not. Here the limit is taken out of each term on
 only what vanishes is left to differentiate.
 """
 
-from __future__ import annotations
-
 import sympy as sp
 
 from symloss.derive import primitives as p

@@ -4,8 +4,6 @@ SymPy differentiates the scalar parts, with each row function masked as a symbol
 through the row functions is applied here, and keeps every result at O(K) work a row.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The derivation of one loss: lift it into primitives, differentiate, tidy."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace

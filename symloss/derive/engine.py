@@ -1,7 +1,5 @@
 """Applying named rules, innermost first, until none applies."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -3,8 +3,6 @@
 SymPy's assumptions cannot say that `1 - p` is not negative, so this is interval arithmetic.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 

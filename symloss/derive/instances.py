@@ -1,7 +1,5 @@
 """Checking a step of a derivation on small data sets, in 60-digit arithmetic."""
 
-from __future__ import annotations
-
 import math
 import random
 from collections.abc import Mapping, Sequence
@@ -79,6 +77,6 @@ def value_at(expression: sp.Expr, sample: Sample, column: int) -> sp.Expr:
             values[node] = combine(*(value_at(node.args[0], sample, k) for k in range(_COLUMNS)))
     try:
         known = expression.xreplace(values)
-    except (TypeError, ValueError):  # A comparison met a complex number: undefined at this point.
+    except TypeError, ValueError:  # A comparison met a complex number: undefined at this point.
         return sp.nan
     return known.replace(lambda x: isinstance(x, Primitive), Primitive.written_out).evalf(DIGITS)

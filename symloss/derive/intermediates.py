@@ -4,8 +4,6 @@ An intermediate is a primitive of the inputs and row functions that its formula 
 are intermediates too, so the chain rule refers to each part by name and never copies it.
 """
 
-from __future__ import annotations
-
 import collections
 import functools
 import itertools

@@ -3,8 +3,6 @@
 SymPy's own give `DiracDelta` and `Heaviside(0)`, and its `Piecewise` rearranges conditions.
 """
 
-from __future__ import annotations
-
 from typing import ClassVar
 
 import sympy as sp

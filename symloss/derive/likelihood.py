@@ -1,7 +1,5 @@
 """From one sample's probability to its loss, in the steps of a textbook, each of them checked."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import sympy as sp

@@ -4,8 +4,6 @@ Most are functions of the runtime, which holds each one's body and derivative ru
 a textbook meaning, bounds and a notation. The rest have a body made of those.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 import operator

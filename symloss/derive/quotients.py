@@ -1,7 +1,5 @@
 """f(w z) / w as a primitive, for a function with f(0) = 0. It is smooth at w = 0."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The bounds that follow from a definition's relations."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import sympy as sp

@@ -1,7 +1,5 @@
 """Row functions that only derivations use."""
 
-from __future__ import annotations
-
 import sympy as sp
 
 from symloss.language.rows import K, Reduction, RowFunction, is_vector

@@ -4,8 +4,6 @@ These rules apply once, to the loss as a textbook prints it. Whether a limit exi
 60-digit arithmetic at a few samples.
 """
 
-from __future__ import annotations
-
 import random
 from collections.abc import Iterator
 from typing import Any

@@ -4,8 +4,6 @@ A derivative can be finite where the loss is not: 1 / (1 + u) has a value below 
 log(1 + u) has none. So every output of a kernel is NaN wherever this condition fails.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable

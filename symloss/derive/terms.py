@@ -1,7 +1,5 @@
 """Small questions about the shape of an expression, shared by the rules."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 
 import sympy as sp

@@ -5,8 +5,6 @@ Each kink has its own convention at a tie, and mixed conventions can add up to n
 side together they give a one-sided derivative, which is the derivative wherever there is one.
 """
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Collection
 

@@ -1,7 +1,5 @@
 """Graphs as Python statements that trace back to the same graphs."""
 
-from __future__ import annotations
-
 import collections
 import re
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """The docstring of a generated module, which is also its kernel's help."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Mapping
 

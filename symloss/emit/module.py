@@ -1,7 +1,5 @@
 """The module of one kernel. It gives one sample's formulas; the runtime adds loops and dtypes."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import math

@@ -1,7 +1,5 @@
 """Names for a generated function's intermediate values, read off how each is computed."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from symloss.runtime.graph import Node, Type, is_constant

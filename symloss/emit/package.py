@@ -1,7 +1,5 @@
 """What makes kernels' modules a package: a lazy index, and stubs for editors and type checkers."""
 
-from __future__ import annotations
-
 import ast
 import textwrap
 from collections.abc import Iterable

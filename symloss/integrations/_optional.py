@@ -1,7 +1,5 @@
 """What every adapter starts with: its framework, which may be missing, and its kernel."""
 
-from __future__ import annotations
-
 import importlib
 from types import ModuleType
 

@@ -1,7 +1,5 @@
 """A kernel's methods on Dask arrays: lazy, and one task for each chunk of samples."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import inspect

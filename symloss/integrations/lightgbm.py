@@ -1,7 +1,5 @@
 """Any loss in LightGBM: `train`, estimators, and an `Objective` and a `Metric`."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar

@@ -1,7 +1,5 @@
 """Any loss in XGBoost: `train`, estimators, and an `Objective` and a `Metric`."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import json

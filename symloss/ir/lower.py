@@ -1,7 +1,5 @@
 """SymPy expressions as graphs. SymPy reorders sums and products; here their order gets fixed."""
 
-from __future__ import annotations
-
 import collections
 import functools
 import math

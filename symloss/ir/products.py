@@ -1,7 +1,5 @@
 """The order of a product's factors, which decides whether it stays in range and what 0 * inf is."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

@@ -1,7 +1,5 @@
 """A definition's relations as graphs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 
 import sympy as sp

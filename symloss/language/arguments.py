@@ -1,7 +1,5 @@
 """Reading a kernel's signature from a Python function's."""
 
-from __future__ import annotations
-
 import inspect
 import math
 import numbers

@@ -1,7 +1,5 @@
 """A traced definition: everything that later stages know about a loss."""
 
-from __future__ import annotations
-
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property

@@ -4,8 +4,6 @@ A density is a plain expression once it is returned, and is soon merged into oth
 has to be added in the call, and SymPy's methods are wrapped for as long as a definition runs.
 """
 
-from __future__ import annotations
-
 import inspect
 import sys
 import threading

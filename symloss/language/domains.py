@@ -1,7 +1,5 @@
 """The annotations that declare an argument's domain. To a type checker they are all `Any`."""
 
-from __future__ import annotations
-
 import typing
 from typing import Annotated, Any, TypeAlias, TypeVar
 
@@ -36,12 +34,20 @@ def read_annotation(annotation: object) -> tuple[Domain | None, bool]:
     """The domain that an annotation declares, if any, and whether it is a vector."""
     if isinstance(annotation, Domain):
         return annotation, False
-    if typing.get_origin(annotation) is not Annotated:
-        return None, False
-    marks = typing.get_args(annotation)
+    marks = _marks(annotation)
     domains = [mark for mark in marks if isinstance(mark, Domain)]
     vectors = marks.count(_VECTOR)
     return (domains[-1] if domains and vectors <= 1 else None), vectors == 1
+
+
+def _marks(annotation: object) -> list[object]:
+    """All that is attached to an annotation, also behind a `type` statement."""
+    if isinstance(annotation, typing.TypeAliasType):
+        return _marks(annotation.__value__)
+    if typing.get_origin(annotation) is not Annotated:
+        return []
+    inner, *marks = typing.get_args(annotation)
+    return [*_marks(inner), *marks]
 
 
 def assumptions(domain: Domain) -> dict[str, bool]:

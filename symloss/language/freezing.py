@@ -5,8 +5,6 @@ all its primitives one name. Their functions may also read variables that change
 a name that is unique in the definition, and the formulas of the moment when that was traced.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Sequence

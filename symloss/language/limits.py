@@ -1,7 +1,5 @@
 """What a definition may contain, and how large it may be."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 

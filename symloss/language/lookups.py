@@ -4,8 +4,6 @@ Both hash `y`, and Python does not say for which table. So the caller's bytecode
 current instruction does, and which tables its piece of source mentions.
 """
 
-from __future__ import annotations
-
 import dis
 import functools
 import numbers

@@ -1,7 +1,5 @@
 """Methods of SymPy's classes, replaced for as long as a definition runs."""
 
-from __future__ import annotations
-
 import contextlib
 import threading
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """Functions that stay opaque through differentiation and bring their own stable form."""
 
-from __future__ import annotations
-
 import inspect
 import math
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Formulas as plain text, with row functions under the names that definitions call them by."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import sympy as sp

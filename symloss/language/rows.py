@@ -4,8 +4,6 @@ A vector is written as its typical element, so SymPy's scalar functions apply to
 There is no index for a derivative to capture: reductions are opaque to SymPy.
 """
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

@@ -1,7 +1,5 @@
 """From a user's function and the decorator's options to a `Definition`."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Running a user's function on symbols, and saying what to write where that goes wrong."""
 
-from __future__ import annotations
-
 import contextlib
 import dis
 import inspect

@@ -1,7 +1,5 @@
 """A derivation for people: one document tree, printed as LaTeX, Markdown or terminal text."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """The report on several losses, side by side."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING

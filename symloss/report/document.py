@@ -1,10 +1,7 @@
 """A report as a tree that knows no output format. Strings in it are always plain text."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from symloss.report.typeset.math import Math
 
@@ -16,8 +13,8 @@ class Code:
     text: str
 
 
-Inline: TypeAlias = str | Math | Code
-Text: TypeAlias = Sequence[Inline]
+type Inline = str | Math | Code
+type Text = Sequence[Inline]
 
 
 @dataclass(frozen=True)
@@ -80,7 +77,7 @@ class Figure:
     caption: Text
 
 
-Block: TypeAlias = Heading | Paragraph | Display | Table | Figure
+type Block = Heading | Paragraph | Display | Table | Figure
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """Definitions and derivations as mathematics in Jupyter, and as equations for a paper."""
 
-from __future__ import annotations
-
 from dataclasses import fields
 
 from symloss.derive.derivation import Derivation

@@ -1,7 +1,5 @@
 """The small data set that a comparison may fit its losses to."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 
@@ -35,7 +33,7 @@ def checked_observations(
             )
         try:
             columns[name] = tuple(map(float, values))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise DefinitionError(f"{owner}: `{name}` must be a list of numbers") from None
         if not 0 < len(columns[name]) <= MAX_OBSERVATIONS:
             raise DefinitionError(f"{owner}: `{name}` must have 1 to {MAX_OBSERVATIONS} values")

@@ -1,7 +1,5 @@
 """LaTeX to PDF, with the user's own TeX."""
 
-from __future__ import annotations
-
 import re
 import shutil
 import subprocess

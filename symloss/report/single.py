@@ -1,7 +1,5 @@
 """The report on one loss."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import TYPE_CHECKING

@@ -1,7 +1,5 @@
 """One loss as a report sees it: its derivation, its letters, and what is worked out from them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property

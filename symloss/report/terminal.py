@@ -1,7 +1,5 @@
 """A derivation as text for a terminal."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from rich import box

@@ -1,7 +1,5 @@
 """One evaluation of a graph in Arb's ball arithmetic, at a given precision."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import threading

@@ -1,7 +1,5 @@
 """Machine code on disk, under the hash of everything that made it."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import hashlib

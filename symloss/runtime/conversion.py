@@ -1,7 +1,5 @@
 """What users pass, as NumPy arrays and Python numbers."""
 
-from __future__ import annotations
-
 import numbers
 import sys
 from typing import Any

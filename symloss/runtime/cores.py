@@ -1,7 +1,5 @@
 """The cores that this process may use, and another library's threads on them."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import os

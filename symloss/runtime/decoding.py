@@ -1,7 +1,5 @@
 """LLVM IR that converts an element of any real dtype to a float or a label, on every target."""
 
-from __future__ import annotations
-
 import numpy as np
 from llvmlite import ir
 

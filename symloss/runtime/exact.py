@@ -3,8 +3,6 @@
 Two working precisions can agree on a wrong answer; a ball that is narrow cannot be wrong.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence

@@ -1,11 +1,9 @@
 """What machine code must give for some samples: the general program's interpreted results."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -18,8 +16,8 @@ from symloss.runtime.samples import Samples
 from symloss.runtime.validation import WEIGHT
 from symloss.runtime.watches import Test, Watch, surely_passes
 
-State: TypeAlias = list[np.ndarray]
-Merge: TypeAlias = Callable[[State, State], State]
+type State = list[np.ndarray]
+type Merge = Callable[[State, State], State]
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,6 @@
 `torch.set_flush_denormal`, or loading a library built with `-ffast-math`, changes a thread's mode.
 """
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import functools

@@ -1,7 +1,5 @@
 """The limits of each floating-point type, and constants rounded to them."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from fractions import Fraction

@@ -1,7 +1,5 @@
 """A loss and its derivatives for one sample, as graphs over the real numbers."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any

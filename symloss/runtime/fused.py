@@ -4,8 +4,6 @@ The sum is formed exactly in several parts, and the small ones are rounded to od
 rounding sees on which side of a tie they lay (Boldo and Melquiond's method).
 """
 
-from __future__ import annotations
-
 from fractions import Fraction
 
 import numpy as np

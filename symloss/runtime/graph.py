@@ -5,8 +5,6 @@ type from machine operations alone. Equal nodes are one object, so common subexp
 by construction, and `==` is identity: compare values with `equal`.
 """
 
-from __future__ import annotations
-
 import enum
 import functools
 import math
@@ -14,7 +12,7 @@ import operator
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from fractions import Fraction
-from typing import Any, TypeAlias
+from typing import Any
 
 from symloss.runtime.cache import BUILDING
 
@@ -44,8 +42,8 @@ class Varies(enum.Flag):
 _VARIES = [Varies(bits) for bits in range(4)]
 
 
-Number: TypeAlias = "int | float | Fraction"
-Operand: TypeAlias = "Node | Number"
+type Number = int | float | Fraction
+type Operand = Node | Number
 
 # Operations that turn a row into one number.
 REDUCTIONS = frozenset({"row_sum", "row_max", "row_rest", "balanced", "pick", "fold"})

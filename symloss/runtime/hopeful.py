@@ -4,8 +4,6 @@ Validation, NaN, poles and most guards take about half of a program's operations
 matter. Where no watch fails, the hopeful program has the results of the careful one, bit for bit.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """The rules for a call's shapes, dtypes, parameters and options, whichever target runs it."""
 
-from __future__ import annotations
-
 import ctypes
 import itertools
 import math

@@ -5,8 +5,6 @@ no public way to turn LLVM IR into an object file. Each assumption is tested bef
 a process, and a false one raises `PlatformError`.
 """
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import functools

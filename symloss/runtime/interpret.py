@@ -1,7 +1,5 @@
 """The NumPy interpreter of machine graphs: the same bits as a compiled kernel, on any CPU."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """A formula as an object that can be called on arrays."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import inspect

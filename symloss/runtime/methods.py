@@ -1,7 +1,5 @@
 """The five methods of a kernel: what each returns, and its function with the loss's own names."""
 
-from __future__ import annotations
-
 import keyword
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -4,8 +4,6 @@ A kernel only reports that some value is invalid. The host then searches arrays 
 the interpreter, and a GPU searches its own arrays with the same tests.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 import operator

@@ -1,7 +1,5 @@
 """The operations of a graph besides Python's operators and the mathematical functions."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

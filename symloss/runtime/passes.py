@@ -1,7 +1,5 @@
 """The passes that a program makes over a row, and which values it keeps from one to the next."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field

@@ -1,9 +1,7 @@
 """Formulas as plain data, and the number that says which versions of symloss can read them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from symloss.errors import FormatError
 from symloss.runtime.formula import Formula
@@ -13,7 +11,7 @@ from symloss.runtime.signature import Signature
 FORMAT = 1
 
 # One (op, positions of its arguments, data, type, varies) per node, and the outputs' positions.
-FlatGraph: TypeAlias = tuple[list[tuple[str, list[int], Any, str, int]], list[int]]
+type FlatGraph = tuple[list[tuple[str, list[int], Any, str, int]], list[int]]
 
 
 def require_format(number: int) -> None:

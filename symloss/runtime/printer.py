@@ -1,7 +1,5 @@
 """Machine operations as LLVM IR, on scalars or on vectors of any width."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """One method of a loss as a machine graph, with its weights, validation and NaN rules built in."""
 
-from __future__ import annotations
-
 import functools
 import math
 import operator

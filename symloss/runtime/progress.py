@@ -1,7 +1,5 @@
 """Showing the stage of a slow build, on a terminal or in a notebook and nowhere else."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import sys

@@ -1,7 +1,5 @@
 """The last resort: samples that twice the precision leaves in doubt are evaluated in Arb."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

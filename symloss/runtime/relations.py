@@ -1,7 +1,5 @@
 """Relations between arguments: as a test in kernels, and as a message where it fails."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any

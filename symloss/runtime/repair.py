@@ -4,8 +4,6 @@ It is a random walk that stops for each sample where it first succeeds. Guards a
 results, so only uniform variates and exactly rounded arithmetic are used.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The inputs on which new machine code is checked, drawn from the arguments' domains."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The factors that turn weighted terms into a sum or a mean, without overflow on the way."""
 
-from __future__ import annotations
-
 import math
 from types import SimpleNamespace
 from typing import Any, NamedTuple

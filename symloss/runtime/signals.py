@@ -1,7 +1,5 @@
 """Holding back Ctrl-C while C code calls into Python, which would swallow its exception."""
 
-from __future__ import annotations
-
 import contextlib
 import signal
 import threading

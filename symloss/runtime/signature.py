@@ -1,7 +1,5 @@
 """What a kernel takes: its arrays, its parameters and their domains."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING

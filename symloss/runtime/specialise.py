@@ -1,7 +1,5 @@
 """A formula with constants for some of its parameters, less the work that those make needless."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from fractions import Fraction
 

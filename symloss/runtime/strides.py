@@ -1,7 +1,5 @@
 """Arithmetic on shapes and strides, for every target."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 

@@ -1,7 +1,5 @@
 """Whether values are in their domains: as a graph for kernels, and in NumPy for parameters."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The programs of one method in one dtype, for any parameters and for the defaults."""
 
-from __future__ import annotations
-
 import functools
 
 from symloss.runtime.formats import rounded

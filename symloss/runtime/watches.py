@@ -1,7 +1,5 @@
 """Claims about values, and the fewest cheap watches that would notice if one of them were false."""
 
-from __future__ import annotations
-
 import enum
 import math
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """Float32 calls with a weight, scalar or parameter beyond float32's range. They run in float64."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace

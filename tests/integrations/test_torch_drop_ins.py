@@ -240,7 +240,7 @@ def test_mixed_dtypes_give_pytorchs(name, weight, autocast):
         with torch.autocast("cpu", enabled=autocast):
             try:
                 expected = getattr(F, name)(*arrays, **options).dtype
-            except (RuntimeError, ValueError, IndexError):
+            except RuntimeError, ValueError, IndexError:
                 continue
             if is_composed and autocast:
                 expected = torch.promote_types(expected, torch.float32)

@@ -24,7 +24,7 @@ def refusal(function, **options):
 
 def test_the_signature_comes_from_the_annotations():
     @sl.loss(wrt=("b", "a"), reduction="sum")
-    def f(a: sl.Vector[sl.Real], b: "sl.Positive", *, k: Annotated[sl.Real, sl.Interval(1, 2)] = 2):
+    def f(a: sl.Vector[sl.Real], b: sl.Positive, *, k: Annotated[sl.Real, sl.Interval(1, 2)] = 2):
         return sl.sum(a * b) * k
 
     assert f.signature.arrays == (Array("a", REAL, vector=True), Array("b", POSITIVE))
@@ -36,7 +36,7 @@ def test_a_postponed_annotation_may_use_local_names():
     share = Annotated[sl.Real, sl.Interval(0, 3)]
 
     @sl.loss
-    def f(x: "share"):
+    def f(x: share):
         return x**2
 
     assert f.signature.arrays[0].domain == sl.Interval(0, 3)
@@ -151,3 +151,16 @@ def test_a_formula_with_enormous_derivatives_is_refused():
     loss = define(lambda x, y: sp.Mul(*(sp.sin(k * x + y) for k in range(1, 100))))
     with pytest.raises(sl.DefinitionError, match="limit"):
         loss.value(1.0, 2.0)
+
+
+def test_a_domain_may_have_a_name_from_a_type_statement():
+    type Share = Annotated[sl.Real, sl.Interval(0, 0.5)]
+
+    @sl.loss
+    def weighted(x: sl.Vector[Share], y: Share):
+        return sl.sum(x) * y
+
+    assert [(a.domain.high, a.vector) for a in weighted.signature.arrays] == [
+        (0.5, True),
+        (0.5, False),
+    ]

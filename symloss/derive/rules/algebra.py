@@ -1,7 +1,5 @@
 """Rules of plain algebra: normal forms, common denominators and common factors."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable

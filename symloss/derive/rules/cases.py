@@ -1,7 +1,5 @@
 """Rules that treat a formula case by case, so that each case can take its own stable form."""
 
-from __future__ import annotations
-
 import sympy as sp
 
 from symloss.derive.engine import rule

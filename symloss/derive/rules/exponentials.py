@@ -1,7 +1,5 @@
 """Rules that keep products, ratios and powers of exponentials in range."""
 
-from __future__ import annotations
-
 import sympy as sp
 
 from symloss.derive import primitives as p

@@ -4,8 +4,6 @@ A logarithm's argument is taken to be positive, since the formula means nothing 
 factors are not: only those whose sign the domains prove are split off.
 """
 
-from __future__ import annotations
-
 import sympy as sp
 
 from symloss.derive import primitives as p

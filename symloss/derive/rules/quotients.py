@@ -1,7 +1,5 @@
 """Rules for quotients that are 0 / 0 at one point, and smooth through it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import sympy as sp

@@ -1,7 +1,5 @@
 """Rules for reductions, and the softmax."""
 
-from __future__ import annotations
-
 import sympy as sp
 
 from symloss.derive.engine import rule

@@ -4,8 +4,6 @@ Most state `f(u) = g(u) + spill`. They apply where the spill cancels against oth
 sum, exactly and on paper, so that it no longer does so in floating point.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """SymPy's functions, renamed to ours. These rules change no formula."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """The objective and the metric that a booster calls, natively or through its estimators."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Mapping
 from typing import Any, ClassVar

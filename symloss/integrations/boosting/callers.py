@@ -1,7 +1,5 @@
 """The library call that is running an objective or a metric."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -5,8 +5,6 @@ negative, zero or so small that the step overshoots, and no booster notices any 
 loss is probed on the training data, and a `Rule` that mends its Hessian is compiled into a kernel.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping
 from dataclasses import replace

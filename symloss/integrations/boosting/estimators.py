@@ -1,7 +1,5 @@
 """scikit-learn estimators over an adapter's `train`."""
 
-from __future__ import annotations
-
 import abc
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self

@@ -1,7 +1,5 @@
 """The conventions in which boosters differ, and the checks that they share."""
 
-from __future__ import annotations
-
 import abc
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar

@@ -1,7 +1,5 @@
 """The slope of the loss in each leaf of a tree, computed on ever fewer samples."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from symloss.integrations.boosting import loops

@@ -1,7 +1,5 @@
 """Editing LightGBM's leaves: adding the start, and refitting them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """LightGBM's parameters, which have aliases and may be text."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from typing import Any

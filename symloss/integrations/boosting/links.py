@@ -1,7 +1,5 @@
 """What a loss's scores stand for, which decides who can read them without a link."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from symloss.integrations.boosting.probes import PROBED_ROWS

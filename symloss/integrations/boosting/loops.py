@@ -3,8 +3,6 @@
 They allocate nothing and take contiguous arrays, which keeps their compilation short.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """What a loss looks like on the training data, and so what its Hessian needs."""
 
-from __future__ import annotations
-
 import enum
 import math
 

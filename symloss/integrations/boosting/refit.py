@@ -1,7 +1,5 @@
 """Leaves set to the loss's own minimum, for a loss whose curvature says nothing about a step."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Many line searches at once, and those that find each sample's own minimum."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

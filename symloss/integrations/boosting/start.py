@@ -1,7 +1,5 @@
 """The scores that boosting starts from."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from symloss.integrations.boosting.curvature import Curvature

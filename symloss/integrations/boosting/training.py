@@ -1,7 +1,5 @@
 """One run of `train`, less what depends on the booster."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Reading and editing an XGBoost model: its link, its intercept and its leaves."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """The covariance of the coefficients, for the losses whose model gives one."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The matrix X, dense or sparse, read in blocks of rows that stay in the cache."""
 
-from __future__ import annotations
-
 import functools
 import threading
 from collections.abc import Callable, Sequence

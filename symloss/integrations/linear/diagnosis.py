@@ -1,7 +1,5 @@
 """Why a Hessian is singular: a dependent design, or a direction in which the loss never rises."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from symloss.errors import SeparationError, SingularDesignError

@@ -1,7 +1,5 @@
 """`fit_linear` and its result."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """SciPy's optimisers, run in coordinates that suit them, and the test of what they find."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 

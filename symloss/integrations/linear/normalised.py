@@ -1,7 +1,5 @@
 """Whether a kernel, with the parameters given, is the negative log of a true distribution."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The summed loss of a linear predictor, with its derivatives in the coefficients."""
 
-from __future__ import annotations
-
 import copy
 import math
 from collections.abc import Sequence, Set

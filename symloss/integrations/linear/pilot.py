@@ -5,8 +5,6 @@ digit in each pass. And where those rows have one finite minimum, all the rows t
 separation and no singular design either.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.optimize import BFGS
 
@@ -30,7 +28,7 @@ def solve_tall(objective: LinearObjective, tol: float, *, hessian: bool) -> Poin
     few = objective.on_rows(spread_rows(length, count))
     try:
         pilot = newton.solve(few, tol=1)
-    except (FitError, InputError):
+    except FitError, InputError:
         # A rare class or column may be missing from the few rows. Bad input is met again.
         return None
     if pilot is None:

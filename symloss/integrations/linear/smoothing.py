@@ -5,8 +5,6 @@ the loss of a sample by at most the window times its jump in slope, and the wind
 of the residuals (Madsen and Nielsen's finite smoothing, for any convex loss).
 """
 
-from __future__ import annotations
-
 import copy
 from dataclasses import replace
 from typing import Any

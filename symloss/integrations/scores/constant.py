@@ -1,7 +1,5 @@
 """The constant scores with the least loss, from which every fit starts."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

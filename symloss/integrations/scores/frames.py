@@ -1,7 +1,5 @@
 """What pandas objects say beyond their numbers, which reading them as arrays would lose."""
 
-from __future__ import annotations
-
 import itertools
 import sys
 from collections.abc import Mapping, Sequence

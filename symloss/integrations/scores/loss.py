@@ -1,7 +1,5 @@
 """A kernel with its parameters fixed, as a function of one row of raw scores per sample."""
 
-from __future__ import annotations
-
 import inspect
 import math
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Which axis of a tensor holds the rows. Kernels read them along the last."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

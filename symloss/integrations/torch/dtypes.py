@@ -1,7 +1,5 @@
 """The dtype that a loss is computed in, and the one that it is returned in."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

@@ -1,7 +1,5 @@
 """The short way through eager autograd: one fused pass forward, and as a rule none backward."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Any kernel as a differentiable function of tensors, and as a module."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from typing import Any

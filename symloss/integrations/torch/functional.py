@@ -3,8 +3,6 @@
 Each passes `rounded` the arguments from which PyTorch's own function takes its result's dtype.
 """
 
-from __future__ import annotations
-
 import math
 import warnings
 from typing import Any

@@ -1,7 +1,5 @@
 """Eager autograd on a GPU: gradients in their tensors' own dtypes, and no look at `upstream`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The one place where tensors become a kernel's arrays, and its results become tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

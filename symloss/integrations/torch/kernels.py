@@ -1,7 +1,5 @@
 """The drop-ins' kernels as attributes, each loaded when it is first used."""
 
-from __future__ import annotations
-
 import symloss_kernels
 from symloss.integrations.torch.function import KernelFunction, as_function
 

@@ -1,7 +1,5 @@
 """Drop-ins for the loss modules of `torch.nn`. They inherit its arguments, buffers and state."""
 
-from __future__ import annotations
-
 from torch import Tensor, nn
 
 from symloss.integrations.torch import functional

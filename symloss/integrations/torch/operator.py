@@ -3,8 +3,6 @@
 An operator takes only tensors and plain values, so a `Call` travels as a line of text.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

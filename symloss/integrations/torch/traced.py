@@ -1,7 +1,5 @@
 """The entry for `torch.compile`. Importing it loads the compiler, so eager code never does."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

@@ -1,7 +1,5 @@
 """The shortest of a few forms of an expression. The work is bounded by size, never by a clock."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Iterator

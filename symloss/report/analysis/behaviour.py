@@ -1,7 +1,5 @@
 """How a loss behaves at its edges: in the tails, and at its kinks."""
 
-from __future__ import annotations
-
 import collections
 import itertools
 import math

@@ -1,7 +1,5 @@
 """The best constant prediction: where the gradients of all samples add up to 0."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import sympy as sp

@@ -1,7 +1,5 @@
 """Convexity: proved by rules, refuted at a point, or left open."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The gradient and Hessian as a textbook prints them, each compared with the recorded one."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Functions that a textbook has a notation for and a kernel has no use for."""
 
-from __future__ import annotations
-
 import sympy as sp
 
 from symloss.derive.rows import LogSoftmax

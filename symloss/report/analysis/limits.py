@@ -1,7 +1,5 @@
 """Leading terms as `T` grows. SymPy's `limit` can hang; this gives up instead."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any, NamedTuple
 

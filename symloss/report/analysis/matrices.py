@@ -1,7 +1,5 @@
 """A Hessian-vector product read back as a matrix: a diagonal and some outer products."""
 
-from __future__ import annotations
-
 import itertools
 from typing import Any
 

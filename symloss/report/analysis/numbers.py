@@ -1,7 +1,5 @@
 """A loss's formulas at chosen points, in ball arithmetic, so the same on every machine."""
 
-from __future__ import annotations
-
 import math
 import random
 from collections.abc import Mapping, Sequence

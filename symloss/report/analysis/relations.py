@@ -1,7 +1,5 @@
 """Finding that one loss is a multiple or a special case of another."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass

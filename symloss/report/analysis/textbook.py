@@ -1,7 +1,5 @@
 """Rewriting a formula for a reader: the stabiliser's work undone, and customary notation put in."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import sympy as sp

@@ -1,7 +1,5 @@
 """A document as Markdown, with mathematics as GitHub or Jupyter delimits it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass

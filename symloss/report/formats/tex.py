@@ -1,7 +1,5 @@
 """A document as one LaTeX file, which pdflatex compiles with standard packages."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import re

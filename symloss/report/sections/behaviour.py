@@ -1,7 +1,5 @@
 """Convexity and the best constant prediction, each with how far it is known."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import sympy as sp

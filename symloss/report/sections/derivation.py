@@ -1,7 +1,5 @@
 """From the definition to the loss, its derivatives, and the weights of a linear model."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import sympy as sp

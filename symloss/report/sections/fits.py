@@ -1,7 +1,5 @@
 """Losses fitted to a few observations, with one prediction for all of them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 

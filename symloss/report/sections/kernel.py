@@ -1,7 +1,5 @@
 """What the kernel evaluates, the rewrites that led there, and how it fared in the checks."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Where the formula changes, and which derivative the kernel takes there."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import sympy as sp

@@ -1,7 +1,5 @@
 """The table of symbols, and the meanings of the functions that a report uses."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 
 import sympy as sp

@@ -1,7 +1,5 @@
 """A loss and its gradient along one prediction, with everything else held at example values."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping, Sequence
 

@@ -1,7 +1,5 @@
 """The gradient at the ends of the domain: derived where the rules reach, and else sampled."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 import sympy as sp

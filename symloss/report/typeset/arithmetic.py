@@ -1,7 +1,5 @@
 """Sums, products and powers, ordered and bracketed as a person would write them."""
 
-from __future__ import annotations
-
 import abc
 from dataclasses import dataclass, replace
 from typing import Any

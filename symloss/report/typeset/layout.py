@@ -1,7 +1,5 @@
 """Equations that fit a page: repeated and long parts get letters, and long sums get more lines."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Iterator
 from typing import Any

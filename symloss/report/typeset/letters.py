@@ -1,7 +1,5 @@
 """From Python names to the letters of a paper."""
 
-from __future__ import annotations
-
 import itertools
 import re
 import unicodedata

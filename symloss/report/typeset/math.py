@@ -1,7 +1,5 @@
 """A piece of typeset mathematics, and the ways to put pieces together."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass

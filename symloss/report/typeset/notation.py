@@ -1,7 +1,5 @@
 """The letters of one loss: its arguments, and whatever else gets a name on the way."""
 
-from __future__ import annotations
-
 import sympy as sp
 
 from symloss.derive.derivation import Derivation, direction_symbols

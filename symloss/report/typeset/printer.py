@@ -1,7 +1,5 @@
 """One expression as one piece of mathematics."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

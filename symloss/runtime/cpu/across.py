@@ -1,10 +1,7 @@
 """Row loops vectorised across rows: each lane has a row, so a reduction needs no shuffles."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
-from typing import TypeAlias
 
 from llvmlite import ir
 
@@ -22,7 +19,7 @@ _LONGEST_SEARCHED = 24
 _FEW_STREAMS = 3
 
 # Writes a loop over columns, given its trip count and a map from its index to the column.
-_Sweep: TypeAlias = Callable[[Word, Callable[[Word], Word]], State]
+type _Sweep = Callable[[Word, Callable[[Word], Word]], State]
 
 
 class AcrossRows(Rows):

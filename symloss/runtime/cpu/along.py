@@ -4,8 +4,6 @@ Several rows go through each pass together, so that their per-row work, such as 
 sum, takes one vector operation.
 """
 
-from __future__ import annotations
-
 import functools
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The arrays that a plan makes: their order, their strides and their memory."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

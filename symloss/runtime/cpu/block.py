@@ -1,7 +1,5 @@
 """A block: the function that computes a program on a chunk of samples, one in each lane."""
 
-from __future__ import annotations
-
 import enum
 import functools
 from collections.abc import Sequence

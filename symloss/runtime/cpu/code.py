@@ -1,10 +1,8 @@
 """A thin layer over llvmlite's builder, so that loops and address arithmetic read like Python."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 
@@ -14,7 +12,7 @@ DOUBLE = ir.DoubleType()
 VOID = ir.VoidType()
 POINTER = ir.PointerType()
 
-WordLike: TypeAlias = "Word | int"
+type WordLike = Word | int
 
 
 def _operator(instruction: str, *predicate: str) -> Callable[[Word, Any], Any]:

@@ -3,13 +3,10 @@
 Numba is imported only to compile. Cached machine code is loaded by its LLVM binding alone.
 """
 
-from __future__ import annotations
-
 import functools
 import os
 import sys
 from collections.abc import Callable
-from typing import TypeAlias
 
 import llvmlite
 from llvmlite import binding as llvm
@@ -21,9 +18,9 @@ from symloss.runtime.float_mode import default_float_mode
 from symloss.runtime.signals import signals_deferred
 
 # `write(module, prefix, has_avx512)` adds functions whose names start with the prefix.
-Writer: TypeAlias = Callable[[ir.Module, str, bool], None]
+type Writer = Callable[[ir.Module, str, bool], None]
 # Gives a compiled function's address, from its name without the prefix.
-Addresses: TypeAlias = Callable[[str], int]
+type Addresses = Callable[[str], int]
 
 _LOADED: dict[str, Addresses] = {}
 

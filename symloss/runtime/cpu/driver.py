@@ -4,8 +4,6 @@ It claims tasks. For each chunk of a task it converts the input, runs the block,
 samples that are flagged for more precision, and converts the output.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Callable, Iterator

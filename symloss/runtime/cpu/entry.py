@@ -1,7 +1,5 @@
 """The machine code that Python calls, wrapped as built-in functions, as ctypes calls are slow."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import struct

@@ -1,7 +1,5 @@
 """How one program runs on arrays of one layout: chunks, tasks, threads and staging buffers."""
 
-from __future__ import annotations
-
 import math
 import struct
 from collections.abc import Callable, Sequence

@@ -4,8 +4,6 @@
 method's result. Doing those in Python would make a call on 100 elements two to four times slower.
 """
 
-from __future__ import annotations
-
 import enum
 import struct
 from collections.abc import Sequence

@@ -1,8 +1,6 @@
 """The built-ins that find a call's plan by its layout: dtypes, shapes, strides and options."""
 
-from __future__ import annotations
-
-from typing import Any, TypeVar
+from typing import Any
 
 from symloss.runtime.cpu import objects
 from symloss.runtime.cpu.code import DOUBLE, INT, WORD, Code, Record, Word
@@ -14,10 +12,7 @@ _MAX_LAYOUT_WORDS = 256
 _LARGEST_ITEMSIZE = 8
 
 
-_Length = TypeVar("_Length", int, Word)
-
-
-def longest_alike(length: _Length) -> _Length:
+def longest_alike[Length: (int, Word)](length: Length) -> Length:
     """The largest length with the same three leading bits. All such batches share one plan."""
     low_digits = length >> 3
     for shift in (1, 2, 4, 8, 16, 32):

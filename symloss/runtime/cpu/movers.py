@@ -1,7 +1,5 @@
 """Functions that copy a chunk between an array, as the user holds it, and a block's buffer."""
 
-from __future__ import annotations
-
 import enum
 import functools
 from dataclasses import dataclass

@@ -1,8 +1,5 @@
 """Handling Python objects from machine code, through the C API and the offsets of `internals`."""
 
-from __future__ import annotations
-
-import sys
 from typing import NamedTuple
 
 from symloss.runtime.cpu.code import INT, VOID, Code, Record, Word, WordLike
@@ -63,12 +60,9 @@ def release(address: Word) -> None:
 def looked_up(dictionary: Word, key: Word) -> Word:
     """A new reference to a dict's item, or null. Another thread could free a borrowed one."""
     code = dictionary.code
-    if sys.version_info >= (3, 13):
-        item = code.words(1)
-        code.call("PyDict_GetItemRef", dictionary, key, item, result=INT)
-        return item[0]
-    # Before 3.13 the GIL keeps the borrowed reference alive until it is retained.
-    return retained(code.call("PyDict_GetItem", dictionary, key))
+    item = code.words(1)
+    code.call("PyDict_GetItemRef", dictionary, key, item, result=INT)
+    return item[0]
 
 
 def call(function: Word, arguments: Word, count: WordLike) -> Word:

@@ -1,7 +1,5 @@
 """Plans: what is worked out once for all calls with the same dtypes, shapes and options."""
 
-from __future__ import annotations
-
 import functools
 import math
 import struct

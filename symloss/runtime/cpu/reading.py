@@ -1,7 +1,5 @@
 """Choosing a block's variant: how it is vectorised, and which dtypes it converts on load."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The structs of 64-bit words that Python, the driver and the blocks share."""
 
-from __future__ import annotations
-
 import enum
 import struct
 from typing import NamedTuple

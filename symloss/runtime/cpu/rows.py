@@ -1,7 +1,5 @@
 """The passes over a group of rows, vectorised `across` short rows and `along` long ones."""
 
-from __future__ import annotations
-
 import abc
 import enum
 import functools

@@ -1,11 +1,8 @@
 """Vectors of a fixed logical width, which LLVM splits where registers are narrower."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from typing import TypeAlias
 
 from llvmlite import ir
 
@@ -23,7 +20,7 @@ LOOKAHEAD = 2048
 RUN = 16
 _CURRENT_ROUNDING = 4
 
-State: TypeAlias = Sequence[ir.Value]
+type State = Sequence[ir.Value]
 
 
 class Simd(Printer):

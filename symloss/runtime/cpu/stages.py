@@ -4,10 +4,7 @@ A core's out-of-order window holds only a hundred or so operations. In a long bo
 to one dependency chain. In a short one they belong to several iterations, which run in parallel.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Sequence
-from typing import TypeAlias
 
 from llvmlite import ir
 
@@ -29,7 +26,7 @@ _MOST_OPERATIONS = 64
 _LARGEST_STAGED = 1000
 _FETCHED = ("input", "pick", "at_label", "fold")
 
-Known: TypeAlias = dict[Node, ir.Value]
+type Known = dict[Node, ir.Value]
 
 
 class Stages:

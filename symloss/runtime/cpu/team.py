@@ -4,8 +4,6 @@ OpenMP waits for every member, even one that has lost its core to another proces
 stall, calls use symloss's own pool for a while, which never waits for a thread that has not begun.
 """
 
-from __future__ import annotations
-
 from llvmlite import ir
 
 from symloss.runtime.cpu.code import INT, VOID, WORD, Code, Record, Word

@@ -4,8 +4,6 @@ Each has a mailbox. A caller posts its job to those that are free, starts on it 
 it back from any worker that has not begun by the time no task is left.
 """
 
-from __future__ import annotations
-
 import ctypes
 import os
 import sys

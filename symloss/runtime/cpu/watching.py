@@ -4,8 +4,6 @@ Checks with the same test and limit share one accumulator, such as a running max
 once, at the end of the chunk.
 """
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Argument checks for device arrays: the CPU's own, run on NumPy stand-ins that hold no data."""
 
-from __future__ import annotations
-
 import functools
 import types
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """The arrays of PyTorch, of CuPy, and of whatever else has `__cuda_array_interface__`."""
 
-from __future__ import annotations
-
 import functools
 import sys
 from collections.abc import Callable

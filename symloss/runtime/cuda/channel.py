@@ -1,7 +1,5 @@
 """What one call uses of a device: a stream, scratch memory, and kernels that have been checked."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """One GPU, through the driver's own calls: numba-cuda's dispatch takes many times as long."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import functools
@@ -9,7 +7,7 @@ import operator
 import struct
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 from cuda.bindings import driver as cu
 
@@ -21,7 +19,7 @@ from symloss.runtime.cuda.source import Code
 from symloss.runtime.graph import Type
 
 # launch(stream, the values of the kernel's parameters by their keys)
-Launch: TypeAlias = Callable[[int, dict[str, Any]], None]
+type Launch = Callable[[int, dict[str, Any]], None]
 
 _FORMATS = {None: "q", Type.FLOAT32: "f4x", Type.FLOAT64: "d"}
 _MOST_PARAMETERS = 512

@@ -1,7 +1,5 @@
 """The types of data that device arrays hold. NumPy has all of them but bfloat16."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """From a method's arguments to the plan that runs them, and the errors of earlier calls."""
 
-from __future__ import annotations
-
 import atexit
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple

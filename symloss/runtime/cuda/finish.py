@@ -1,7 +1,5 @@
 """Kernels of one block that add up a sweep's partial sums and find its first invalid value."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Sequence

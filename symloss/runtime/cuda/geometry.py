@@ -1,7 +1,5 @@
 """How the threads of a launch share out the samples and the columns of a row."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Collection, Sequence

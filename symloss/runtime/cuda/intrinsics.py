@@ -1,7 +1,5 @@
 """The primitives as Numba intrinsics, which write NVVM's dialect of LLVM IR."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -3,8 +3,6 @@
 The device writes the first one to a mailbox in host memory, which the host reads without waiting.
 """
 
-from __future__ import annotations
-
 import threading
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Loads and stores of up to 16 bytes at a time, with the conversions on either side of them."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """A call's arrays as kernels address them: by one index for each axis, and a step along it."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The order in which a team of threads reduces a row, in NumPy. A sum's last bits depend on it."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from symloss.runtime.cuda.primitives import Lanes

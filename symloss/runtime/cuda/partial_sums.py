@@ -3,8 +3,6 @@
 Each block of a sweep stores its own, and one block of a later kernel merges them in a fixed order.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from symloss.runtime.cuda.elements import ELEMENTS

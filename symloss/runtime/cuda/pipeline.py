@@ -1,7 +1,5 @@
 """The launches of a call in one working dtype. They wait only where a formula has guards."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any

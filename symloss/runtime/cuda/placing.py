@@ -1,7 +1,5 @@
 """Where a call's inputs and results lie: the strides of each, and the order of the samples."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """A plan runs every call that has one layout: the same shapes, strides, dtypes and host values."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 

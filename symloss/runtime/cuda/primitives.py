@@ -4,8 +4,6 @@ A primitive takes one tuple of arguments. Addresses are 64-bit integers. The ele
 thread holds of an array are a tuple, whose length the source does not depend on.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The scalar printer, with the few operations that NVVM needs spelled in its own way."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from llvmlite import ir

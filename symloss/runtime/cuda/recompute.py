@@ -1,7 +1,5 @@
 """Samples that are still flagged in twice the precision are recomputed on the host, in Arb."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any

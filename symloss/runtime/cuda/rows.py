@@ -1,7 +1,5 @@
 """The passes of a team of threads over the rows of one sample."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 

@@ -4,8 +4,6 @@ The samples have the dtypes and the kind of strides that the kernels were compil
 have the interpreter's bits, but for sums over samples, which may differ by float64's rounding.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Sequence

@@ -1,12 +1,10 @@
 """The Python source of one numba-cuda kernel, written line by line."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from symloss.runtime.cuda.elements import INT64
 from symloss.runtime.cuda.primitives import Compute, Graph, Lanes, Load, Primitive
@@ -15,9 +13,9 @@ from symloss.runtime.operations import Fold
 from symloss.runtime.passes import merge_graph
 
 # Gives the variable that holds a node which is read rather than computed, or else None.
-Fetch: TypeAlias = Callable[[Node], str | None]
+type Fetch = Callable[[Node], str | None]
 # Folds, each with the state that an element starts as.
-Folds: TypeAlias = Sequence[tuple[Fold, tuple[Node, ...]]]
+type Folds = Sequence[tuple[Fold, tuple[Node, ...]]]
 
 # A kernel does nothing if the int64 at the first of these parameters equals the second.
 SKIP_FLAG, SKIP_IF = "[skip flag]", "[skip if]"

@@ -1,7 +1,5 @@
 """The launches of one call, each as a kernel's code with all the parameters that a plan fixes."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace

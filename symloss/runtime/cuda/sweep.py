@@ -1,7 +1,5 @@
 """The kernel that runs a program over all samples. Each block leaves partial sums for `finish`."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Sequence

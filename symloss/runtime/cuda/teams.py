@@ -1,7 +1,5 @@
 """Merging the states of a team: some lanes of a warp, a block, or a cluster of blocks."""
 
-from __future__ import annotations
-
 from symloss.runtime.cuda.elements import ELEMENTS
 from symloss.runtime.cuda.primitives import ClusterBarrier, Load, SharedMemory, Shuffle, Store
 from symloss.runtime.cuda.source import Folds, Source

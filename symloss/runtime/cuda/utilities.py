@@ -3,12 +3,10 @@
 Each is compared with NumPy when it is compiled.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +22,7 @@ from symloss.runtime.strides import axis_order, merged_axes
 from symloss.runtime.widening import overflows, underflows
 
 # run(stream, the address of an array, the address of one number)
-Utility: TypeAlias = Callable[[int, int, int], None]
+type Utility = Callable[[int, int, int], None]
 
 # Few enough that a launch with nothing to do is over at once.
 _MOST_BLOCKS = 1024

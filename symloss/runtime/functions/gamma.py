@@ -13,8 +13,6 @@ line from a to a + d. As du = -u² da, that takes the polynomial's mean, in whic
 # Slopes name functions that are defined further down.
 # mypy: disable-error-code="has-type"
 
-from __future__ import annotations
-
 import functools
 import math
 from decimal import Decimal

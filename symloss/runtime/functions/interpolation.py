@@ -4,8 +4,6 @@ The work is done in `decimal`, which takes milliseconds and gives the same digit
 Coefficients are listed from the constant term up.
 """
 
-from __future__ import annotations
-
 import decimal
 import math
 from collections.abc import Callable, Sequence

@@ -3,8 +3,6 @@
 # Slopes name functions that are defined further down.
 # mypy: disable-error-code="has-type"
 
-from __future__ import annotations
-
 from typing import Any
 
 from symloss.runtime.functions.exponential import Exponential, saturation

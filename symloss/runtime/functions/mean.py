@@ -1,7 +1,5 @@
 """The mean of a polynomial between two points of [-1, 1], however close they are."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from fractions import Fraction
 

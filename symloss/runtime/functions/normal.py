@@ -7,8 +7,6 @@ of these functions at x and at -x evaluates those two once.
 # Slopes name functions that are defined further down.
 # mypy: disable-error-code="has-type"
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable

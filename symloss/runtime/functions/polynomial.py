@@ -1,7 +1,5 @@
 """Polynomial approximations, whose coefficients are derived on first use."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """What makes a mathematical function: its floating-point body, its slopes and its exact value."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

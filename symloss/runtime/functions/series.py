@@ -1,7 +1,5 @@
 """f(x) / x and its derivatives near 0, where the quotient as written is 0 / 0 or cancels."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

@@ -1,7 +1,5 @@
 """Polygamma functions to many digits. Order 0 is the digamma function, and order -1 is loggamma."""
 
-from __future__ import annotations
-
 import functools
 import math
 from decimal import Decimal

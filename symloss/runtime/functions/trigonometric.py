@@ -3,8 +3,6 @@
 # Slopes name functions that are defined further down.
 # mypy: disable-error-code="has-type"
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from decimal import Decimal

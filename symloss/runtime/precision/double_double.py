@@ -4,13 +4,11 @@ A pair is a float64 and the error of that float64. Beside an infinity the low pa
 every operation falls back on its float64 result there.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
-from typing import Any, TypeAlias
+from typing import Any
 
 from symloss.runtime.formats import rounded
 from symloss.runtime.graph import (
@@ -38,7 +36,7 @@ from symloss.runtime.operations import (
 )
 
 # (high, low) for a double-double, and one node for any other type.
-Parts: TypeAlias = tuple[Node, ...]
+type Parts = tuple[Node, ...]
 
 _ZERO = constant(0, Type.FLOAT64)
 

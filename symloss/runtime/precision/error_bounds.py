@@ -4,8 +4,6 @@ A bound of infinity or NaN means that nothing is known. A bound of 0 means that 
 so every operation that can underflow has a floor.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 import operator

@@ -5,8 +5,6 @@ terms share cancels as it does in the result. The same sweep gives the sensitivi
 It is no bound: it knows nothing of products that underflow, or of values with no digits left.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """When a sample is doubtful: the guards' tests, each counted only where its value is used."""
 
-from __future__ import annotations
-
 import functools
 import math
 import operator

@@ -1,7 +1,5 @@
 """A formula as machine operations, with the flag that sends a sample on to more precision."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence

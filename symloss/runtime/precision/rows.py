@@ -1,7 +1,5 @@
 """Row operations on machine nodes, as folds. A row that does not vary by column is K copies."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

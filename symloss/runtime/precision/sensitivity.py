@@ -1,7 +1,5 @@
 """How much a value moves with its inputs, which the accuracy bound allows for."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 

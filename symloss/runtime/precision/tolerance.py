@@ -5,8 +5,6 @@ is as good as exact for inputs that are off in their last bits, and the loss's o
 by how much those would move it. In a tail they vanish, and with them this tolerance.
 """
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """The values of a real graph, as machine operations in one floating-point type."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping, Sequence
 

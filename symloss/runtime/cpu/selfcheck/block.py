@@ -1,11 +1,9 @@
 """Calls a block on chunks of samples, as the driver would, and compares with the interpreter."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,7 +24,7 @@ from symloss.runtime.validation import WEIGHT
 _FEWEST_TELLING = 4
 # This many samples that may fail a run-time check are tried, each alone among ordinary ones.
 _SINGLED_OUT = 24
-_Block: TypeAlias = Callable[[Any], float]
+type _Block = Callable[[Any], float]
 
 
 class _Trial(NamedTuple):

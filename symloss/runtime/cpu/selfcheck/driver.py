@@ -4,8 +4,6 @@ They are the same for all kernels, so one small formula serves, with NumPy stand
 blocks. Its inputs are whole numbers and powers of two, so its sums are exact in any order.
 """
 
-from __future__ import annotations
-
 import ctypes
 import functools
 from collections.abc import Iterator

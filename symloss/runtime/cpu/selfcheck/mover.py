@@ -1,7 +1,5 @@
 """Checks a converter against NumPy's own conversion."""
 
-from __future__ import annotations
-
 import ctypes
 
 import numpy as np

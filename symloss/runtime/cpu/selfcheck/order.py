@@ -1,7 +1,5 @@
 """The order in which blocks add and fold, in NumPy. The last bits of a sum depend on it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -13,8 +13,9 @@ from typing import Any
 import sympy as sp
 from sympy import exp, log, pi, sqrt
 
+from symloss.derive import powers
 from symloss.derive.kinks import Where
-from symloss.language.primitive import Primitive, new_primitive
+from symloss.language.primitive import new_primitive
 from symloss.runtime.functions import FUNCTIONS
 from symloss.runtime.graph import Node, Varies, constant, transform, variable
 
@@ -68,16 +69,6 @@ def _twin(function: Any, bounds: tuple[float, float] = _ANY, **options: Any) -> 
     return SYMPY_TWINS[function]
 
 
-class _Power(Primitive):
-    def _eval_derivative(self, x: sp.Symbol) -> sp.Expr:
-        """A factor that may be 0, as in (time / scale)^k, stays under the full power."""
-        base, exponent = self.args
-        fixed, moving = base.as_independent(x, as_Add=False)
-        if fixed.is_positive or not moving.is_positive:
-            return super()._eval_derivative(x)
-        return self * (exponent * moving.diff(x) / moving + log(base) * exponent.diff(x))
-
-
 def _normal_density(u: sp.Expr) -> sp.Expr:
     return exp(-(u**2) / 2) / sqrt(2 * pi)
 
@@ -89,7 +80,7 @@ log1p = _runtime("log1p", lambda u: log(1 + u), keeps_sign=True)
 log1pmx = _runtime("log1pmx", lambda u: log(1 + u) - u, _NEGATIVE)
 log1pmx_slope = _runtime("log1pmx_slope", lambda u: -u / (1 + u))
 log1mexp = _runtime("log1mexp", lambda u: log(1 - exp(-u)), _NEGATIVE)
-power = _runtime("power", lambda x, y: x**y, _POSITIVE, base=_Power)
+power = _runtime("power", lambda x, y: x**y, _POSITIVE, base=powers.Power)
 signed_power = _runtime("signed_power", lambda x, y: x**y)
 
 sigmoid = _runtime("sigmoid", lambda u: 1 / (1 + exp(-u)), _UNIT, latex=r"\sigma")

@@ -11,7 +11,7 @@ from symloss.language.primitive import Primitive
 from symloss.language.rows import OneHot, Pick, RowProduct, RowSum
 
 MAX_SIZE = 1_000
-MAX_WRITTEN_SIZE = 20_000
+MAX_WRITTEN_SIZE = 10_000
 MAX_DEPTH = 32
 MAX_DERIVED_SIZE = 40_000
 MAX_KERNEL_OPERATIONS = 8_000

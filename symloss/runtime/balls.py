@@ -1,6 +1,7 @@
 """One evaluation of a graph in Arb's ball arithmetic, at a given precision."""
 
 import contextlib
+import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,7 +24,7 @@ class Approach(NamedTuple):
 
     # Infinite inputs are replaced by 2 to this power.
     infinity: int = 1100
-    # What is added to some inputs, by name.
+    # What is added to some inputs, by name, in units of the sample's smallest input.
     offsets: tuple[tuple[str, float], ...] = ()
     # The logarithm of 0 is taken as that of the infinity's reciprocal.
     finite_logarithms: bool = False
@@ -69,7 +70,7 @@ def run(
         if node.op == "input":
             values[node] = each(ball, arrays[node.data])
             if node.data in offsets:
-                values[node] += arb(offsets[node.data])
+                values[node] = values[node] + _finest(arrays) * arb(offsets[node.data])
         elif node.op in GUARDS:
             values[node] = args[0]
         elif node.op == "call":
@@ -86,6 +87,12 @@ def run(
         else:
             values[node] = _ELEMENTWISE[node.op](*args)
     return values
+
+
+def _finest(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+    """For each sample, 1 or its smallest input other than 0, beside which an offset is small."""
+    sizes = (np.where(x == 0, 1, abs(x)).min(axis=1, keepdims=True) for x in arrays.values())
+    return each(arb, functools.reduce(np.fmin, sizes, np.ones((1, 1))))
 
 
 def _call(name: str, args: Sequence[np.ndarray]) -> np.ndarray:

@@ -35,6 +35,8 @@ from symloss.runtime.precision import lower
 _FULLY_SAMPLED = 200
 # An output of more operations than this gets a running error bound, which needs no search.
 _LARGEST_SEARCHED = 110
+# The bound takes an evaluation for each element of a row.
+_LONGEST_CERTIFIED = 3
 # Of the points that a check draws, the multiple that the search certifies.
 _CERTIFIED_SHARE = 2
 # How many times longer a sample takes with a running error bound.
@@ -95,6 +97,7 @@ class Placement:
             points
             for seed in self._seeds
             for points in sample_points(self._formula, Type.FLOAT64, seed, share, long_rows=False)
+            if points.columns <= _LONGEST_CERTIFIED or self._formula.signature.requires
         ]
 
     @cached_property

@@ -7,7 +7,6 @@ sends on to more precision. They are sums of integers, so every machine makes th
 import functools
 import operator
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -32,17 +31,25 @@ _WEIGHT_UNIT = 2.0**-30
 _ALWAYS = constant(True, Type.BOOL)
 
 
-class Hits(NamedTuple):
+class Hits:
     """Where tests hold, with eight samples to a byte."""
 
-    # For each batch, by test and column. A guard around a node is taken to count everywhere.
-    columns: list[np.ndarray]
-    # For all the batches in a row, by test: the samples that each guard really doubts.
-    samples: np.ndarray
+    def __init__(self, columns: list[np.ndarray], samples: np.ndarray) -> None:
+        # For each batch, by test and column. A guard around a node is taken to count everywhere.
+        self.columns = columns
+        # For all the batches in a row, by test: the samples that each guard really doubts.
+        self.samples = samples
+        self._pairs: dict[tuple[int, int], np.ndarray] = {}
 
     def of_pairs(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """The samples in which two tests hold in one column."""
-        return np.hstack([_in_any_column(x[first] & x[second]) for x in self.columns])
+        pairs = list(zip(first.tolist(), second.tolist(), strict=True))
+        if new := [pair for pair in pairs if pair not in self._pairs]:
+            a, b = np.array(new).T
+            found = np.hstack([_in_any_column(x[a] & x[b]) for x in self.columns])
+            self._pairs.update(zip(new, found, strict=True))
+        rows = [self._pairs[pair] for pair in pairs]
+        return np.array(rows, np.uint8).reshape(len(pairs), self.samples.shape[1])
 
     def extended(self, other: Hits) -> Hits:
         return Hits(self.columns + other.columns, np.hstack([self.samples, other.samples]))
@@ -110,7 +117,7 @@ class Menu:
 
     def _rate(self, hits: np.ndarray) -> np.ndarray:
         counts = np.bitwise_count(hits & self._spared)
-        return np.asarray((counts * self._weights).sum(axis=1) * _WEIGHT_UNIT)
+        return np.asarray(counts @ self._weights * _WEIGHT_UNIT)
 
     def _lower(self, type: Type) -> tuple[list[Node], list[Node], list[int]]:
         """Each guard's test, the distinct conditions under which guards count, and each one's."""

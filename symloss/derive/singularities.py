@@ -30,9 +30,9 @@ _GAMMAS = (sp.gamma, sp.loggamma, sp.factorial, sp.binomial, sp.beta)
 @rule(sp.Expr)
 def case_that_is_a_limit(loss: sp.Expr, facts: Facts) -> sp.Expr:
     """A case for one point only repeats its neighbour's limit, whose derivatives hold there too."""
-    for condition in sorted(loss.atoms(sp.Eq, sp.Ne), key=sp.default_sort_key):
-        root = _root(condition.lhs - condition.rhs, facts.wrt)
-        general = loss.xreplace({condition: sp.true if isinstance(condition, sp.Ne) else sp.false})
+    for test in sorted(loss.atoms(sp.Eq, sp.Ne), key=sp.default_sort_key):
+        root = _root(test.lhs - test.rhs, facts.wrt)
+        general = loss.xreplace({sp.Eq(*test.args): sp.false, sp.Ne(*test.args): sp.true})
         if root and _holds_at_samples(loss, *root, facts, has_case=True):
             loss = general
     return loss

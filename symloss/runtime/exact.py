@@ -152,7 +152,7 @@ def first_undefined(outputs: Sequence[Node], sample: Inputs) -> Node | None:
 
 def conditions(comparisons: Sequence[Node], inputs: Inputs) -> list[np.ndarray]:
     """Each comparison's outcome: 1 if certainly true, -1 if certainly false, else 0."""
-    with precision(PRECISIONS[1]):
+    with precision(PRECISIONS[0]):
         values = run(comparisons, _as_rows(inputs), Approach())
     return [values[node][0].astype(int) - values[node][1] for node in comparisons]
 

@@ -109,6 +109,13 @@ def test_error_of_a_difference_is_as_declared(name, type):
     assert relative_errors(function, type, *steps(type, 40), spread=spread).max() <= function.error
 
 
+def test_a_short_step_has_an_accurate_slope():
+    """A rough one would not cancel with the other terms' slopes, and would excuse their errors."""
+    a, d = np.array([70000.0]), np.array([1.0])
+    (slope,) = run(lambda *x: slopes_at(functions.trigamma_diff, x)[0], Type.FLOAT64, a, d)
+    np.testing.assert_allclose(slope, 2 / a**3, rtol=1e-14)
+
+
 def test_a_cancelling_difference_is_caught():
     def naive(a, d):
         return functions.digamma(a + d) - functions.digamma(a)
@@ -144,16 +151,16 @@ def test_the_gamma_family_at_either_zero(type):
 
 @pytest.mark.parametrize("type", TYPES)
 def test_differences_at_the_edges(type):
-    # (a, d), and then the differences of loggamma, digamma and trigamma.
+    # (a, d), and then the differences of loggamma, digamma, trigamma and tetragamma.
     a, d, *expected = np.array(
         [
-            *([a, 0, 0, 0, 0] for a in (0, 1e-40, 1, 1e30, INF)),
-            [0, 2, -INF, INF, -INF],
-            [-0.0, 2, -INF, INF, -INF],
-            [INF, 2, INF, 0, 0],
-            [INF, -2, -INF, 0, 0],
-            [1, INF, INF, INF, -(math.pi**2) / 6],
-            *([a, d, NAN, NAN, NAN] for a, d in ((NAN, 0), (NAN, 1), (1, NAN), (-1, 3), (1, -2))),
+            *([a, 0, 0, 0, 0, 0] for a in (0, 1e-40, 1, 1e30, INF)),
+            [0, 2, -INF, INF, -INF, INF],
+            [-0.0, 2, -INF, INF, -INF, INF],
+            [INF, 2, INF, 0, 0, 0],
+            [INF, -2, -INF, 0, 0, 0],
+            [1, INF, INF, INF, -(math.pi**2) / 6, 2 * float(arb(3).zeta())],
+            *([a, d, *[NAN] * 4] for a, d in ((NAN, 0), (NAN, 1), (1, NAN), (-1, 3), (1, -2))),
         ]
     ).T
     for name, values in zip(DIFFERENCES, expected, strict=True):
@@ -192,9 +199,8 @@ def test_slopes_are_the_derivatives(name):
         (slope,) = run(lambda *x, i=i: slopes_at(function, x)[i], Type.FLOAT64, *arrays)
         ratios = (slope / expected)[np.isfinite(expected)]
         assert len(ratios) >= 3
-        if name == "tetragamma":
-            assert ratios.min() >= 1
-            assert ratios.max() <= 1.5
+        if name.startswith("tetragamma"):
+            assert 1 <= ratios.min() <= ratios.max() <= 1.5
         else:
             np.testing.assert_allclose(ratios, 1, rtol=1e-12)
 
@@ -243,7 +249,8 @@ def test_the_normal_family_shares_one_exponential_between_both_signs():
 
 def test_the_differences_share_three_logarithms():
     a, d = variable("a", Varies.BY_SAMPLE), variable("d", Varies.BY_SAMPLE)
-    counts = operation_counts([FUNCTIONS[name](a, d) for name in DIFFERENCES])
+    in_formulas = (functions.loggamma_diff, functions.digamma_diff, functions.trigamma_diff)
+    counts = operation_counts([function(a, d) for function in in_formulas])
     assert (counts["exponent"], counts["divide"]) == (3, 6)
 
 

@@ -7,9 +7,6 @@ from symloss.runtime.functions.exponential import (
     invexpm1,
 )
 from symloss.runtime.functions.gamma import (
-    binet,
-    binet_curvature,
-    binet_slope,
     digamma,
     digamma_diff,
     loggamma,
@@ -49,6 +46,7 @@ from symloss.runtime.functions.logistic import (
 from symloss.runtime.functions.normal import erf, log_ndtr, mills, mills_gap, mills_gap_slope, ndtr
 from symloss.runtime.functions.registry import FUNCTIONS
 from symloss.runtime.functions.series import series
+from symloss.runtime.functions.stirling_remainder import binet, binet_curvature, binet_slope
 from symloss.runtime.functions.trigonometric import acos, asin, atan, cos, sin, tan
 
 __all__ = [

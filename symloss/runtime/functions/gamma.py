@@ -27,10 +27,8 @@ from symloss.runtime.functions.registry import function
 from symloss.runtime.functions.stirling import (
     HALF_LOG_TWO_PI,
     decimal_polygamma,
-    exact_binet,
     exact_difference,
     exact_polygamma,
-    stirling_term,
 )
 from symloss.runtime.graph import Node, Type
 from symloss.runtime.operations import equal, fma, maximum, minimum, where
@@ -43,7 +41,6 @@ _REMAINDER_TERMS = {
 }
 # Where loggamma passes from a rational function to Stirling's series.
 _STIRLING_FROM = 4
-_BINET_FROM = 1024
 _LOGGAMMA_POLES = {Type.FLOAT32: 4, Type.FLOAT64: 8, Type.DOUBLE_DOUBLE: 15}
 
 
@@ -159,12 +156,12 @@ class _Step:
         # d / b, and 1 / a - 1 / b.
         self.share = where(tiny, share * Fraction(1, lift), share)
         self.pole = share / self.lifted_a
+        # The change in u. `minimum` gives the limit for an infinite d.
+        self.span = minimum(_over_shifted(d, self.b), 1) * (1 / _shifted(a))
 
     def integral(self, order: int, plus: Node) -> Node:
         """`plus`, and the integral of u² times a remainder from a to b."""
-        # The change in u. `minimum` gives the limit for an infinite d.
-        span = minimum(_over_shifted(self.d, self.b), 1) * (1 / _shifted(self.a))
-        return fma(span, _mean_remainder(order, self.a, self.b), plus)
+        return fma(self.span, _mean_remainder(order, self.a, self.b), plus)
 
     def result(self, value: Node) -> Node:
         return where((self.a >= 0) & (self.b >= 0), where(equal(self.d, 0), 0, value), math.nan)
@@ -209,15 +206,8 @@ def digamma_diff(a: Node, d: Node) -> Node:
     return step.result(step.integral(1, step.log_growth) + step.pole)
 
 
-def _tetragamma_diff(a: Node, d: Node) -> Node:
-    """Good to 1%, which serves error tracking. A short step is widened, or it would cancel."""
-    middle = a + d / 2
-    widened = d / middle * 16 * (tetragamma(middle * 33 / 32) - tetragamma(middle * 31 / 32))
-    return where(abs(d) < middle / 16, widened, tetragamma(a + d) - tetragamma(a))
-
-
 @function(
-    slopes=lambda a, d: [_tetragamma_diff(a, d), tetragamma(a + d)],
+    slopes=lambda a, d: [tetragamma_diff(a, d), tetragamma(a + d)],
     exact=lambda a, d: exact_difference(1, a, d),
     error=4,
 )
@@ -227,27 +217,20 @@ def trigamma_diff(a: Node, d: Node) -> Node:
     return step.result(step.integral(2, step.pole / abs(a) * (step.share - 2)))
 
 
-def _binet(order: int, a: Node) -> Node:
-    """Stirling's series, of which each term gains at least 14 bits here."""
-    inverse, count = 1 / a, FORMATS[a.type].bits // 14 + 1
-    series = horner(inverse * inverse, [stirling_term(order, n) for n in range(1, count + 1)])
-    return where(a >= _BINET_FROM, series * inverse ** (order + 1), math.nan)
-
-
-@function(slopes=lambda a: [binet_slope(a)], exact=lambda a: exact_binet(0, a), error=3)
-def binet(a: Node) -> Node:
-    """What Stirling's formula lacks of loggamma(a). Only Arb has it below 1,024."""
-    return _binet(0, a)
-
-
-@function(slopes=lambda a: [binet_curvature(a)], exact=lambda a: exact_binet(1, a), error=4)
-def binet_slope(a: Node) -> Node:
-    return _binet(1, a)
-
-
 @function(
-    slopes=lambda a: [-3 * binet_curvature(a) / a], exact=lambda a: exact_binet(2, a), error=4
+    slopes=lambda a, d: [-4 * tetragamma_diff(a, d) / a, -3 * tetragamma(a + d) / (a + d)],
+    exact=lambda a, d: exact_difference(2, a, d),
+    error=16,
 )
-def binet_curvature(a: Node) -> Node:
-    """Its slope is the leading term's, for tracking errors."""
-    return _binet(2, a)
+def tetragamma_diff(a: Node, d: Node) -> Node:
+    """tetragamma(a + d) - tetragamma(a), for d >= -a / 2. Its slopes give only the size.
+
+    No formula calls it. It is accurate because a Hessian's slopes must cancel as its terms do.
+    """
+    step, fit = _Step(a, d), _remainder_fit(2, a.type)
+    u, u_end, inverse, inverse_end = 1 / _shifted(a), 1 / _shifted(step.b), 1 / abs(a), 1 / step.b
+    slope = [2 * Fraction(_SHIFT[a.type]) * n * c for n, c in enumerate(fit)][1:]
+    mean_slope = polynomial_mean(_position(a), _position(step.b), slope)
+    rest = u * u * mean_slope - (u + u_end) * _remainder(2, step.b)
+    poles = step.pole * inverse * (inverse + inverse_end) + step.pole * inverse_end * inverse_end
+    return step.result(fma(step.span, rest, 2 * poles))

@@ -16,7 +16,7 @@ Accuracy: full in float32, full in float64.
 from symloss.runtime.formula import Formula
 from symloss.runtime.functions import sigmoid, softplus
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import times
+from symloss.runtime.operations import finite, times, unless
 from symloss.runtime.portable import require_format
 from symloss.runtime.signature import NON_NEGATIVE, PROBABILITY, REAL, Array, Parameter, Signature
 
@@ -40,7 +40,8 @@ def hessian_diagonal(logit, target, pos_weight):
 
 def hessian_product(logit, target, pos_weight, v):
     total = 1 - target + pos_weight * target
-    return [v * (total * (sigmoid(-logit) * sigmoid(logit)))]
+    product = finite(v * (total * (sigmoid(-logit) * sigmoid(logit))))
+    return [unless(product, (abs(v) > 128) & (abs(pos_weight) > 1024))]
 
 
 signature = Signature(

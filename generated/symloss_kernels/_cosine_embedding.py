@@ -29,6 +29,7 @@ from symloss.runtime.operations import (
     row_sum,
     sqrt,
     times,
+    tracked,
     uncancelled,
     unless,
     where,
@@ -57,7 +58,8 @@ def gradient(a, b, label, margin):
     norm = not_huge(sqrt(a_dot_a))
     b_squared = b**2
     b_dot_b = not_zero(row_sum(b_squared))
-    norm_2 = not_huge(sqrt(b_dot_b))
+    b_dot_b_2 = balanced(b_dot_b, b_squared, ratio(63, 64))
+    norm_2 = not_huge(sqrt(b_dot_b_2))
     condition = (norm > 0) & (norm_2 > 0)
     quotient = 1 / norm / norm_2
     quotient_2 = row_sum(a * b) / norm
@@ -71,17 +73,13 @@ def gradient(a, b, label, margin):
     case_4 = where(label_is_1, where(condition, product_2, 0), case_3)
     total = product + 2 * case_4 * a
     condition_3 = abs(total) < abs(product * ratio(1, 16))
-    condition_4 = (ratio(15, 16) * a_dot_a < a_squared) & condition_3
-    product_3 = a * case_2
-    product_4 = 0.5 * (quotient_3 / b_dot_b)
-    case_5 = where(condition_2, where(condition, -product_4, 0), 0)
-    case_6 = where(label_is_1, where(condition, product_4, 0), case_5)
-    total_2 = product_3 + 2 * case_6 * b
-    condition_5 = abs(total_2) < abs(product_3 * ratio(1, 16))
-    condition_6 = (ratio(15, 16) * b_dot_b < b_squared) & condition_5
+    condition_4 = (0.875 * a_dot_a < a_squared) & condition_3
+    product_3 = 0.5 * (quotient_3 / b_dot_b_2)
+    case_5 = where(condition_2, where(condition, -product_3, 0), 0)
+    case_6 = where(label_is_1, where(condition, product_3, 0), case_5)
     return [
-        unless(unless(finite(total), condition_4), condition_6),
-        unless(unless(finite(total_2), condition_4), condition_6),
+        unless(finite(total), condition_4),
+        unless(finite(a * case_2 + 2 * case_6 * b), condition_4),
     ]
 
 
@@ -92,7 +90,7 @@ def hessian_diagonal(a, b, label, margin):
     norm = not_huge(sqrt(a_dot_a))
     b_squared = b**2
     b_dot_b = not_zero(row_sum(b_squared))
-    b_dot_b_2 = balanced(b_dot_b, b_squared, ratio(15, 16))
+    b_dot_b_2 = balanced(b_dot_b, b_squared, ratio(63, 64))
     norm_2 = not_huge(sqrt(b_dot_b_2))
     condition = (norm > 0) & (norm_2 > 0)
     product = a * b
@@ -112,8 +110,8 @@ def hessian_diagonal(a, b, label, margin):
     case_5 = where(condition_2, where(condition, product_4, 0), 0)
     case_6 = where(label_is_1, where(condition, -product_4, 0), case_5)
     total_2 = total + (b * case_3 + 2 * case_6 * a) * a
-    condition_3 = abs(total_2) < abs(total * ratio(1, 16))
-    condition_4 = (ratio(15, 16) * a_dot_a < a_squared) & condition_3
+    condition_3 = abs(total_2) < abs(total * 0.25)
+    condition_4 = (0.875 * a_dot_a < a_squared) & condition_3
     quotient_4 = quotient_3 / b_dot_b_2
     product_5 = 0.5 * quotient_4
     case_7 = where(condition_2, where(condition, -product_5, 0), 0)
@@ -131,14 +129,10 @@ def hessian_diagonal(a, b, label, margin):
 
 def hessian_product(a, b, label, margin, v_a, v_b):
     label_is_1 = equal(label, 1)
-    a_squared = a**2
-    a_dot_a = not_zero(row_sum(a_squared))
-    a_dot_a_2 = balanced(a_dot_a, a_squared, ratio(15, 16))
-    norm = not_huge(sqrt(a_dot_a_2))
-    b_squared = b**2
-    b_dot_b = not_zero(row_sum(b_squared))
-    b_dot_b_2 = balanced(b_dot_b, b_squared, ratio(63, 64))
-    norm_2 = not_huge(sqrt(b_dot_b_2))
+    a_dot_a = row_sum(a**2)
+    norm = sqrt(a_dot_a)
+    b_dot_b = row_sum(b**2)
+    norm_2 = sqrt(b_dot_b)
     condition = (norm > 0) & (norm_2 > 0)
     inverse_norm = 1 / norm
     quotient = inverse_norm / norm_2
@@ -147,52 +141,45 @@ def hessian_product(a, b, label, margin, v_a, v_b):
     condition_2 = where(condition, quotient_3, 0) - margin >= 0
     case = where(condition_2, where(condition, quotient, 0), 0)
     case_2 = where(label_is_1, where(condition, -quotient, 0), case)
-    term = times(v_b, case_2)
-    quotient_4 = quotient_2 / a_dot_a_2
+    quotient_4 = quotient_2 / a_dot_a
     quotient_5 = quotient_4 / norm_2
     product = 0.5 * quotient_5
     case_3 = where(condition_2, where(condition, -product, 0), 0)
     case_4 = where(label_is_1, where(condition, product, 0), case_3)
     total = row_sum(times(v_b, a) + times(v_a, b))
-    product_2 = 0.5 * (inverse_norm / a_dot_a_2 / norm_2)
+    product_2 = 0.5 * (inverse_norm / a_dot_a / norm_2)
     case_5 = where(condition_2, where(condition, -product_2, 0), 0)
     case_6 = where(label_is_1, where(condition, product_2, 0), case_5)
-    product_3 = 0.75 * (quotient_4 / a_dot_a_2 / norm_2)
+    product_3 = 0.75 * (quotient_4 / a_dot_a / norm_2)
     case_7 = where(condition_2, where(condition, product_3, 0), 0)
     case_8 = where(label_is_1, where(condition, -product_3, 0), case_7)
     total_2 = row_sum(times(v_a, a))
     total_3 = times(v_a, case_4) + total * case_6 * a
-    product_4 = 0.5 * (quotient / b_dot_b_2)
+    product_4 = 0.5 * (quotient / b_dot_b)
     case_9 = where(condition_2, where(condition, -product_4, 0), 0)
     case_10 = where(label_is_1, where(condition, product_4, 0), case_9)
-    product_5 = 0.25 * (quotient_5 / b_dot_b_2)
+    product_5 = 0.25 * (quotient_5 / b_dot_b)
     case_11 = where(condition_2, where(condition, product_5, 0), 0)
     case_12 = where(condition, -product_5, 0)
     product_6 = 2 * where(label_is_1, case_12, case_11)
     total_4 = row_sum(times(v_b, b))
     total_5 = total_3 + (b * case_6 + 2 * case_8 * a) * total_2
     product_7 = 2 * (total_5 + (b * case_10 + product_6 * a) * total_4)
-    total_6 = uncancelled(term + product_7, term * ratio(1, 4096))
-    condition_3 = abs(quotient_3) < ratio(1, 16)
-    condition_4 = (0.5 * b_dot_b_2 < b_squared) & condition_3
-    product_8 = a * case_6
-    total_7 = product_8 + product_6 * b
-    condition_5 = abs(total_7) < abs(product_8 * ratio(1, 16))
-    condition_6 = (0.75 * a_dot_a_2 < a_squared) & condition_5
-    quotient_6 = quotient_3 / b_dot_b_2
-    product_9 = 0.5 * quotient_6
-    case_13 = where(condition_2, where(condition, -product_9, 0), 0)
-    case_14 = where(label_is_1, where(condition, product_9, 0), case_13)
-    total_8 = times(v_b, case_14) + total * case_10 * b
-    product_10 = 0.75 * (quotient_6 / b_dot_b_2)
-    case_15 = where(condition_2, where(condition, product_10, 0), 0)
-    case_16 = where(condition, -product_10, 0)
-    total_9 = a * case_10 + 2 * where(label_is_1, case_16, case_15) * b
-    product_11 = 2 * (total_8 + total_7 * total_2 + total_9 * total_4)
-    total_10 = finite(times(v_a, case_2) + product_11)
+    total_6 = times(v_b, case_2) + product_7
+    quotient_6 = quotient_3 / b_dot_b
+    product_8 = 0.5 * quotient_6
+    case_13 = where(condition_2, where(condition, -product_8, 0), 0)
+    case_14 = where(label_is_1, where(condition, product_8, 0), case_13)
+    total_7 = times(v_b, case_14) + total * case_10 * b
+    product_9 = 0.75 * (quotient_6 / b_dot_b)
+    case_15 = where(condition_2, where(condition, product_9, 0), 0)
+    case_16 = where(condition, -product_9, 0)
+    total_8 = a * case_10 + 2 * where(label_is_1, case_16, case_15) * b
+    total_9 = total_7 + (a * case_6 + product_6 * b) * total_2
+    total_10 = times(v_a, case_2) + 2 * (total_9 + total_8 * total_4)
     return [
-        unless(unless(finite(total_6), condition_4), condition_6),
-        unless(unless(total_10, condition_4), condition_6),
+        tracked(total_6, [a, b, margin, v_a, v_b], []),
+        tracked(total_10, [a, b, margin, v_a, v_b], []),
     ]
 
 

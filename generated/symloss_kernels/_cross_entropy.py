@@ -21,7 +21,9 @@ from symloss.runtime.functions import exp, log1p
 from symloss.runtime.kernel import Kernel
 from symloss.runtime.operations import (
     at_label,
+    balanced,
     below_max,
+    finite,
     others,
     pick,
     row_length,
@@ -51,7 +53,7 @@ def value(logits, label, class_weight, label_smoothing):
     total = row_sum(times(class_weight, log_softmax))
     term = times(pick(class_weight, label), pick(log_softmax, label))
     term_2 = times(label_smoothing, total * (1 / row_length()))
-    return -(term_2 + times(1 - label_smoothing, term))
+    return finite(-(term_2 + times(1 - label_smoothing, term)))
 
 
 def gradient(logits, label, class_weight, label_smoothing):
@@ -105,11 +107,12 @@ def hessian_product(logits, label, class_weight, label_smoothing, v):
     product_2 = pick(v, label) * pick(one_minus_softmax, label)
     difference = pick(others_term, label) - product_2
     total_2 = product + label_smoothing * (total * inverse_length)
-    product_3 = label_smoothing * (row_sum(class_weight) * inverse_length)
+    total_3 = balanced(row_sum(class_weight), class_weight, 0.5)
+    total_4 = label_smoothing * (total_3 * inverse_length) + product
     term = times(softmax, others_term - v * one_minus_softmax)
     term_2 = -times(total_2, times(pick(softmax, label), difference))
-    term_3 = -times(product_3 + product, term)
-    return [where(at_label(label), term_2, term_3)]
+    case = where(at_label(label), term_2, -times(total_4, term))
+    return [finite(case)]
 
 
 def mean_weight(logits, label, class_weight, label_smoothing):

@@ -12,7 +12,7 @@ Accuracy: full in float32, full in float64.
 from symloss.runtime.formula import Formula
 from symloss.runtime.functions import log
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import equal, finite, row_sum, times, where
+from symloss.runtime.operations import equal, row_sum, times, where
 from symloss.runtime.portable import require_format
 from symloss.runtime.signature import PROBABILITY, Array, Signature
 
@@ -35,7 +35,7 @@ def hessian_diagonal(probabilities, target):
 def hessian_product(probabilities, target, v):
     quotient = v / probabilities * target / probabilities
     case = where(equal(v, 0), 0, quotient)
-    return [finite(where(equal(target, 0), 0, case))]
+    return [where(equal(target, 0), 0, case)]
 
 
 signature = Signature(

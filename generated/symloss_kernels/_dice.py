@@ -13,16 +13,7 @@ Accuracy: full in float32, full in float64.
 
 from symloss.runtime.formula import Formula
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import (
-    equal,
-    finite,
-    ratio,
-    row_sum,
-    times,
-    uncancelled,
-    unless,
-    where,
-)
+from symloss.runtime.operations import equal, finite, ratio, row_sum, times, unless, where
 from symloss.runtime.portable import require_format
 from symloss.runtime.signature import NON_NEGATIVE, PROBABILITY, Array, Parameter, Signature
 
@@ -33,7 +24,7 @@ def value(probabilities, target, smooth):
     total = row_sum(target)
     total_2 = row_sum(probabilities)
     difference = total + total_2 - 2 * row_sum(target * probabilities)
-    return difference / (smooth + total + total_2)
+    return finite(difference / (smooth + total + total_2))
 
 
 def gradient(probabilities, target, smooth):
@@ -55,20 +46,20 @@ def hessian_diagonal(probabilities, target, smooth):
 
 def hessian_product(probabilities, target, smooth, v):
     v_dot_target = row_sum(v * target)
-    total = smooth + row_sum(target) + row_sum(probabilities)
-    quotient = v_dot_target / total / total
+    total = row_sum(probabilities)
+    total_2 = smooth + row_sum(target) + total
+    quotient = v_dot_target / total_2 / total_2
+    product = 1 / total_2 / total_2 * target
+    quotient_2 = (smooth + 2 * row_sum(target * probabilities)) / total_2
+    difference = product - quotient_2 / total_2 / total_2
     case = where(equal(v_dot_target, 0), 0, quotient)
-    total_2 = row_sum(v)
-    product = 1 / total / total * target
-    quotient_2 = (smooth + 2 * row_sum(target * probabilities)) / total
-    quotient_3 = quotient_2 / total / total
-    product_2 = abs(total_2) * (abs(product) + abs(quotient_3))
-    total_3 = case + times(total_2, product - quotient_3)
-    product_3 = (abs(case) + product_2) * ratio(1, 128)
-    total_4 = uncancelled(total_3, product_3)
-    condition = abs(total_4) < abs(case * ratio(1, 16))
-    condition_2 = condition & (abs(smooth) > 24)
-    return [unless(finite(2 * total_4), condition_2)]
+    magnitude = abs(smooth)
+    condition = abs(difference) < abs(product * ratio(1, 16))
+    product_2 = finite(2 * (case + times(row_sum(v), difference)))
+    condition_2 = ratio(15, 16) * abs(total) < abs(probabilities)
+    product_3 = unless(product_2, (magnitude > 4) & condition)
+    condition_3 = condition_2 & (magnitude < ratio(1, 256))
+    return [unless(product_3, condition_3)]
 
 
 signature = Signature(

@@ -21,13 +21,13 @@ require_format(1)
 
 
 def value(location, log_scale, target):
-    term = times(not_zero(exp(-log_scale)), abs(location - target))
-    return finite(log_scale + term)
+    total = log_scale + times(exp(-log_scale), abs(location - target))
+    return finite(total)
 
 
 def gradient(location, log_scale, target):
     residual = location - target
-    exp_neg_log_scale = not_zero(exp(-log_scale))
+    exp_neg_log_scale = exp(-log_scale)
     case = where(residual > 0, 1, where(residual < 0, -1, 0))
     difference = 1 - times(exp_neg_log_scale, abs(residual))
     condition = equal(target, 1) & (abs(difference) < ratio(1, 16))

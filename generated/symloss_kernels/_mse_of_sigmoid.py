@@ -12,7 +12,7 @@ Accuracy: full in float32, full in float64.
 from symloss.runtime.formula import Formula
 from symloss.runtime.functions import sigmoid
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import equal, finite, ratio, uncancelled, where
+from symloss.runtime.operations import equal, where
 from symloss.runtime.portable import require_format
 from symloss.runtime.signature import PROBABILITY, REAL, Array, Signature
 
@@ -21,9 +21,7 @@ require_format(1)
 
 def value(logit, target):
     difference = target - sigmoid(logit)
-    difference_2 = uncancelled(difference, target * ratio(1, 4096))
-    case = where(equal(target, 1), sigmoid(-logit), difference_2)
-    return finite(case**2)
+    return where(equal(target, 1), sigmoid(-logit), difference) ** 2
 
 
 def gradient(logit, target):

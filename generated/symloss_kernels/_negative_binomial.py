@@ -9,20 +9,26 @@
     log_size: real numbers
     count: counts: whole numbers that are 0 or more
 
-Accuracy: full in float32, full in float64.
+Accuracy: absolute in float32, absolute in float64.
 """
 
 from symloss.runtime.formula import Formula
 from symloss.runtime.functions import (
+    binet_curvature,
+    binet_slope,
     digamma_diff,
     exp,
+    expm1,
+    log1pmx,
+    log1pmx_slope,
     loggamma_diff,
     sigmoid,
     softplus,
+    tanh,
     trigamma_diff,
 )
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import estimated, finite, times, unless
+from symloss.runtime.operations import equal, estimated, finite, or_else, times, unless, where
 from symloss.runtime.portable import require_format
 from symloss.runtime.signature import COUNT, REAL, Array, Signature
 
@@ -30,26 +36,44 @@ require_format(1)
 
 
 def value(log_mean, log_size, count):
-    exp_log_size = exp(log_size)
-    term = times(count, softplus(log_size - log_mean))
-    term_2 = times(exp_log_size, softplus(log_mean - log_size))
-    total = term - loggamma_diff(exp_log_size, count) + term_2
+    safe_log_size = unless(log_size, abs(log_size) > 128)
+    exp_safe_log_size = exp(safe_log_size)
+    term = times(count, softplus(safe_log_size - log_mean))
+    softplus_difference = softplus(log_mean - safe_log_size)
+    difference = term - loggamma_diff(exp_safe_log_size, count)
+    total = difference + times(exp_safe_log_size, softplus_difference)
     return finite(estimated(total, 18, [log_mean, log_size], []))
 
 
 def gradient(log_mean, log_size, count):
     exp_log_size = exp(log_size)
     residual = log_mean - log_size
-    product = exp_log_size * sigmoid(residual)
+    sigmoid_residual = sigmoid(residual)
+    product = exp_log_size * sigmoid_residual
     product_2 = count * sigmoid(log_size - log_mean)
     difference = product - product_2
     difference_2 = estimated(difference, 18, [log_mean, log_size], [])
-    term = times(exp_log_size, softplus(residual))
-    condition = (abs(log_mean) < 0.25) & (abs(term) > 1)
+    exp_log_mean = exp(log_mean)
+    exp_residual = exp(residual)
+    term = times(exp_log_mean, log1pmx_slope(exp_residual))
+    total = exp_log_mean - product_2 + term
     term_2 = times(exp_log_size, digamma_diff(exp_log_size, count))
-    total = product_2 - term_2 - product + term
-    total_2 = finite(estimated(total, 18, [log_mean, log_size], []))
-    return [unless(finite(difference_2), condition), unless(total_2, condition)]
+    term_3 = times(exp_log_size, softplus(residual))
+    total_2 = product_2 - term_2 - product + term_3
+    term_4 = times(exp_log_size, binet_slope(exp_log_size))
+    term_5 = times(exp_log_size, binet_slope(count + exp_log_size))
+    exp_neg_log_size = exp(-log_size)
+    term_6 = times(count, exp_neg_log_size)
+    difference_3 = term_4 - count * sigmoid_residual - term_5
+    difference_4 = difference_3 + times(count, log1pmx_slope(term_6)) - term
+    difference_5 = difference_4 - times(exp_log_size, log1pmx(term_6))
+    product_3 = (count - 0.5) * (1 / (1 + term_6)) * exp_neg_log_size
+    total_3 = difference_5 + times(exp_log_size, log1pmx(exp_residual))
+    total_4 = finite(estimated(total_2, 18, [log_mean, log_size], []))
+    return [
+        or_else(finite(difference_2), total),
+        or_else(total_4, total_3 + times(count, product_3)),
+    ]
 
 
 def hessian_diagonal(log_mean, log_size, count):
@@ -57,19 +81,58 @@ def hessian_diagonal(log_mean, log_size, count):
     sigmoid_residual = sigmoid(residual)
     sigmoid_difference = sigmoid(log_size - log_mean)
     exp_log_size = exp(log_size)
-    term = times(sigmoid_difference, count + exp_log_size)
-    term_2 = times(sigmoid_residual, term)
-    term_3 = times(exp_log_size, digamma_diff(exp_log_size, count))
-    total = term_3 + 2 * (exp_log_size * sigmoid_residual)
-    term_4 = times(exp_log_size**2, trigamma_diff(exp_log_size, count))
-    difference = times(exp_log_size, softplus(residual)) - total - term_4
+    total = count + exp_log_size
+    term = times(sigmoid_residual, times(sigmoid_difference, total))
+    count_is_1 = equal(count, 1)
+    exp_log_mean = exp(log_mean)
+    exp_residual = exp(residual)
+    term_2 = times(exp_log_mean, log1pmx_slope(exp_residual))
+    total_2 = exp_log_mean + term_2
+    term_3 = times(sigmoid_difference, expm1(log_mean))
+    term_4 = times(sigmoid_residual, term_3)
     product = count * (sigmoid_difference * sigmoid_residual)
-    product_2 = exp_log_size * sigmoid_difference * sigmoid_residual
-    total_2 = difference + product + product_2
-    return [
-        finite(estimated(term_2, 18, [log_mean, log_size], [])),
-        finite(estimated(total_2, 18, [log_mean, log_size], [])),
-    ]
+    product_2 = exp_log_mean * sigmoid_difference * sigmoid_residual
+    difference = total_2 + product - product_2
+    term_5 = finite(estimated(term, 18, [log_mean, log_size], []))
+    case = where(count_is_1, total_2 - term_4, difference)
+    term_6 = times(exp_log_size, digamma_diff(exp_log_size, count))
+    total_3 = term_6 + 2 * (exp_log_size * sigmoid_residual)
+    exp_log_size_squared = exp_log_size**2
+    trigamma_diff_exp_log_size = trigamma_diff(exp_log_size, count)
+    term_7 = times(exp_log_size_squared, trigamma_diff_exp_log_size)
+    difference_2 = times(exp_log_size, softplus(residual)) - total_3 - term_7
+    product_3 = exp_log_size * sigmoid_difference * sigmoid_residual
+    total_4 = difference_2 + product + product_3
+    exp_neg_log_size = exp(-log_size)
+    term_8 = times(exp_log_size, binet_slope(exp_log_size))
+    total_5 = 1 + exp_log_size
+    term_9 = times(exp_log_size, binet_slope(total_5))
+    difference_3 = log1pmx_slope(exp_neg_log_size) + term_8 - term_9
+    term_10 = times(exp_log_size, log1pmx(exp_neg_log_size))
+    term_11 = times(exp_log_size_squared, binet_curvature(exp_log_size))
+    sigmoid_neg_log_size = sigmoid(-log_size)
+    product_4 = sigmoid_neg_log_size * tanh(0.5 * log_size)
+    product_5 = 0.5 * (sigmoid_neg_log_size**2 + product_4)
+    term_12 = times(exp_log_size, log1pmx(exp_residual))
+    difference_4 = difference_3 - term_10 + term_11 + product_5 - term_2
+    term_13 = times(exp_log_size_squared, binet_curvature(total_5))
+    term_14 = times(count, exp_neg_log_size)
+    total_6 = term_8 - times(exp_log_size, binet_slope(total)) + term_11
+    difference_5 = total_6 + times(count, log1pmx_slope(term_14)) - term_2
+    difference_6 = difference_5 - times(exp_log_size, log1pmx(term_14))
+    term_15 = times(exp_log_size_squared, binet_curvature(total))
+    count_squared = count**2
+    inverse_total = 1 / (1 + term_14)
+    product_6 = exp_neg_log_size * inverse_total * inverse_total
+    difference_7 = difference_6 + term_12 - term_15 + product - product_2
+    product_7 = (count - 0.5) * inverse_total
+    total_7 = difference_7 + times(count_squared, product_6)
+    product_8 = product_7 * exp_neg_log_size**2 * inverse_total
+    difference_8 = total_7 - times(count, product_7 * exp_neg_log_size)
+    total_8 = difference_8 + times(count_squared, product_8)
+    difference_9 = difference_4 + term_12 - term_13 - term_4
+    total_9 = finite(estimated(total_4, 18, [log_mean, log_size], []))
+    return [or_else(term_5, case), or_else(total_9, where(count_is_1, difference_9, total_8))]
 
 
 def hessian_product(log_mean, log_size, count, v_log_mean, v_log_size):
@@ -77,22 +140,68 @@ def hessian_product(log_mean, log_size, count, v_log_mean, v_log_size):
     sigmoid_residual = sigmoid(residual)
     sigmoid_difference = sigmoid(log_size - log_mean)
     exp_log_size = exp(log_size)
-    term = times(sigmoid_difference, count + exp_log_size)
+    total = count + exp_log_size
     product = exp_log_size * sigmoid_residual
     difference = count * sigmoid_difference - product
-    difference_2 = times(v_log_mean, term) - times(v_log_size, difference)
+    term = times(v_log_mean, times(sigmoid_difference, total))
+    difference_2 = term - times(v_log_size, difference)
     term_2 = times(sigmoid_residual, difference_2)
     term_3 = estimated(term_2, 18, [log_mean, log_size, v_log_mean, v_log_size], [])
-    term_4 = times(exp_log_size, digamma_diff(exp_log_size, count))
-    term_5 = times(exp_log_size, softplus(residual))
-    term_6 = times(exp_log_size**2, trigamma_diff(exp_log_size, count))
-    product_2 = count * (sigmoid_difference * sigmoid_residual)
-    total = term_5 - (term_4 + 2 * product) - term_6 + product_2
-    product_3 = exp_log_size * sigmoid_difference * sigmoid_residual
-    term_7 = times(v_log_mean, times(sigmoid_residual, difference))
-    difference_3 = times(v_log_size, total + product_3) - term_7
-    difference_4 = estimated(difference_3, 18, [log_mean, log_size, v_log_mean, v_log_size], [])
-    return [finite(term_3), finite(difference_4)]
+    count_is_1 = equal(count, 1)
+    term_4 = times(sigmoid_difference, expm1(log_mean))
+    term_5 = times(sigmoid_residual, term_4)
+    exp_log_mean = exp(log_mean)
+    product_2 = exp_log_mean * sigmoid_difference * sigmoid_residual
+    product_3 = count * (sigmoid_difference * sigmoid_residual)
+    case = where(count_is_1, term_5, product_2 - product_3)
+    exp_residual = exp(residual)
+    term_6 = times(exp_log_mean, log1pmx_slope(exp_residual))
+    total_2 = exp_log_mean + term_6
+    difference_3 = total_2 + product_3 - product_2
+    case_2 = where(count_is_1, total_2 - term_5, difference_3)
+    total_3 = times(v_log_size, case) + times(v_log_mean, case_2)
+    term_7 = times(exp_log_size, digamma_diff(exp_log_size, count))
+    term_8 = times(exp_log_size, softplus(residual))
+    exp_log_size_squared = exp_log_size**2
+    trigamma_diff_exp_log_size = trigamma_diff(exp_log_size, count)
+    term_9 = times(exp_log_size_squared, trigamma_diff_exp_log_size)
+    total_4 = term_8 - (term_7 + 2 * product) - term_9 + product_3
+    product_4 = exp_log_size * sigmoid_difference * sigmoid_residual
+    term_10 = times(v_log_mean, times(sigmoid_residual, difference))
+    difference_4 = times(v_log_size, total_4 + product_4) - term_10
+    difference_5 = estimated(difference_4, 18, [log_mean, log_size, v_log_mean, v_log_size], [])
+    exp_neg_log_size = exp(-log_size)
+    term_11 = times(exp_log_size, binet_slope(exp_log_size))
+    total_5 = 1 + exp_log_size
+    total_6 = log1pmx_slope(exp_neg_log_size) + term_11
+    difference_6 = total_6 - times(exp_log_size, binet_slope(total_5))
+    term_12 = times(exp_log_size, log1pmx(exp_neg_log_size))
+    term_13 = times(exp_log_size_squared, binet_curvature(exp_log_size))
+    sigmoid_neg_log_size = sigmoid(-log_size)
+    product_5 = sigmoid_neg_log_size * tanh(0.5 * log_size)
+    product_6 = 0.5 * (sigmoid_neg_log_size**2 + product_5)
+    term_14 = times(exp_log_size, log1pmx(exp_residual))
+    difference_7 = difference_6 - term_12 + term_13 + product_6 - term_6
+    term_15 = times(exp_log_size_squared, binet_curvature(total_5))
+    difference_8 = term_11 - times(exp_log_size, binet_slope(total))
+    term_16 = times(count, exp_neg_log_size)
+    term_17 = times(count, log1pmx_slope(term_16))
+    difference_9 = difference_8 + term_13 + term_17 - term_6
+    difference_10 = difference_9 - times(exp_log_size, log1pmx(term_16))
+    term_18 = times(exp_log_size_squared, binet_curvature(total))
+    count_squared = count**2
+    inverse_total = 1 / (1 + term_16)
+    product_7 = exp_neg_log_size * inverse_total * inverse_total
+    difference_11 = difference_10 + term_14 - term_18 + product_3 - product_2
+    product_8 = (count - 0.5) * inverse_total
+    total_7 = difference_11 + times(count_squared, product_7)
+    product_9 = product_8 * exp_neg_log_size**2 * inverse_total
+    difference_12 = total_7 - times(count, product_8 * exp_neg_log_size)
+    total_8 = difference_12 + times(count_squared, product_9)
+    difference_13 = difference_7 + term_14 - term_15 - term_5
+    case_3 = where(count_is_1, difference_13, total_8)
+    total_9 = times(v_log_mean, case) + times(v_log_size, case_3)
+    return [or_else(finite(term_3), total_3), or_else(finite(difference_5), total_9)]
 
 
 signature = Signature(

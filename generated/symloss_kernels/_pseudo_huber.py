@@ -12,7 +12,7 @@ Accuracy: full in float32, full in float64.
 
 from symloss.runtime.formula import Formula
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import finite, not_zero, sqrt
+from symloss.runtime.operations import finite, not_tiny, not_zero, sqrt
 from symloss.runtime.portable import require_format
 from symloss.runtime.signature import POSITIVE, REAL, Array, Parameter, Signature
 
@@ -20,9 +20,10 @@ require_format(1)
 
 
 def value(prediction, target, delta):
-    square = ((prediction - target) / delta) ** 2
-    product = delta**2 * (square * (1 / (1 + sqrt(1 + square))))
-    return finite(not_zero(product))
+    safe_delta = not_tiny(delta)
+    square = not_tiny((prediction - target) / safe_delta) ** 2
+    product = safe_delta**2 * (square * (1 / (1 + sqrt(1 + square))))
+    return finite(product)
 
 
 def gradient(prediction, target, delta):
@@ -33,12 +34,12 @@ def gradient(prediction, target, delta):
 
 def hessian_diagonal(prediction, target, delta):
     total = 1 + ((prediction - target) / delta) ** 2
-    return [1 / sqrt(total) * (1 / total)]
+    return [finite(1 / sqrt(total) * (1 / total))]
 
 
 def hessian_product(prediction, target, delta, v):
     total = 1 + ((prediction - target) / delta) ** 2
-    return [v * (1 / sqrt(total) * (1 / total))]
+    return [finite(v * (1 / sqrt(total) * (1 / total)))]
 
 
 signature = Signature(

@@ -15,16 +15,7 @@ Accuracy: full in float32, full in float64.
 from symloss.runtime.formula import Formula
 from symloss.runtime.functions import exp, log1p
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import (
-    below_max,
-    finite,
-    others,
-    row_length,
-    row_rest,
-    row_sum,
-    times,
-    unless,
-)
+from symloss.runtime.operations import below_max, others, row_length, row_rest, row_sum, times
 from symloss.runtime.portable import require_format
 from symloss.runtime.signature import NON_NEGATIVE, PROBABILITY, REAL, Array, Parameter, Signature
 
@@ -65,10 +56,9 @@ def hessian_product(logits, target, class_weight, label_smoothing, v):
     exp_shifted = exp(below_max(logits))
     normaliser = 1 / (1 + row_rest(exp_shifted))
     softmax = exp_shifted * normaliser
-    safe_v = unless(v, abs(v) > 1024)
-    product_3 = safe_v * (others(exp_shifted) * normaliser)
-    term = times(softmax, others(safe_v * softmax) - product_3)
-    return [finite(-times(row_sum(product_2), term))]
+    product_3 = v * (others(exp_shifted) * normaliser)
+    term = times(softmax, others(v * softmax) - product_3)
+    return [-times(row_sum(product_2), term)]
 
 
 signature = Signature(

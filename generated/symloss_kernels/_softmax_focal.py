@@ -21,8 +21,10 @@ from symloss.runtime.operations import (
     not_zero,
     others,
     pick,
+    ratio,
     row_rest,
     times,
+    uncancelled,
     unless,
     where,
 )
@@ -33,13 +35,14 @@ require_format(1)
 
 
 def value(logits, label, gamma):
-    shifted = below_max(logits)
+    shifted = finite(below_max(logits))
     pick_term = pick(shifted - log1p(row_rest(exp(shifted))), label)
-    return -times(exp(times(gamma, log1mexp(-pick_term))), pick_term)
+    term = -times(exp(times(gamma, log1mexp(-pick_term))), pick_term)
+    return finite(term)
 
 
 def gradient(logits, label, gamma):
-    shifted = below_max(logits)
+    shifted = finite(below_max(logits))
     exp_shifted = exp(shifted)
     rest = row_rest(exp_shifted)
     pick_term = pick(shifted - log1p(rest), label)
@@ -54,7 +57,7 @@ def gradient(logits, label, gamma):
 
 
 def hessian_diagonal(logits, label, gamma):
-    shifted = below_max(logits)
+    shifted = finite(below_max(logits))
     exp_shifted = exp(shifted)
     rest = row_rest(exp_shifted)
     pick_term = pick(shifted - log1p(rest), label)
@@ -79,34 +82,38 @@ def hessian_diagonal(logits, label, gamma):
 
 
 def hessian_product(logits, label, gamma, v):
-    shifted = below_max(logits)
+    safe_gamma = unless(gamma, abs(gamma) > 16384)
+    shifted = finite(below_max(logits))
     exp_shifted = exp(shifted)
     rest = row_rest(exp_shifted)
     pick_term = pick(shifted - log1p(rest), label)
     pick_term_2 = -pick_term
-    exp_term = exp(times(gamma, log1mexp(pick_term_2)))
+    exp_term = exp(times(safe_gamma, log1mexp(pick_term_2)))
     normaliser = 1 / (1 + rest)
     softmax = exp_shifted * normaliser
     invexpm1_neg_pick_term = invexpm1(pick_term_2)
-    term = times(gamma, times(invexpm1_neg_pick_term, pick_term))
-    one_minus_term = 1 - term
-    total = times(invexpm1(pick_term), pick_term) - 2 + term
+    term = times(invexpm1_neg_pick_term, pick_term)
+    term_2 = times(safe_gamma, term)
+    one_minus_term_2 = 1 - term_2
+    total = times(invexpm1(pick_term), pick_term) - 2 + term_2
     one_minus_softmax = others(exp_shifted) * normaliser
     one_minus_softmax_at_label = pick(one_minus_softmax, label)
     product = total * one_minus_softmax_at_label
-    term_2 = times(gamma, times(invexpm1_neg_pick_term, product))
+    term_3 = times(safe_gamma, times(invexpm1_neg_pick_term, product))
     others_term = others(v * softmax)
     others_term_at_label = pick(others_term, label)
-    condition = abs(others_term_at_label) > 128
     product_2 = pick(v, label) * one_minus_softmax_at_label
-    difference = unless(others_term_at_label, condition) - product_2
-    difference_2 = times(pick(softmax, label), one_minus_term) - term_2
-    term_3 = times(invexpm1_neg_pick_term, difference * total)
-    product_3 = one_minus_term * (others_term - v * one_minus_softmax)
-    term_4 = times(exp_term, times(gamma, term_3) + product_3)
-    term_5 = -times(exp_term, difference_2 * difference)
-    case = where(at_label(label), term_5, -times(softmax, term_4))
-    return [finite(case)]
+    product_3 = unless(product_2, abs(product_2) > 1024)
+    product_4 = others_term_at_label * ratio(1, 64)
+    difference = uncancelled(others_term_at_label - product_3, product_4)
+    difference_2 = times(pick(softmax, label), one_minus_term_2) - term_3
+    term_4 = times(invexpm1_neg_pick_term, difference * total)
+    product_5 = one_minus_term_2 * (others_term - v * one_minus_softmax)
+    term_5 = times(exp_term, times(safe_gamma, term_4) + product_5)
+    term_6 = -times(exp_term, difference_2 * difference)
+    case = where(at_label(label), term_6, -times(softmax, term_5))
+    condition = (abs(safe_gamma) > 1024) & (abs(product_3) > 24)
+    return [unless(finite(case), condition)]
 
 
 signature = Signature(

@@ -39,7 +39,7 @@ def value(location, log_scale, target, df):
 
 
 def gradient(location, log_scale, target, df):
-    exp_term = exp(-(2 * log_scale))
+    exp_term = not_huge(exp(-(2 * log_scale)))
     residual = location - target
     inverse_total = 1 / (1 + exp_term / df * residual * residual)
     quotient = not_zero(exp_term * inverse_total * (1 + df)) / df

@@ -25,9 +25,9 @@ require_format(1)
 
 def value(input, held, target, weight):
     one_minus_target = 1 - target
-    product = maximum(log1p(-held), -100) * one_minus_target
+    product = maximum(-100, log1p(-held)) * one_minus_target
     product_2 = (held - input) * not_tiny(held - 2 * target + input)
-    total = target * maximum(log(held), -100) + product
+    total = target * maximum(-100, log(held)) + product
     term = times(one_minus_target, log1p(-input))
     condition = held * (1 - held) < ratio(1, 1000000000000)
     total_2 = -(total + 500000000000 * product_2)

@@ -26,8 +26,8 @@ require_format(1)
 def value(input, held, target, weight):
     product = (held - input) * not_tiny(held + input - 2 * target)
     one_minus_target = 1 - target
-    total = maximum(log(held), -100) * target + 500000000000 * product
-    total_2 = -(total + maximum(log1p(-held), -100) * one_minus_target)
+    total = maximum(-100, log(held)) * target + 500000000000 * product
+    total_2 = -(total + maximum(-100, log1p(-held)) * one_minus_target)
     total_3 = -(target * log(input) + one_minus_target * log1p(-input))
     condition = held * (1 - held) < ratio(1, 1000000000000)
     return finite(times(weight, where(condition, total_2, total_3)))
@@ -37,7 +37,7 @@ def gradient(input, held, target, weight):
     condition = held * (1 - held) < ratio(1, 1000000000000)
     difference = (1 - target) / (1 - input) - target / input
     product = 1000000000000 * (input - target)
-    difference_2 = maximum(log1p(-held), -100) - maximum(log(held), -100)
+    difference_2 = maximum(-100, log1p(-held)) - maximum(-100, log(held))
     total = difference_2 + 1000000000000 * (held - input)
     case = where(condition, total, log1p(-input) - log(input))
     return [times(weight, where(condition, product, difference)), times(weight, case)]

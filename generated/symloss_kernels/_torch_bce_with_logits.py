@@ -15,7 +15,7 @@ Accuracy: full in float32, full in float64.
 from symloss.runtime.formula import Formula
 from symloss.runtime.functions import sigmoid, softplus
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import equal, finite, times, unless
+from symloss.runtime.operations import equal, finite, not_huge, ratio, times, unless
 from symloss.runtime.portable import require_format
 from symloss.runtime.signature import PROBABILITY, REAL, Array, Signature
 
@@ -23,19 +23,18 @@ require_format(1)
 
 
 def value(input, target, weight, pos_weight):
-    term = times(target, times(pos_weight, softplus(-input)))
+    softplus_neg_input = softplus(-input)
+    term = times(target, times(pos_weight, softplus_neg_input))
     total = term + times(1 - target, softplus(input))
-    term_2 = finite(times(unless(weight, abs(weight) > 16384), total))
-    condition = (abs(pos_weight) > 16384) & equal(target, 1)
-    return unless(term_2, condition)
+    condition = (softplus_neg_input < ratio(1, 65536)) & equal(target, 1)
+    return unless(finite(times(not_huge(weight), total)), condition)
 
 
 def gradient(input, target, weight, pos_weight):
-    product = target * (pos_weight * sigmoid(-input))
+    product = target * (not_huge(pos_weight) * sigmoid(-input))
     difference = product - (1 - target) * sigmoid(input)
     term = -times(unless(weight, abs(weight) > 16384), difference)
-    condition = (abs(pos_weight) > 16384) & equal(target, 1)
-    return [unless(finite(term), condition)]
+    return [finite(term)]
 
 
 def hessian_diagonal(input, target, weight, pos_weight):
@@ -46,11 +45,10 @@ def hessian_diagonal(input, target, weight, pos_weight):
 
 
 def hessian_product(input, target, weight, pos_weight, v):
-    product = target * pos_weight
-    total = 1 - target + unless(product, abs(product) > 24)
-    product_2 = total * (sigmoid(-input) * sigmoid(input))
-    product_3 = unless(weight, abs(weight) > 128) * product_2
-    return [finite(unless(v, abs(v) > 16384) * product_3)]
+    total = 1 - target + target * pos_weight
+    product = sigmoid(-input) * sigmoid(input)
+    product_2 = unless(total, abs(total) > 24) * product
+    return [finite(v * (unless(weight, abs(weight) > 24) * product_2))]
 
 
 signature = Signature(

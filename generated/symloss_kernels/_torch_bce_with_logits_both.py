@@ -15,16 +15,7 @@ Accuracy: full in float32, full in float64.
 from symloss.runtime.formula import Formula
 from symloss.runtime.functions import sigmoid, softplus
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import (
-    equal,
-    finite,
-    not_huge,
-    not_zero,
-    ratio,
-    times,
-    unless,
-    where,
-)
+from symloss.runtime.operations import equal, finite, not_zero, ratio, times, unless, where
 from symloss.runtime.portable import require_format
 from symloss.runtime.signature import PROBABILITY, REAL, Array, Signature
 
@@ -61,13 +52,12 @@ def hessian_diagonal(input, target, weight, pos_weight):
 def hessian_product(input, target, weight, pos_weight, v_input, v_target):
     sigmoid_input = sigmoid(input)
     sigmoid_neg_input = sigmoid(-input)
-    safe_pos_weight = not_huge(pos_weight)
-    total = 1 - target + safe_pos_weight * target
-    term = times(sigmoid_input, times(sigmoid_neg_input, total))
-    total_2 = sigmoid_input + safe_pos_weight * sigmoid_neg_input
-    case = where(equal(safe_pos_weight, 1), 1, total_2)
-    difference = not_zero(times(v_input, term) - times(v_target, case))
-    return [finite(times(weight, difference)), finite(-times(v_input, times(weight, case)))]
+    term = times(sigmoid_neg_input, 1 - target + pos_weight * target)
+    total = sigmoid_input + pos_weight * sigmoid_neg_input
+    case = where(equal(pos_weight, 1), 1, total)
+    term_2 = times(v_input, times(sigmoid_input, term))
+    term_3 = times(weight, not_zero(term_2 - times(v_target, case)))
+    return [finite(term_3), finite(-times(v_input, times(weight, case)))]
 
 
 signature = Signature(

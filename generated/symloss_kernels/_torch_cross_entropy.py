@@ -18,11 +18,11 @@ from symloss.runtime.operations import (
     at_label,
     below_max,
     finite,
+    not_tiny,
     others,
     pick,
     row_rest,
     times,
-    unless,
     where,
 )
 from symloss.runtime.portable import require_format
@@ -62,15 +62,14 @@ def hessian_diagonal(input, label, class_weight):
 def hessian_product(input, label, class_weight, v):
     class_weight_at_label = pick(class_weight, label)
     exp_shifted = exp(below_max(input))
-    normaliser = 1 / (1 + row_rest(exp_shifted))
+    normaliser = 1 / (1 + not_tiny(row_rest(exp_shifted)))
     softmax = exp_shifted * normaliser
-    safe_v = unless(v, abs(v) > 1024)
-    others_term = others(safe_v * softmax)
+    others_term = others(v * softmax)
     one_minus_softmax = others(exp_shifted) * normaliser
-    product = pick(safe_v, label) * pick(one_minus_softmax, label)
+    product = pick(v, label) * pick(one_minus_softmax, label)
     difference = pick(others_term, label) - product
     term = times(pick(softmax, label), difference)
-    term_2 = times(softmax, others_term - safe_v * one_minus_softmax)
+    term_2 = times(softmax, others_term - v * one_minus_softmax)
     term_3 = -times(class_weight_at_label, term_2)
     term_4 = -times(class_weight_at_label, term)
     return [finite(where(at_label(label), term_4, term_3))]

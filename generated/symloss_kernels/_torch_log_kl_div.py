@@ -12,7 +12,7 @@ Accuracy: full in float32, full in float64.
 from symloss.runtime.formula import Formula
 from symloss.runtime.functions import exp
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import finite, not_zero, times
+from symloss.runtime.operations import finite, ratio, times, unless
 from symloss.runtime.portable import require_format
 from symloss.runtime.signature import REAL, Array, Signature
 
@@ -20,7 +20,10 @@ require_format(1)
 
 
 def value(input, target):
-    return finite(-times(not_zero(exp(target)), input - target))
+    exp_target = exp(target)
+    condition = (exp_target < ratio(1, 65536)) & (abs(input) > 16384)
+    term = finite(-times(exp_target, input - target))
+    return unless(term, condition)
 
 
 def gradient(input, target):

@@ -15,16 +15,7 @@ Accuracy: full in float32, full in float64.
 from symloss.runtime.formula import Formula
 from symloss.runtime.functions import exp, log1p
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import (
-    below_max,
-    finite,
-    others,
-    row_length,
-    row_rest,
-    row_sum,
-    times,
-    unless,
-)
+from symloss.runtime.operations import below_max, others, row_length, row_rest, row_sum, times
 from symloss.runtime.portable import require_format
 from symloss.runtime.signature import PROBABILITY, REAL, Array, Parameter, Signature
 
@@ -36,7 +27,7 @@ def value(input, target, class_weight, label_smoothing):
     shifted = below_max(input)
     total = product + (1 - label_smoothing) * target
     term = times(total, shifted - log1p(row_rest(exp(shifted))))
-    return finite(-row_sum(times(class_weight, term)))
+    return -row_sum(times(class_weight, term))
 
 
 def gradient(input, target, class_weight, label_smoothing):
@@ -61,14 +52,13 @@ def hessian_diagonal(input, target, class_weight, label_smoothing):
 
 def hessian_product(input, target, class_weight, label_smoothing, v):
     product = label_smoothing * (1 / row_length())
-    safe_class_weight = unless(class_weight, abs(class_weight) > 16384)
-    total = product + (1 - label_smoothing) * target
+    product_2 = class_weight * (product + (1 - label_smoothing) * target)
     exp_shifted = exp(below_max(input))
     normaliser = 1 / (1 + row_rest(exp_shifted))
     softmax = exp_shifted * normaliser
-    product_2 = v * (others(exp_shifted) * normaliser)
-    term = times(softmax, others(v * softmax) - product_2)
-    return [finite(-times(row_sum(safe_class_weight * total), term))]
+    product_3 = v * (others(exp_shifted) * normaliser)
+    term = times(softmax, others(v * softmax) - product_3)
+    return [-times(row_sum(product_2), term)]
 
 
 signature = Signature(

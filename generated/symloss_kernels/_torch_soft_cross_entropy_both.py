@@ -23,6 +23,7 @@ from symloss.runtime.operations import (
     row_rest,
     row_sum,
     times,
+    unless,
 )
 from symloss.runtime.portable import require_format
 from symloss.runtime.signature import PROBABILITY, REAL, Array, Parameter, Signature
@@ -50,33 +51,38 @@ def gradient(input, target, class_weight, label_smoothing):
     product_2 = total * (others(exp_shifted) * normaliser)
     term = times(exp_shifted * normaliser, others_term)
     term_2 = times(one_minus_label_smoothing, shifted - log1p(rest))
-    return [term - class_weight * product_2, -times(class_weight, term_2)]
+    return [finite(term - class_weight * product_2), finite(-times(class_weight, term_2))]
 
 
 def hessian_diagonal(input, target, class_weight, label_smoothing):
-    exp_shifted = exp(below_max(input))
+    exp_shifted = exp(finite(below_max(input)))
     normaliser = 1 / (1 + row_rest(exp_shifted))
     product = label_smoothing * (1 / row_length())
     product_2 = class_weight * (product + (1 - label_smoothing) * target)
     product_3 = row_sum(product_2) * (others(exp_shifted) * normaliser)
-    return [times(exp_shifted * normaliser, product_3), 0]
+    return [finite(times(exp_shifted * normaliser, product_3)), finite(0)]
 
 
 def hessian_product(input, target, class_weight, label_smoothing, v_input, v_target):
+    safe_class_weight = unless(class_weight, abs(class_weight) > 16384)
     one_minus_label_smoothing = 1 - label_smoothing
-    exp_shifted = exp(below_max(input))
+    exp_shifted = exp(finite(below_max(input)))
     normaliser = 1 / (1 + row_rest(exp_shifted))
     softmax = exp_shifted * normaliser
-    product = one_minus_label_smoothing * softmax
+    others_term = others(v_target * safe_class_weight)
     one_minus_softmax = others(exp_shifted) * normaliser
-    product_2 = one_minus_label_smoothing * one_minus_softmax
-    product_3 = others(v_target * class_weight) * product
+    product = one_minus_label_smoothing * one_minus_softmax
+    product_2 = others_term * (one_minus_label_smoothing * softmax)
     difference = others(v_input * softmax) - v_input * one_minus_softmax
-    product_4 = label_smoothing * (1 / row_length())
-    total = product_4 + one_minus_label_smoothing * target
-    term = times(softmax, difference * row_sum(class_weight * total))
-    term_2 = times(one_minus_label_smoothing, difference)
-    return [product_3 - v_target * (class_weight * product_2) - term, times(class_weight, term_2)]
+    product_3 = label_smoothing * (1 / row_length())
+    total = product_3 + one_minus_label_smoothing * target
+    product_4 = difference * row_sum(safe_class_weight * total)
+    difference_2 = product_2 - v_target * (safe_class_weight * product)
+    term = times(one_minus_label_smoothing, difference)
+    return [
+        finite(difference_2 - times(softmax, product_4)),
+        finite(times(safe_class_weight, term)),
+    ]
 
 
 signature = Signature(

@@ -39,38 +39,40 @@ def value(anchor, positive, negative, margin):
     total = not_zero(row_sum((anchor - negative) ** 2))
     norm = sqrt(not_zero(row_sum((anchor - positive) ** 2)))
     total_2 = margin - not_huge(sqrt(total)) + not_huge(norm)
-    condition = 64 * row_sum(negative**2) < total
+    condition = 16 * row_sum(negative**2) < total
     condition_2 = condition & (16 * row_sum(positive**2) < total)
     return unless(finite(maximum(0, total_2)), condition_2)
 
 
 def gradient(anchor, positive, negative, margin):
     residual = anchor - negative
-    residual_squared = residual**2
-    residual_dot_residual = not_zero(row_sum(residual_squared))
+    residual_dot_residual = not_zero(row_sum(residual**2))
     norm = not_huge(sqrt(residual_dot_residual))
+    difference = margin - norm
     residual_2 = anchor - positive
     residual_2_squared = residual_2**2
     residual_2_dot_residual_2 = not_zero(row_sum(residual_2_squared))
     norm_2 = not_huge(sqrt(residual_2_dot_residual_2))
-    condition = margin - norm + norm_2 >= 0
+    condition = difference + norm_2 >= 0
     product = 0.5 * where(equal(residual_dot_residual, 0), 0, 1 / norm)
     case = where(condition, -product, 0)
+    product_2 = residual * case
     case_2 = where(equal(residual_2_dot_residual_2, 0), 0, 1 / norm_2)
     case_3 = where(condition, 0.5 * case_2, 0)
-    product_2 = ratio(15, 16) * residual_2_dot_residual_2
-    condition_2 = ratio(15, 16) * residual_dot_residual < residual_squared
-    condition_3 = condition_2 & (product_2 < residual_2_squared)
-    product_3 = finite(2 * (residual * case + residual_2 * case_3))
-    condition_4 = 16 * row_sum(negative**2) < residual_dot_residual
-    condition_5 = 16 * row_sum(positive**2) < residual_dot_residual
-    condition_6 = condition_4 & condition_5
-    product_4 = unless(finite(-(2 * case_3 * residual_2)), condition_3)
-    product_5 = unless(finite(-(2 * case * residual)), condition_3)
+    total = product_2 + residual_2 * case_3
+    condition_2 = abs(total) < abs(product_2 * ratio(1, 16))
+    condition_3 = 8 * row_sum(positive**2) < residual_2_dot_residual_2
+    condition_4 = condition_3 & condition_2
+    condition_5 = 0.75 * residual_2_dot_residual_2 < residual_2_squared
+    condition_6 = condition_5 & condition_2
+    product_3 = unless(finite(2 * total), condition_4)
+    condition_7 = (abs(difference) < abs(margin * 0.5)) & (abs(margin) < 1)
+    product_4 = unless(finite(-(2 * case_3 * residual_2)), condition_4)
+    product_5 = unless(finite(-(2 * case * residual)), condition_4)
     return [
-        unless(unless(product_3, condition_3), condition_6),
-        unless(product_4, condition_6),
-        unless(product_5, condition_6),
+        unless(unless(product_3, condition_6), condition_7),
+        unless(unless(product_4, condition_6), condition_7),
+        unless(unless(product_5, condition_6), condition_7),
     ]
 
 
@@ -86,19 +88,32 @@ def hessian_diagonal(anchor, positive, negative, margin):
     case_2 = where(condition, case, 0)
     case_3 = where(equal(total, 0), 0, 1 / norm)
     case_4 = where(condition, -case_3, 0)
+    total_3 = case_2 + case_4
     case_5 = where(condition, 0.25 * (case_3**2 * case_3), 0)
+    product = square * case_5
     case_6 = where(condition, -(0.25 * (case**2 * case)), 0)
-    product = 4 * (square * case_5 + square_2 * case_6)
-    condition_2 = 8 * row_sum(negative**2) < total_2
-    condition_3 = condition_2 & (8 * row_sum(positive**2) < total)
-    total_3 = case_2 + 4 * case_6 * square_2
-    total_4 = finite(uncancelled(total_3, case_2 * ratio(1, 16)))
-    total_5 = case_4 + 4 * case_5 * square
-    total_6 = finite(uncancelled(total_5, case_4 * ratio(1, 16)))
+    total_4 = product + square_2 * case_6
+    total_5 = total_3 + 4 * total_4
+    magnitude = abs(anchor)
+    product_2 = (magnitude + abs(negative)) ** 2 * abs(case_5)
+    total_6 = product_2 + (magnitude + abs(positive)) ** 2 * abs(case_6)
+    magnitude_2 = abs((abs(total_3) + 4 * total_6) * ratio(1, 128))
+    condition_2 = abs(total_4) < abs(product * ratio(1, 16))
+    condition_3 = (abs(total_5) < magnitude_2) & condition_2
+    condition_4 = 128 * row_sum(negative**2) < total_2
+    condition_5 = condition_4 & (128 * row_sum(positive**2) < total)
+    condition_6 = (0.875 * total < square) & (abs(margin) < 0.25)
+    total_7 = unless(unless(finite(total_5), condition_3), condition_5)
+    total_8 = case_2 + 4 * case_6 * square_2
+    total_9 = finite(uncancelled(total_8, case_2 * ratio(1, 16)))
+    total_10 = unless(unless(total_9, condition_3), condition_5)
+    total_11 = case_4 + 4 * case_5 * square
+    total_12 = finite(uncancelled(total_11, case_4 * ratio(1, 16)))
+    total_13 = unless(unless(total_12, condition_3), condition_5)
     return [
-        unless(finite(case_2 + case_4 + product), condition_3),
-        unless(total_4, condition_3),
-        unless(total_6, condition_3),
+        unless(total_7, condition_6),
+        unless(total_10, condition_6),
+        unless(total_13, condition_6),
     ]
 
 
@@ -106,15 +121,14 @@ def hessian_product(anchor, positive, negative, margin, v_anchor, v_positive, v_
     residual = anchor - negative
     residual_squared = residual**2
     residual_dot_residual = not_zero(row_sum(residual_squared))
-    residual_dot_residual_2 = balanced(residual_dot_residual, residual_squared, 0.75)
-    norm = not_huge(sqrt(residual_dot_residual_2))
+    norm = not_huge(sqrt(residual_dot_residual))
     residual_2 = anchor - positive
     residual_2_squared = residual_2**2
     residual_2_dot_residual_2 = not_zero(row_sum(residual_2_squared))
     total = balanced(residual_2_dot_residual_2, residual_2_squared, ratio(15, 16))
     norm_2 = not_huge(sqrt(total))
     condition = margin - norm + norm_2 >= 0
-    case = where(equal(residual_dot_residual_2, 0), 0, 1 / norm)
+    case = where(equal(residual_dot_residual, 0), 0, 1 / norm)
     case_2 = where(condition, -(0.5 * case), 0)
     term = times(v_negative, case_2)
     case_3 = where(equal(total, 0), 0, 1 / norm_2)
@@ -122,25 +136,27 @@ def hessian_product(anchor, positive, negative, margin, v_anchor, v_positive, v_
     term_2 = times(v_positive, case_4)
     total_2 = row_sum(times(v_anchor - v_negative, residual))
     product = total_2 * where(condition, 0.25 * (case**2 * case), 0)
-    product_2 = product * residual
     case_5 = where(condition, -(0.25 * (case_3**2 * case_3)), 0)
-    product_3 = row_sum(times(v_anchor - v_positive, residual_2)) * case_5
-    total_3 = product_2 + product_3 * residual_2
-    total_4 = where(condition, case_3, 0) + where(condition, -case, 0)
-    total_5 = 2 * -(term + term_2) + 4 * total_3
-    condition_2 = 8 * row_sum(negative**2) < residual_dot_residual_2
-    condition_3 = condition_2 & (8 * row_sum(positive**2) < total)
-    total_6 = finite(total_5 + times(v_anchor, total_4))
-    condition_4 = abs(total_3) < abs(product_2 * ratio(1, 64))
-    condition_5 = (0.5 * total < residual_2_squared) & condition_4
-    product_4 = 2 * (term_2 - times(v_anchor, case_4))
-    difference = finite(product_4 - 4 * product_3 * residual_2)
-    product_5 = 2 * (term - times(v_anchor, case_2))
-    difference_2 = finite(product_5 - 4 * product * residual)
+    product_2 = row_sum(times(v_anchor - v_positive, residual_2)) * case_5
+    product_3 = 4 * (product * residual + product_2 * residual_2)
+    total_3 = where(condition, case_3, 0) + where(condition, -case, 0)
+    total_4 = 2 * -(term + term_2) + product_3
+    term_3 = times(v_anchor, case_2)
+    product_4 = 4 * product
+    difference = 2 * (term - term_3) - product_4 * residual
+    product_5 = abs(product_4) * (abs(anchor) + abs(negative))
+    magnitude = abs((2 * (abs(term) + abs(term_3)) + product_5) * 0.125)
+    condition_2 = 0.5 * residual_dot_residual < residual_squared
+    condition_3 = condition_2 & (abs(difference) < magnitude)
+    total_5 = finite(total_4 + times(v_anchor, total_3))
+    condition_4 = 128 * row_sum(positive**2) < total
+    product_6 = 2 * (term_2 - times(v_anchor, case_4))
+    difference_2 = finite(product_6 - 4 * product_2 * residual_2)
+    difference_3 = unless(finite(difference), condition_3)
     return [
-        unless(unless(total_6, condition_3), condition_5),
-        unless(unless(difference, condition_3), condition_5),
-        unless(unless(difference_2, condition_3), condition_5),
+        unless(unless(total_5, condition_3), condition_4),
+        unless(unless(difference_2, condition_3), condition_4),
+        unless(difference_3, condition_4),
     ]
 
 

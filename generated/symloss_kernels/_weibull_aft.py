@@ -15,7 +15,7 @@ Accuracy: full in float32, full in float64.
 from symloss.runtime.formula import Formula
 from symloss.runtime.functions import exp, expm1, log
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import equal, finite, not_zero, times, unless, where
+from symloss.runtime.operations import equal, finite, not_zero, ratio, times, unless, where
 from symloss.runtime.portable import require_format
 from symloss.runtime.signature import BINARY, POSITIVE, REAL, Array, Signature
 
@@ -32,56 +32,59 @@ def value(log_scale, log_shape, time, event):
 
 def gradient(log_scale, log_shape, time, event):
     event_is_1 = equal(event, 1)
-    exp_log_shape = not_zero(exp(log_shape))
-    log_time = log(time)
-    difference = not_zero(log_scale - unless(log_time, abs(log_time) > 24))
-    term = -times(exp_log_shape, difference)
+    exp_log_shape = exp(log_shape)
+    difference = log_scale - log(time)
+    difference_2 = not_zero(unless(difference, abs(difference) > 24))
+    term = -times(exp_log_shape, difference_2)
     expm1_term = expm1(term)
     exp_term = exp(term)
     term_2 = -times(exp_log_shape, expm1_term)
-    case = where(event_is_1, term_2, -(exp_term * exp_log_shape))
-    total = -(1 + times(exp_log_shape, difference * expm1_term))
-    term_3 = -times(exp_log_shape, times(exp_term, difference))
+    case = where(event_is_1, term_2, -times(exp_term, exp_log_shape))
+    total = -(1 + times(exp_log_shape, difference_2 * expm1_term))
+    term_3 = -times(exp_term, difference_2 * exp_log_shape)
     return [finite(case), finite(where(event_is_1, total, term_3))]
 
 
 def hessian_diagonal(log_scale, log_shape, time, event):
     exp_log_shape = exp(log_shape)
     exp_log_shape_2 = unless(exp_log_shape, exp_log_shape > 1024)
-    exp_log_shape_2_squared = exp_log_shape_2**2
-    difference = log_scale - log(time)
+    difference = log_scale - log(unless(time, abs(time) < ratio(1, 65536)))
     difference_2 = unless(difference, abs(difference) > 24)
     term = -times(exp_log_shape_2, difference_2)
     exp_term = exp(term)
-    term_2 = times(exp_log_shape_2_squared, difference_2)
-    term_3 = times(exp_log_shape_2, expm1(term))
-    term_4 = times(exp_term, (term_2 - exp_log_shape_2) * difference_2)
-    product = difference_2 * (times(exp_term, term_2) - term_3)
+    exp_log_shape_2_squared = exp_log_shape_2**2
+    term_2 = times(exp_term, difference_2 * exp_log_shape_2_squared)
+    difference_3 = term_2 - times(exp_log_shape_2, expm1(term))
+    term_3 = times(exp_log_shape_2_squared, difference_2)
+    term_4 = times(exp_term, (term_3 - exp_log_shape_2) * difference_2)
+    product = difference_2 * difference_3
     return [
-        finite(exp_log_shape_2_squared * exp_term),
+        finite(times(exp_term, exp_log_shape_2_squared)),
         finite(where(equal(event, 1), product, term_4)),
     ]
 
 
 def hessian_product(log_scale, log_shape, time, event, v_log_scale, v_log_shape):
     exp_log_shape = exp(log_shape)
-    exp_log_shape_squared = exp_log_shape**2
+    exp_log_shape_2 = unless(exp_log_shape, exp_log_shape > 128)
     difference = log_scale - log(time)
-    difference_2 = unless(difference, abs(difference) > 24)
-    term = -times(exp_log_shape, difference_2)
+    difference_2 = unless(difference, abs(difference) > 12)
+    term = -times(exp_log_shape_2, difference_2)
     exp_term = exp(term)
+    exp_log_shape_2_squared = exp_log_shape_2**2
+    term_2 = times(exp_term, exp_log_shape_2_squared)
     event_is_1 = equal(event, 1)
-    term_2 = times(exp_log_shape_squared, difference_2)
-    term_3 = times(exp_log_shape, expm1(term))
-    difference_3 = times(exp_term, term_2) - term_3
-    difference_4 = term_2 - exp_log_shape
-    term_4 = times(exp_term, difference_4)
-    case = where(event_is_1, difference_3, term_4)
-    term_5 = times(v_log_scale, exp_log_shape_squared * exp_term)
+    term_3 = times(exp_term, difference_2 * exp_log_shape_2_squared)
+    difference_3 = term_3 - times(exp_log_shape_2, expm1(term))
+    term_4 = times(exp_log_shape_2_squared, difference_2)
+    difference_4 = term_4 - exp_log_shape_2
+    term_5 = times(exp_term, difference_4)
+    case = where(event_is_1, difference_3, term_5)
+    total = times(v_log_scale, term_2) + times(v_log_shape, case)
     term_6 = times(exp_term, difference_4 * difference_2)
     case_2 = where(event_is_1, difference_2 * difference_3, term_6)
-    term_7 = times(v_log_shape, not_zero(case_2))
-    return [finite(term_5 + times(v_log_shape, case)), finite(times(v_log_scale, case) + term_7)]
+    total_2 = times(v_log_scale, case) + times(v_log_shape, case_2)
+    return [finite(total), finite(total_2)]
 
 
 signature = Signature(

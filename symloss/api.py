@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from symloss.build.exports import ExportedComparison, ExportedLoss
 from symloss.errors import DefinitionError, InputError, InputTypeError
+from symloss.ir.methods import METHODS
 from symloss.language.trace import Options, trace
-from symloss.runtime.methods import METHODS
 
 if TYPE_CHECKING:
     from symloss.build.on_demand import OnDemandKernel

@@ -13,14 +13,14 @@ Each positive counts as pos_weight samples.
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.runtime.formula import Formula
-from symloss.runtime.functions import sigmoid, softplus
-from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import finite, times, unless
-from symloss.runtime.portable import require_format
-from symloss.runtime.signature import NON_NEGATIVE, PROBABILITY, REAL, Array, Parameter, Signature
+from symloss.stored import Formula
+from symloss.stored import sigmoid, softplus
+from symloss.stored import Kernel
+from symloss.stored import finite, times, unless
+from symloss.stored import require_format
+from symloss.stored import NON_NEGATIVE, PROBABILITY, REAL, Array, Parameter, Signature
 
-require_format(1)
+require_format(2)
 
 
 def value(logit, target, pos_weight):

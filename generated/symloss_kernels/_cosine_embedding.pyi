@@ -5,7 +5,7 @@ from typing import Any, Literal
 from numpy.typing import ArrayLike
 
 # isort: split
-from symloss.runtime.kernel import Kernel
+from symloss.stored import Kernel
 
 class _cosine_embedding(Kernel):
     """Aligns similar pairs (+1), and holds the cosine of dissimilar ones (-1) below a margin.

@@ -16,10 +16,10 @@ Smoothing moves a share of each observation from its label to all classes alike.
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.runtime.formula import Formula
-from symloss.runtime.functions import exp, log1p
-from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import (
+from symloss.stored import Formula
+from symloss.stored import exp, log1p
+from symloss.stored import Kernel
+from symloss.stored import (
     at_label,
     balanced,
     below_max,
@@ -32,8 +32,8 @@ from symloss.runtime.operations import (
     times,
     where,
 )
-from symloss.runtime.portable import require_format
-from symloss.runtime.signature import (
+from symloss.stored import require_format
+from symloss.stored import (
     IGNORED_LABEL,
     LABEL,
     NON_NEGATIVE,
@@ -44,7 +44,7 @@ from symloss.runtime.signature import (
     Signature,
 )
 
-require_format(1)
+require_format(2)
 
 
 def value(logits, label, class_weight, label_smoothing):

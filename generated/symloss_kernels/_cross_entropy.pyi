@@ -5,7 +5,7 @@ from typing import Any, Literal
 from numpy.typing import ArrayLike
 
 # isort: split
-from symloss.runtime.kernel import Kernel
+from symloss.stored import Kernel
 
 class _cross_entropy(Kernel):
     """Cross-entropy of logits against a class label, from the categorical likelihood.

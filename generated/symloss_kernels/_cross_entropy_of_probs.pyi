@@ -5,7 +5,7 @@ from typing import Any, Literal
 from numpy.typing import ArrayLike
 
 # isort: split
-from symloss.runtime.kernel import Kernel
+from symloss.stored import Kernel
 
 class _cross_entropy_of_probs(Kernel):
     """Cross-entropy of probabilities, from the categorical likelihood.

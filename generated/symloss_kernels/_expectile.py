@@ -11,13 +11,13 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.runtime.formula import Formula
-from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import finite, where
-from symloss.runtime.portable import require_format
-from symloss.runtime.signature import REAL, Array, Parameter, Signature, interval
+from symloss.stored import Formula
+from symloss.stored import Kernel
+from symloss.stored import finite, where
+from symloss.stored import require_format
+from symloss.stored import REAL, Array, Parameter, Signature, interval
 
-require_format(1)
+require_format(2)
 
 
 def value(prediction, target, level):

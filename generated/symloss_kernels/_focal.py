@@ -13,14 +13,14 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.runtime.formula import Formula
-from symloss.runtime.functions import exp, sigmoid, softplus
-from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import equal, finite, maximum, times, unless, where
-from symloss.runtime.portable import require_format
-from symloss.runtime.signature import BINARY, NON_NEGATIVE, REAL, Array, Parameter, Signature
+from symloss.stored import Formula
+from symloss.stored import exp, sigmoid, softplus
+from symloss.stored import Kernel
+from symloss.stored import equal, finite, maximum, times, unless, where
+from symloss.stored import require_format
+from symloss.stored import BINARY, NON_NEGATIVE, REAL, Array, Parameter, Signature
 
-require_format(1)
+require_format(2)
 
 
 def value(logit, label, gamma, pos_weight):

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from numpy.typing import ArrayLike
 
 # isort: split
-from symloss.runtime.kernel import Kernel
+from symloss.stored import Kernel
 
 class _gamma(Kernel):
     """The gamma likelihood with a log link, at shape 1. Every shape has the same best mean.

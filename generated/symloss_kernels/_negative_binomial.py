@@ -12,8 +12,8 @@
 Accuracy: absolute in float32, absolute in float64.
 """
 
-from symloss.runtime.formula import Formula
-from symloss.runtime.functions import (
+from symloss.stored import Formula
+from symloss.stored import (
     binet_curvature,
     binet_slope,
     digamma_diff,
@@ -27,12 +27,12 @@ from symloss.runtime.functions import (
     tanh,
     trigamma_diff,
 )
-from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import equal, estimated, finite, or_else, times, unless, where
-from symloss.runtime.portable import require_format
-from symloss.runtime.signature import COUNT, REAL, Array, Signature
+from symloss.stored import Kernel
+from symloss.stored import equal, estimated, finite, or_else, times, unless, where
+from symloss.stored import require_format
+from symloss.stored import COUNT, REAL, Array, Signature
 
-require_format(1)
+require_format(2)
 
 
 def value(log_mean, log_size, count):

@@ -11,11 +11,11 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.runtime.formula import Formula
-from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import at_label, pick, times, where
-from symloss.runtime.portable import require_format
-from symloss.runtime.signature import (
+from symloss.stored import Formula
+from symloss.stored import Kernel
+from symloss.stored import at_label, pick, times, where
+from symloss.stored import require_format
+from symloss.stored import (
     IGNORED_LABEL,
     LABEL,
     NON_NEGATIVE,
@@ -25,7 +25,7 @@ from symloss.runtime.signature import (
     Signature,
 )
 
-require_format(1)
+require_format(2)
 
 
 def value(log_probabilities, label, class_weight):

@@ -10,14 +10,14 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.runtime.formula import Formula
-from symloss.runtime.functions import log_ndtr, mills, mills_gap
-from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import equal, finite, times, where
-from symloss.runtime.portable import require_format
-from symloss.runtime.signature import BINARY, REAL, Array, Signature
+from symloss.stored import Formula
+from symloss.stored import log_ndtr, mills, mills_gap
+from symloss.stored import Kernel
+from symloss.stored import equal, finite, times, where
+from symloss.stored import require_format
+from symloss.stored import BINARY, REAL, Array, Signature
 
-require_format(1)
+require_format(2)
 
 
 def value(score, label):

@@ -12,14 +12,14 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.runtime.formula import Formula
-from symloss.runtime.functions import exp, log1p
-from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import below_max, others, row_length, row_rest, row_sum, times
-from symloss.runtime.portable import require_format
-from symloss.runtime.signature import NON_NEGATIVE, PROBABILITY, REAL, Array, Parameter, Signature
+from symloss.stored import Formula
+from symloss.stored import exp, log1p
+from symloss.stored import Kernel
+from symloss.stored import below_max, others, row_length, row_rest, row_sum, times
+from symloss.stored import require_format
+from symloss.stored import NON_NEGATIVE, PROBABILITY, REAL, Array, Parameter, Signature
 
-require_format(1)
+require_format(2)
 
 
 def value(logits, target, class_weight, label_smoothing):

@@ -11,10 +11,10 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.runtime.formula import Formula
-from symloss.runtime.functions import exp, invexpm1, log1mexp, log1p
-from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import (
+from symloss.stored import Formula
+from symloss.stored import exp, invexpm1, log1mexp, log1p
+from symloss.stored import Kernel
+from symloss.stored import (
     at_label,
     below_max,
     finite,
@@ -28,10 +28,10 @@ from symloss.runtime.operations import (
     unless,
     where,
 )
-from symloss.runtime.portable import require_format
-from symloss.runtime.signature import LABEL, NON_NEGATIVE, REAL, Array, Parameter, Signature
+from symloss.stored import require_format
+from symloss.stored import LABEL, NON_NEGATIVE, REAL, Array, Parameter, Signature
 
-require_format(1)
+require_format(2)
 
 
 def value(logits, label, gamma):

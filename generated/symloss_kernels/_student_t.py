@@ -11,10 +11,10 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.runtime.formula import Formula
-from symloss.runtime.functions import exp, log1p
-from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import (
+from symloss.stored import Formula
+from symloss.stored import exp, log1p
+from symloss.stored import Kernel
+from symloss.stored import (
     equal,
     finite,
     not_huge,
@@ -25,10 +25,10 @@ from symloss.runtime.operations import (
     unless,
     where,
 )
-from symloss.runtime.portable import require_format
-from symloss.runtime.signature import POSITIVE, REAL, Array, Parameter, Signature
+from symloss.stored import require_format
+from symloss.stored import POSITIVE, REAL, Array, Parameter, Signature
 
-require_format(1)
+require_format(2)
 
 
 def value(location, log_scale, target, df):

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from numpy.typing import ArrayLike
 
 # isort: split
-from symloss.runtime.kernel import Kernel
+from symloss.stored import Kernel
 
 class _torch_bce(Kernel):
     """Binary cross-entropy with the clamps of PyTorch's BCELoss. Pass the input again as held.

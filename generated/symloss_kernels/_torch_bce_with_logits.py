@@ -12,14 +12,14 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.runtime.formula import Formula
-from symloss.runtime.functions import sigmoid, softplus
-from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import equal, finite, not_huge, ratio, times, unless
-from symloss.runtime.portable import require_format
-from symloss.runtime.signature import PROBABILITY, REAL, Array, Signature
+from symloss.stored import Formula
+from symloss.stored import sigmoid, softplus
+from symloss.stored import Kernel
+from symloss.stored import equal, finite, not_huge, ratio, times, unless
+from symloss.stored import require_format
+from symloss.stored import PROBABILITY, REAL, Array, Signature
 
-require_format(1)
+require_format(2)
 
 
 def value(input, target, weight, pos_weight):

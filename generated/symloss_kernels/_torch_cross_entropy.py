@@ -11,10 +11,10 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.runtime.formula import Formula
-from symloss.runtime.functions import exp, log1p
-from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import (
+from symloss.stored import Formula
+from symloss.stored import exp, log1p
+from symloss.stored import Kernel
+from symloss.stored import (
     at_label,
     below_max,
     finite,
@@ -25,10 +25,10 @@ from symloss.runtime.operations import (
     times,
     where,
 )
-from symloss.runtime.portable import require_format
-from symloss.runtime.signature import IGNORED_LABEL, LABEL, REAL, Array, Parameter, Signature
+from symloss.stored import require_format
+from symloss.stored import IGNORED_LABEL, LABEL, REAL, Array, Parameter, Signature
 
-require_format(1)
+require_format(2)
 
 
 def value(input, label, class_weight):

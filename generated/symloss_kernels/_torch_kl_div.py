@@ -9,14 +9,14 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.runtime.formula import Formula
-from symloss.runtime.functions import log
-from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import times
-from symloss.runtime.portable import require_format
-from symloss.runtime.signature import NON_NEGATIVE, REAL, Array, Signature
+from symloss.stored import Formula
+from symloss.stored import log
+from symloss.stored import Kernel
+from symloss.stored import times
+from symloss.stored import require_format
+from symloss.stored import NON_NEGATIVE, REAL, Array, Signature
 
-require_format(1)
+require_format(2)
 
 
 def value(input, target):

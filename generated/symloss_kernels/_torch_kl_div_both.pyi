@@ -5,7 +5,7 @@ from typing import Any, Literal
 from numpy.typing import ArrayLike
 
 # isort: split
-from symloss.runtime.kernel import Kernel
+from symloss.stored import Kernel
 
 class _torch_kl_div_both(Kernel):
     """One term of the Kullback-Leibler divergence. A target of 0 has gradient 0.

@@ -9,14 +9,14 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.runtime.formula import Formula
-from symloss.runtime.functions import exp
-from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import finite, not_zero, times
-from symloss.runtime.portable import require_format
-from symloss.runtime.signature import REAL, Array, Signature
+from symloss.stored import Formula
+from symloss.stored import exp
+from symloss.stored import Kernel
+from symloss.stored import finite, not_zero, times
+from symloss.stored import require_format
+from symloss.stored import REAL, Array, Signature
 
-require_format(1)
+require_format(2)
 
 
 def value(input, target):

@@ -14,10 +14,10 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.runtime.formula import Formula
-from symloss.runtime.functions import exp, log1p
-from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import (
+from symloss.stored import Formula
+from symloss.stored import exp, log1p
+from symloss.stored import Kernel
+from symloss.stored import (
     at_label,
     balanced,
     below_max,
@@ -30,8 +30,8 @@ from symloss.runtime.operations import (
     times,
     where,
 )
-from symloss.runtime.portable import require_format
-from symloss.runtime.signature import (
+from symloss.stored import require_format
+from symloss.stored import (
     IGNORED_LABEL,
     LABEL,
     PROBABILITY,
@@ -41,7 +41,7 @@ from symloss.runtime.signature import (
     Signature,
 )
 
-require_format(1)
+require_format(2)
 
 
 def value(input, label, class_weight, label_smoothing):

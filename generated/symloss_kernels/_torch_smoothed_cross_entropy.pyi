@@ -5,7 +5,7 @@ from typing import Any, Literal
 from numpy.typing import ArrayLike
 
 # isort: split
-from symloss.runtime.kernel import Kernel
+from symloss.stored import Kernel
 
 class _torch_smoothed_cross_entropy(Kernel):
     """Cross-entropy of logits against a smoothed label, with class weights of either sign.

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from numpy.typing import ArrayLike
 
 # isort: split
-from symloss.runtime.kernel import Kernel
+from symloss.stored import Kernel
 
 class _torch_soft_cross_entropy_both(Kernel):
     """Cross-entropy of logits against class probabilities.

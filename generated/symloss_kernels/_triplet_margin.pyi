@@ -5,7 +5,7 @@ from typing import Any, Literal
 from numpy.typing import ArrayLike
 
 # isort: split
-from symloss.runtime.kernel import Kernel
+from symloss.stored import Kernel
 
 class _triplet_margin(Kernel):
     """Asks that the positive be nearer the anchor than the negative is, by a margin.

@@ -12,14 +12,14 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.runtime.formula import Formula
-from symloss.runtime.functions import exp, expm1
-from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import equal, finite, times, where
-from symloss.runtime.portable import require_format
-from symloss.runtime.signature import NON_NEGATIVE, REAL, Array, Parameter, Signature, interval
+from symloss.stored import Formula
+from symloss.stored import exp, expm1
+from symloss.stored import Kernel
+from symloss.stored import equal, finite, times, where
+from symloss.stored import require_format
+from symloss.stored import NON_NEGATIVE, REAL, Array, Parameter, Signature, interval
 
-require_format(1)
+require_format(2)
 
 
 def value(log_mean, target, power_):

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from numpy.typing import ArrayLike
 
 # isort: split
-from symloss.runtime.kernel import Kernel
+from symloss.stored import Kernel
 
 class _tweedie(Kernel):
     """Half the Tweedie deviance, less its constant: poisson at power 1, and gamma at 2.

@@ -12,14 +12,14 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.runtime.formula import Formula
-from symloss.runtime.functions import exp, expm1, log
-from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import equal, finite, not_zero, ratio, times, unless, where
-from symloss.runtime.portable import require_format
-from symloss.runtime.signature import BINARY, POSITIVE, REAL, Array, Signature
+from symloss.stored import Formula
+from symloss.stored import exp, expm1, log
+from symloss.stored import Kernel
+from symloss.stored import equal, finite, not_zero, ratio, times, unless, where
+from symloss.stored import require_format
+from symloss.stored import BINARY, POSITIVE, REAL, Array, Signature
 
-require_format(1)
+require_format(2)
 
 
 def value(log_scale, log_shape, time, event):

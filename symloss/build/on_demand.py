@@ -4,17 +4,17 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from symloss.build.cache import build_cached, build_key, build_part_cached
+from symloss.build.build_cache import build_cached, build_key, build_part_cached
 from symloss.build.pipeline import Built, Pipeline, Progress
-from symloss.ir.lower import signature_of
+from symloss.derive.lowering.expressions import signature_of
+from symloss.ir.formula import Formula
+from symloss.ir.graph import Type
+from symloss.ir.methods import METHODS, Method
 from symloss.language.definition import Definition
-from symloss.runtime import progress
-from symloss.runtime.cache import BUILDING
-from symloss.runtime.formula import Formula
-from symloss.runtime.graph import Type
-from symloss.runtime.kernel import Kernel, Route
-from symloss.runtime.methods import METHODS, Method
-from symloss.runtime.portable import outputs_of
+from symloss.runtime.dispatch import Route
+from symloss.runtime.kernel import Kernel
+from symloss.system import progress
+from symloss.system.cache import BUILDING
 
 
 class OnDemandKernel(Kernel):
@@ -27,7 +27,7 @@ class OnDemandKernel(Kernel):
 
     def formula_for(self, method: Method) -> Formula:
         narrow, wide = (self._part(method, type) for type in (Type.FLOAT32, Type.FLOAT64))
-        return wide if outputs_of(narrow) == outputs_of(wide) else self.formula
+        return wide if narrow.nodes == wide.nodes else self.formula
 
     def _part(self, method: Method, type: Type) -> Formula:
         # One build serves the value, the gradient and both.

@@ -5,22 +5,22 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from symloss.check.guards import Placement, track, widen
+from symloss.accuracy.feasible import require_satisfiable
+from symloss.build.variable_names import variable_names
 from symloss.check.references import References
-from symloss.check.relations import require_satisfiable
 from symloss.check.results import Checks, Result
 from symloss.check.verify import verify, verify_outputs
 from symloss.derive.derivation import Derivation, derive
 from symloss.emit.header import module_doc
 from symloss.emit.module import load, module_source
 from symloss.errors import AccuracyError
+from symloss.guards.placement import Placement, track, widen
+from symloss.ir.formula import OUTPUTS, Formula
+from symloss.ir.graph import Node, Type, walk
+from symloss.ir.ops import or_else
 from symloss.language.definition import Definition
 from symloss.language.limits import MAX_KERNEL_OPERATIONS
-from symloss.runtime.formula import OUTPUTS, Formula
-from symloss.runtime.graph import Type, walk
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import or_else
-from symloss.runtime.portable import outputs_of
 
 Progress = Callable[[str], None]
 # Grades a kernel at the points that a seed draws.
@@ -68,7 +68,8 @@ class Pipeline:
             progress("compiling and checking")
             return verify(kernel, self._references, seed)
 
-        return self._built(OUTPUTS, check, progress)
+        formula, checks = self._checked(OUTPUTS, check, progress)
+        return self._built(formula, checks, variable_names(formula, self._references))
 
     def build_part(self, names: Sequence[str], type: Type, progress: Progress) -> Built:
         """Only these outputs are guarded and checked, and only in this dtype."""
@@ -77,12 +78,12 @@ class Pipeline:
             progress("checking")
             return verify_outputs(kernel.formula, self._references, seed, names, type)
 
-        return self._built(names, check, progress)
+        return self._built(*self._checked(names, check, progress), {})
 
     @cached_property
     def _references(self) -> References:
         references = References(derive(self.definition))
-        count = len(walk(outputs_of(references.stable)))
+        count = len(walk(references.stable.nodes))
         if count > MAX_KERNEL_OPERATIONS:
             raise self.definition.error(
                 f"the value and derivatives take {count:,} operations, "
@@ -95,7 +96,9 @@ class Pipeline:
     def _placement(self) -> Placement:
         return Placement(self._references.stable, seeds=[1])
 
-    def _built(self, names: Sequence[str], check: Check, progress: Progress) -> Built:
+    def _checked(
+        self, names: Sequence[str], check: Check, progress: Progress
+    ) -> tuple[Formula, Checks]:
         progress("deriving")
         references = self._references
         progress("measuring errors")
@@ -122,13 +125,16 @@ class Pipeline:
                 others[name].append(references.written)
             checks = checked(seed=7)
 
-        formula = _with_forms(formula, others)
+        return _with_forms(formula, others), checks
+
+    def _built(self, formula: Formula, checks: Checks, names: Mapping[Node, str]) -> Built:
         grades = {x.dtype: checks.grade_in(x.dtype) for x in checks.results}
-        source = module_source(formula, module_doc(references.derivation, grades))
+        source = module_source(formula, module_doc(self._references.derivation, grades), names)
+        assert load(source).formula.nodes == formula.nodes
         return Built(self.definition, source, checks)
 
     def _search_again(self, formula: Formula, name: str) -> Formula:
-        return formula.with_outputs(name, self._wider_placement.guarded([name]).outputs(name))
+        return formula.with_outputs(name, self._wider_placement.guarded([name]).outputs[name])
 
     @cached_property
     def _wider_placement(self) -> Placement:
@@ -137,7 +143,7 @@ class Pipeline:
 
 def _with_forms(formula: Formula, others: Mapping[str, Sequence[Formula]]) -> Formula:
     for name, forms in others.items():
-        versions = zip(*(x.outputs(name) for x in (formula, *forms)), strict=True)
+        versions = zip(*(x.outputs[name] for x in (formula, *forms)), strict=True)
         chains = (
             functools.reduce(lambda rest, x: or_else(x, rest), nodes[::-1]) for nodes in versions
         )

@@ -4,12 +4,12 @@ import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from symloss.build.cache import build_cached, build_key
+from symloss.build.build_cache import build_cached, build_key
 from symloss.build.pipeline import Built, Progress
 from symloss.build.sources import Entry
 from symloss.build.workers import Task
 from symloss.emit.package import module_files, stub_source
-from symloss.runtime.cache import source_digest
+from symloss.system.cache import source_digest
 
 
 @dataclass(frozen=True)

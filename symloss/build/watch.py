@@ -55,7 +55,7 @@ def _generator() -> Inputs:
 
 
 def _warm_up() -> None:
+    import symloss.backends.cpu
     import symloss.build.generate
-    import symloss.runtime.cpu
 
-    symloss.runtime.cpu.entry_points()
+    symloss.backends.cpu.entry_points()

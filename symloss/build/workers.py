@@ -17,8 +17,8 @@ from symloss.build.importing import Source
 from symloss.build.inputs import Inputs
 from symloss.build.mistakes import CommandError
 from symloss.errors import SymlossError
-from symloss.runtime.cores import core_count
-from symloss.runtime.float_mode import default_float_mode
+from symloss.system.cores import core_count
+from symloss.system.float_mode import default_float_mode
 
 if TYPE_CHECKING:
     from symloss.build.sources import Contents, Entry

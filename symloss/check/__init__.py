@@ -1,1 +1,1 @@
-"""Measuring a formula's error: to place its guards, and to grade the compiled kernel."""
+"""Grading a kernel against its definition, at other points than those that placed its guards."""

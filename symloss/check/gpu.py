@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from symloss.errors import SymlossError
+from symloss.ir.methods import METHODS
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.methods import METHODS
 
 
 def require() -> None:

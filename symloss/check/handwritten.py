@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from symloss.check.points import Points, sample_points
+from symloss.accuracy.points import Points, sample_points
 from symloss.check.references import Expected, References
 from symloss.check.running import calls
 from symloss.check.verify import compare
 from symloss.errors import InputError
-from symloss.runtime.graph import Type
-from symloss.runtime.signature import PROBABILITY, REAL, Array, Signature
+from symloss.ir.graph import Type
+from symloss.ir.signature import PROBABILITY, REAL, Array, Signature
 
 # Hand-written code may lose this many times what a kernel may, which is about four more digits.
 _LENIENCY = 1e4

@@ -9,16 +9,16 @@ import numpy as np
 import sympy as sp
 from flint import arb
 
-from symloss.check.bound import certified, target_of
+from symloss.accuracy.bound import certified, target_of
+from symloss.accuracy.points import Points
 from symloss.check.evaluator import Evaluator
 from symloss.check.jets import Jet, Order
-from symloss.check.points import Points
 from symloss.derive.derivation import Derivation, as_written, translated
-from symloss.ir.lower import Lowering
-from symloss.runtime.balls import each, precision
-from symloss.runtime.formats import FORMATS
-from symloss.runtime.formula import OUTPUTS, Formula, directions
-from symloss.runtime.graph import Node, Type
+from symloss.derive.lowering.expressions import Lowering
+from symloss.interpret.balls import each, precision
+from symloss.ir.float_types import FORMATS
+from symloss.ir.formula import OUTPUTS, Formula, directions
+from symloss.ir.graph import Node, Type
 
 _PRECISIONS = {Type.FLOAT32: (128, 512), Type.FLOAT64: (192, 1280)}
 # Far below float64's resolution, so that the truncation error does not matter.
@@ -91,7 +91,7 @@ class References:
 
     def exact(self, formula: Formula, names: Sequence[str], points: Points) -> Expected:
         """A formula's own outputs, without rounding."""
-        nodes = [node for name in names for node in formula.outputs(name)]
+        nodes = [node for name in names for node in formula.outputs[name]]
         values = iter(certified(nodes, points, self.signature.wrt))
         return {name: [next(values) + x for x in self._blanks(name, points)] for name in names}
 
@@ -107,6 +107,15 @@ class References:
                 for name, forms in stated.items()
                 if forms
             }
+
+        return self._resolved(evaluate, points)
+
+    def variables(self, points: Points) -> Expected:
+        """The values of the definition's own local variables."""
+
+        def evaluate(some: Points) -> Expected:
+            at, blank = self._evaluator(some), self._blanks("value", some)[0]
+            return {name: [at(x).value + blank] for name, x in self.derivation.definition.variables}
 
         return self._resolved(evaluate, points)
 

@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from symloss.check.points import DTYPES, Points
+from symloss import interpret
+from symloss.accuracy.points import DTYPES, Points, is_flagged
 from symloss.check.references import Expected
-from symloss.runtime import interpret
-from symloss.runtime.formula import OUTPUTS, Formula, directions
-from symloss.runtime.graph import Node
+from symloss.ir.formula import OUTPUTS, Formula, directions
+from symloss.ir.methods import METHODS
+from symloss.ir.signature import Array, Signature
+from symloss.passes.precision import lower, lower_wide
+from symloss.passes.precision.tolerance import tolerances
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.methods import METHODS
-from symloss.runtime.precision import lower, lower_wide
-from symloss.runtime.precision.tolerance import tolerances
-from symloss.runtime.signature import Array, Signature
 
 # So many samples also get a call of their own.
 _ALONE = 200
@@ -24,28 +23,22 @@ _ALONE = 200
 Found = dict[str, list[np.ndarray]]
 
 
-def doubted(outputs: Sequence[Node], points: Points) -> np.ndarray:
-    """For each sample, whether a guard of the outputs fails."""
-    (flags,) = interpret.evaluate([lower(outputs, points.type).doubt], points.inputs)
-    return np.broadcast_to(flags, (len(points), 1))[:, 0]
-
-
 def interpreted(formula: Formula, points: Points, exact: Expected) -> Found:
     """What kernels would give for the outputs in `exact`, which has their results in Arb."""
-    nodes = [node for name in exact for node in formula.outputs(name)]
+    nodes = [node for name in exact for node in formula.outputs[name]]
     values = interpret.evaluate(lower(nodes, points.type).outputs, points.inputs)
     last_resort = list(itertools.chain(*exact.values()))
     results = [x + np.zeros_like(y) for x, y in zip(values, last_resort, strict=True)]
-    flags = {name: doubted(formula.outputs(name), points)[:, None] for name in exact}
-    doubts = [flags[name] for name in exact for _ in exact[name]]
-    if (some := np.any(doubts, axis=0)[:, 0]).any():
+    flags = {name: is_flagged(formula.outputs[name], points)[:, None] for name in exact}
+    masks = [flags[name] for name in exact for _ in exact[name]]
+    if (some := np.any(masks, axis=0)[:, 0]).any():
         allowed = [x for name in exact for x in tolerances(formula, name, points.type)]
-        outputs, doubt = lower_wide(nodes, points.type, allowed)
-        unresolved, *wide = interpret.evaluate([doubt, *outputs], points[some].inputs)
-        for result, flag, second, third in zip(results, doubts, wide, last_resort, strict=True):
+        outputs, flag = lower_wide(nodes, points.type, allowed)
+        unresolved, *wide = interpret.evaluate([flag, *outputs], points[some].inputs)
+        for result, mask, second, third in zip(results, masks, wide, last_resort, strict=True):
             with np.errstate(over="ignore"):
                 refined = np.where(unresolved, third[some].astype(DTYPES[points.type]), second)
-            result[some] = np.where(flag[some], refined, result[some])
+            result[some] = np.where(mask[some], refined, result[some])
     parts = iter(results)
     return {name: [next(parts)[None] for _ in exact[name]] for name in exact}
 
@@ -54,7 +47,7 @@ def compiled(kernel: Kernel, points: Points) -> Found:
     """Every method's results, on the general path and on the fast one."""
     general = _run(kernel, points, beside_nan=True)
     # A hostile neighbour would send a whole chunk to the general path.
-    plain = ~doubted([x for name in OUTPUTS for x in kernel.formula.outputs(name)], points)
+    plain = ~is_flagged([x for name in OUTPUTS for x in kernel.formula.outputs[name]], points)
     hostile = np.flatnonzero(plain & ~points.ordinary)
     alone = hostile[:: 1 + len(hostile) // _ALONE]
     fast = {name: [x.copy() for x in parts] for name, parts in general.items()}

@@ -6,19 +6,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from symloss.check import blame, running
-from symloss.check.bound import ULPS, Errors, Optimum, certified, measure, near_kink
-from symloss.check.points import DTYPES, Points, sample_points
+from symloss.accuracy.bound import ULPS, Errors, Optimum, certified, measure, near_kink
+from symloss.accuracy.points import DTYPES, Points, is_flagged, sample_points
+from symloss.check import diagnosis, running
 from symloss.check.references import Expected, Reference, References
 from symloss.check.results import Checks, Result, worst
 from symloss.check.running import Found
-from symloss.runtime.formats import FORMATS
-from symloss.runtime.formula import Formula
-from symloss.runtime.graph import Type
+from symloss.ir.float_types import FORMATS
+from symloss.ir.formula import Formula
+from symloss.ir.graph import Type
+from symloss.ir.guarding import forms_of
+from symloss.passes.precision.tolerance import tolerances
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import forms_of
-from symloss.runtime.portable import outputs_of
-from symloss.runtime.precision.tolerance import tolerances
 
 # Differences with a step of 2^-48 say nothing about a result that is smaller than this.
 _DIFFERENCE_NOISE = 1e-22
@@ -54,7 +53,7 @@ def verify_outputs(
     def results(points: Points) -> Iterator[Result]:
         reference = references.definition(points, names)
         exact = reference.rewritten
-        if len(forms_of([x for name in names for x in formula.outputs(name)])) > 1:
+        if len(forms_of([x for name in names for x in formula.outputs[name]])) > 1:
             exact = references.exact(formula, names, points)
         found = running.interpreted(formula, points, exact)
         yield from _by_definition(formula, references, points, found, reference)
@@ -78,13 +77,13 @@ def compare(
     if not (names := [name for name in expected if name in found]):
         return {}
     formula = references.stable
-    nodes = [node for name in names for node in formula.outputs(name)]
+    nodes = [node for name in names for node in formula.outputs[name]]
     true = [x for name in names for x in expected[name]]
     mine = list(map(_furthest, (x for name in names for x in found[name]), true))
     optimum = None
     if guarded is not None:
         floors = [x.floor for name in names for x in tolerances(formula, name, points.type)]
-        optimum = Optimum(floors, running.doubted(outputs_of(guarded), points))
+        optimum = Optimum(floors, is_flagged(guarded.nodes, points))
     errors = iter(measure(formula.signature, nodes, points, mine, true, optimum=optimum))
     return {name: [next(errors) for _ in expected[name]] for name in names}
 
@@ -110,16 +109,16 @@ def _wrong_formula(
     """A fault that no precision would mend. The bound plays no part, so it cannot excuse one."""
     if reference.differs[name].any():
         sample = _plainest(points, reference.differs[name])
-        return blame.explain_difference(name, references, points, reference, sample)
+        return diagnosis.explain_difference(name, references, points, reference, sample)
     if name != "value":
         return None
     ordinary = points[points.ordinary]
     weights = references.mean_weight(ordinary)
     (lowered,) = certified([references.stable.mean_weight], ordinary)
     if not np.allclose(lowered, weights, 1e-6, 0, equal_nan=True):
-        return f"the mean's weight differs from the definition's. {blame.BUG}"
+        return f"the mean's weight differs from the definition's. {diagnosis.BUG}"
     undefined = np.isnan(reference.expected[name][0][points.ordinary, 0])
-    return blame.explain_undefined(references, ordinary) if undefined.any() else None
+    return diagnosis.explain_undefined(references, ordinary) if undefined.any() else None
 
 
 def _by_other(
@@ -158,7 +157,7 @@ def _grade(
     for grade, wrong in (("fails", beyond_absolute & beyond_full), ("absolute", beyond_full)):
         if (wrong & points.graded).any():
             sample = _plainest(points, wrong & points.graded)
-            message = blame.explain_failure(against, name, errors, points, sample, formula)
+            message = diagnosis.explain_failure(against, name, errors, points, sample, formula)
             return replace(result, grade=grade, message=message), beyond_full
     return result, beyond_full
 
@@ -171,8 +170,8 @@ def _plainest(points: Points, among: np.ndarray) -> int:
 
 def _escaped(formula: Formula, name: str, wrong: Points, references: References) -> bool:
     """Whether rounding spoils the output at one of these samples that its guards let pass."""
-    nodes = formula.outputs(name)
-    if not len(wrong) or not len(passed := wrong[~running.doubted(nodes, wrong)]):
+    nodes = formula.outputs[name]
+    if not len(wrong) or not len(passed := wrong[~is_flagged(nodes, wrong)]):
         return False
     exact = references.exact(formula, [name], passed)
     found = running.interpreted(formula, passed, exact)

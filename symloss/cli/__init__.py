@@ -9,7 +9,7 @@ import typer
 
 from symloss.cli import terminal
 from symloss.errors import SymlossError
-from symloss.runtime import progress
+from symloss.system import progress
 
 _LOSS = "A name from the catalogue, file.py, file.py:name or module:name."
 

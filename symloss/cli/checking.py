@@ -8,13 +8,13 @@ from rich.table import Table
 from rich.text import Text
 
 from symloss.build import workers
-from symloss.build.cache import build_cached
+from symloss.build.build_cache import build_cached
 from symloss.build.pipeline import Progress
 from symloss.build.sources import Entry
 from symloss.check import gpu
+from symloss.check.reductions import verify_sums
 from symloss.check.references import References
 from symloss.check.results import Checks, worst
-from symloss.check.sums import verify_sums
 from symloss.check.verify import verify
 from symloss.cli import naming, terminal
 from symloss.derive.derivation import derive

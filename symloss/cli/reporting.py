@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from symloss.build import workers
-from symloss.build.cache import build_cached
+from symloss.build.build_cache import build_cached
 from symloss.build.files import digest, write_atomically
 from symloss.build.mistakes import CommandError
 from symloss.build.pipeline import Built, Progress

@@ -4,7 +4,7 @@ from rich.table import Table
 
 from symloss.cli import naming, terminal
 from symloss.derive.derivation import derive
-from symloss.runtime.signature import IGNORED_LABEL, Parameter, Signature
+from symloss.ir.signature import IGNORED_LABEL, Parameter, Signature
 
 
 def show_catalogue() -> None:
@@ -22,7 +22,7 @@ def show_catalogue() -> None:
 
 
 def show_derivation(argument: str) -> None:
-    from symloss.report.terminal import derivation_text
+    from symloss.report.plain_text import derivation_text
 
     for entry in naming.resolve_losses([argument]):
         terminal.console().print(derivation_text(derive(*entry.definitions)))

@@ -12,7 +12,7 @@ import sympy as sp
 
 from symloss.derive.kinks import Where
 from symloss.derive.primitives import expm1
-from symloss.derive.rows import LogSoftmax, LogSumExp, Others
+from symloss.derive.row_functions import LogSoftmax, LogSumExp, Others
 from symloss.language.rows import Element, OneHot, Pick, RowFunction, RowSum
 
 

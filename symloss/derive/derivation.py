@@ -17,10 +17,10 @@ from symloss.derive.rules.cases import split_on_column, split_on_labels
 from symloss.derive.support import support
 from symloss.derive.ties import from_one_side, without_zero_signs
 from symloss.errors import DefinitionError
+from symloss.ir.formula import directions
 from symloss.language.definition import Definition, symbol_of
 from symloss.language.limits import MAX_SIZE, derivative_size, measure, require_derivable
 from symloss.language.primitive import Primitive, UserPrimitive
-from symloss.runtime.formula import directions
 
 # Larger derivatives go through intermediates. Rewrites cannot see into those, so small ones do not.
 _LARGEST_WRITTEN_OUT = 800

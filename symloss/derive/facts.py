@@ -9,12 +9,12 @@ from dataclasses import replace
 import sympy as sp
 
 from symloss.derive.kinks import InverseLength, Length, Magnitude, Maximum, Minimum, Signum, Where
-from symloss.derive.relations import gaps_of, tightened
-from symloss.derive.rows import LogSoftmax, Others
+from symloss.derive.relation_bounds import gaps_of, tightened
+from symloss.derive.row_functions import LogSoftmax, Others
+from symloss.ir.signature import Domain
 from symloss.language.definition import Definition
 from symloss.language.primitive import Primitive
 from symloss.language.rows import K, OneHot, Pick, RowProduct, RowSum
-from symloss.runtime.signature import Domain
 
 Bounds = tuple[float, float]
 ANY: Bounds = (-math.inf, math.inf)

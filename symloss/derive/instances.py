@@ -8,9 +8,9 @@ import sympy as sp
 
 from symloss.derive.facts import Facts
 from symloss.derive.terms import outer_nodes
+from symloss.ir.signature import LABEL, Domain
 from symloss.language.primitive import Primitive
 from symloss.language.rows import Element, K, OneHot, Pick, RealFunction, RowFunction, RowSum
-from symloss.runtime.signature import LABEL, Domain
 
 DIGITS = 60
 _COLUMNS = 2

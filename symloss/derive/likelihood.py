@@ -10,7 +10,7 @@ from symloss.derive.instances import SampleProduct, SampleSum, require_equal
 from symloss.derive.kinks import Where
 from symloss.derive.primitives import loggamma
 from symloss.derive.rules.logarithms import log_of_power, split_product
-from symloss.derive.rules.rows import pick_inwards
+from symloss.derive.rules.row_sums import pick_inwards
 from symloss.derive.rules.translate import LOG_GAMMAS
 from symloss.derive.terms import each_factor, partition, terms
 from symloss.language.definition import Definition

@@ -15,9 +15,10 @@ from sympy import exp, log, pi, sqrt
 
 from symloss.derive import powers
 from symloss.derive.kinks import Where
+from symloss.functions import FUNCTIONS
+from symloss.ir import ops
+from symloss.ir.graph import Node, Op, Varies, constant, transform, variable
 from symloss.language.primitive import new_primitive
-from symloss.runtime.functions import FUNCTIONS
-from symloss.runtime.graph import Node, Varies, constant, transform, variable
 
 _ANY = (-math.inf, math.inf)
 _POSITIVE = (0, math.inf)
@@ -31,14 +32,14 @@ BY_NAME: dict[str, Any] = dict(NATIVE)
 # SymPy's functions that are replaced by the primitive of the same name.
 SYMPY_TWINS: dict[type, Any] = {}
 
-_OPERATORS: dict[str, Callable[..., sp.Expr]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "divide": operator.truediv,
-    "negative": operator.neg,
-    "sqrt": sqrt,
-    "pi": lambda: pi,
+_OPERATORS: dict[Op, Callable[..., sp.Expr]] = {
+    ops.add: operator.add,
+    ops.subtract: operator.sub,
+    ops.multiply: operator.mul,
+    ops.divide: operator.truediv,
+    ops.negative: operator.neg,
+    ops.sqrt: sqrt,
+    ops.PI: lambda: pi,
 }
 
 
@@ -46,11 +47,11 @@ def _runtime_slopes(name: str, *args: sp.Expr) -> Sequence[sp.Expr]:
     places = [variable(str(index), Varies.BY_SAMPLE) for index in range(len(args))]
 
     def to_sympy(node: Node, operands: list[sp.Expr]) -> sp.Expr:
-        if node.op == "input":
+        if node.op is ops.INPUT:
             return args[int(node.data)]
-        if node.op == "constant":
+        if node.op is ops.CONSTANT:
             return sp.Rational(node.data)
-        return (BY_NAME[node.data] if node.op == "call" else _OPERATORS[node.op])(*operands)
+        return (BY_NAME[node.data] if node.op is ops.CALL else _OPERATORS[node.op])(*operands)
 
     slopes = [x if isinstance(x, Node) else constant(x) for x in FUNCTIONS[name].slopes(*places)]
     return transform(slopes, to_sympy)

@@ -7,9 +7,9 @@ import sympy as sp
 
 from symloss.derive.kinks import Magnitude, Where
 from symloss.derive.primitives import BY_NAME
+from symloss.functions.series import EXPANSIONS
 from symloss.language.primitive import new_primitive
 from symloss.language.rows import RealFunction
-from symloss.runtime.functions.series import EXPANSIONS
 
 _U = sp.Dummy("u", real=True)
 # Only bodies call these, so they need no slopes.

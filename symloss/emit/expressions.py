@@ -6,29 +6,20 @@ from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from symloss.emit.names import suggest_name
-from symloss.runtime.graph import Node, walk
+from symloss.emit.names import names_by_role, suggest_name
+from symloss.ir import ops
+from symloss.ir.graph import Node, walk
 
 # Parts of a longer expression get names of their own.
 _MAX_WIDTH = 58
 # A longer name is not repeated in the names of what is computed from it.
 _MAX_QUOTED_NAME = 18
-_MAX_NAME = 30
 # Of a name and its expression, leaving room in a line of 100 for the indent and a number.
 _MAX_STATEMENT = 90
 
 _COMPARISON, _OR, _AND, _SUM, _PRODUCT, _UNARY, _POWER, _ATOM = range(8)
-_INFIX = {
-    "less": ("<", _COMPARISON),
-    "less_equal": ("<=", _COMPARISON),
-    "or": ("|", _OR),
-    "and": ("&", _AND),
-    "add": ("+", _SUM),
-    "subtract": ("-", _SUM),
-    "multiply": ("*", _PRODUCT),
-    "divide": ("/", _PRODUCT),
-}
-_PREFIX = {"negative": "-", "not": "~"}
+_PRECEDENCE = {"<": _COMPARISON, "<=": _COMPARISON, "|": _OR, "&": _AND}
+_PRECEDENCE |= {"+": _SUM, "-": _SUM, "*": _PRODUCT, "/": _PRODUCT}
 
 
 class _Text(NamedTuple):
@@ -39,18 +30,31 @@ class _Text(NamedTuple):
         return self.code if self.precedence >= precedence else f"({self.code})"
 
 
-class Printer:
+class PythonPrinter:
     """Prints the body of one function. `imports` collects the runtime's names that it uses."""
 
-    def __init__(self, inputs: Mapping[str, str], reserved: frozenset[str] = frozenset()) -> None:
+    def __init__(
+        self,
+        inputs: Mapping[str, str],
+        reserved: frozenset[str] = frozenset(),
+        variables: Mapping[Node, str] | None = None,
+    ) -> None:
         self.imports: set[str] = set()
         self.statements: list[str] = []
         self._inputs = inputs
         self._taken = {*reserved, *inputs.values()}
+        self._variables = variables or {}
+        # The nodes whose names say what they are, and so may be quoted in other names.
+        self._meaningful: set[Node] = set()
+        self._by_role: dict[Node, str] = {}
         self._texts: dict[Node, _Text] = {}
 
-    def results(self, outputs: Sequence[Node]) -> list[str]:
-        """An expression for each output, after adding the statements that those rely on."""
+    def results(self, outputs: Sequence[Node], roles: Sequence[str]) -> list[str]:
+        """An expression for each output, after adding the statements that those rely on.
+
+        `roles` has a name for each output.
+        """
+        self._by_role = names_by_role(outputs, roles)
         nodes = walk(outputs)
         uses = collections.Counter(arg for node in nodes for arg in _operands(node))
         uses.update(outputs)
@@ -62,7 +66,7 @@ class Printer:
                 self._name(longest)
                 text = self._print(node)
             self._texts[node] = text
-            if uses[node] > 1 and node.args and not _is_trivial(node):
+            if node in self._variables or (uses[node] > 1 and node.args and not _is_trivial(node)):
                 self._name(node)
         return [self._texts[node].code for node in outputs]
 
@@ -71,9 +75,7 @@ class Printer:
         return max(unnamed, key=lambda x: len(self._texts[x].code), default=None)
 
     def _name(self, node: Node) -> None:
-        stem = suggest_name(node, self._name_of)[:_MAX_NAME]
-        if len(stem) + len(self._texts[node].code) > _MAX_STATEMENT:
-            stem = suggest_name(node, lambda operand: "")
+        stem = self._stem(node)
         name = next(
             name
             for number in range(1, len(self._taken) + 2)
@@ -83,35 +85,44 @@ class Printer:
         self.statements.append(f"{name} = {self._texts[node].code}")
         self._texts[node] = _Text(name)
 
+    def _stem(self, node: Node) -> str:
+        stem = self._variables.get(node) or suggest_name(node, self._name_of)
+        fits = stem and len(stem) + len(self._texts[node].code) <= _MAX_STATEMENT
+        if stem and (node in self._variables or fits):
+            self._meaningful.add(node)
+            return stem
+        return self._by_role[node]
+
     def _name_of(self, node: Node) -> str:
         code = self._texts[node].code
-        return code if code.isidentifier() and len(code) <= _MAX_QUOTED_NAME else ""
+        is_named = node in self._meaningful or node.op is ops.INPUT
+        return code if is_named and len(code) <= _MAX_QUOTED_NAME else ""
 
     def _print(self, node: Node) -> _Text:
         args = [self._texts[arg] for arg in node.args]
-        if node.op == "input":
+        if node.op is ops.INPUT:
             return _Text(self._inputs[node.data])
-        if node.op == "constant":
+        if node.op is ops.CONSTANT:
             return self._constant(node.data)
-        if node.op == "pi":
+        if node.op is ops.PI:
             return _Text(self._use("pi"))
-        if node.op == "multiply" and node.args[0] is node.args[1]:
+        if node.op is ops.multiply and node.args[0] is node.args[1]:
             is_name = args[0].code.isidentifier()
             return _Text(args[0].inside(_ATOM) + ("**2" if is_name else " ** 2"), _POWER)
-        if node.op in _PREFIX:
-            return _Text(_PREFIX[node.op] + args[0].inside(_UNARY), _UNARY)
-        if node.op in _INFIX:
-            sign, precedence = _INFIX[node.op]
-            if precedence == _COMPARISON and node.args[0].op == "constant":
+        if node.op.symbol and len(args) == 1:
+            return _Text(node.op.symbol + args[0].inside(_UNARY), _UNARY)
+        if node.op.symbol:
+            sign, precedence = node.op.symbol, _PRECEDENCE[node.op.symbol]
+            if precedence == _COMPARISON and node.args[0].op is ops.CONSTANT:
                 sign, args = sign.replace("<", ">"), args[::-1]
             # Operators group from the left; floating-point ones must not be regrouped.
             left = args[0].inside(precedence + (precedence == _COMPARISON))
             return _Text(f"{left} {sign} {args[1].inside(precedence + 1)}", precedence)
         codes = [arg.code for arg in args]
-        if node.op in ("estimated", "tracked"):
+        if node.op in (ops.ESTIMATED, ops.TRACKED):
             for kind in (True, False):
                 codes.append(f"[{', '.join(self._inputs[x] for x, k in node.data if k is kind)}]")
-        name = node.data if node.op == "call" else node.op
+        name = node.data if node.op is ops.CALL else node.op.name
         return _Text(f"{name if name == 'abs' else self._use(name)}({', '.join(codes)})")
 
     def _constant(self, value: Fraction | float | bool) -> _Text:
@@ -132,15 +143,15 @@ class Printer:
 
 def describe(node: Node) -> str:
     """One expression for a node, for a message."""
-    printer = Printer({x.data: x.data for x in walk([node]) if x.op == "input"})
-    (result,) = printer.results([node])
+    printer = PythonPrinter({x.data: x.data for x in walk([node]) if x.op is ops.INPUT})
+    (result,) = printer.results([node], ["result"])
     return "; ".join([*printer.statements, result])
 
 
 def _operands(node: Node) -> tuple[Node, ...]:
     """A square mentions its operand once."""
-    return node.args[:1] if node.op == "multiply" and node.args[0] is node.args[1] else node.args
+    return node.args[:1] if node.op is ops.multiply and node.args[0] is node.args[1] else node.args
 
 
 def _is_trivial(node: Node) -> bool:
-    return node.op == "negative" and not node.args[0].args
+    return node.op is ops.negative and not node.args[0].args

@@ -4,8 +4,8 @@ import textwrap
 from collections.abc import Mapping
 
 from symloss.derive.derivation import Derivation
+from symloss.ir.signature import Array, Parameter
 from symloss.language.printing import as_defined
-from symloss.runtime.signature import Array, Parameter
 
 
 def module_doc(derivation: Derivation, grades: Mapping[str, str]) -> str:

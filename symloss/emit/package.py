@@ -5,8 +5,8 @@ import textwrap
 from collections.abc import Iterable
 
 from symloss.emit.module import HEADER, bracketed, docstring
-from symloss.runtime.methods import METHODS, Method
-from symloss.runtime.signature import IGNORED_LABEL, REDUCTIONS, Parameter, Signature
+from symloss.ir.methods import METHODS, Method
+from symloss.ir.signature import IGNORED_LABEL, REDUCTIONS, Parameter, Signature
 
 # Kernels become globals of this module, so it keeps no names of its own that they could hide.
 _INDEX = '''\
@@ -40,7 +40,7 @@ from typing import Any, Literal
 from numpy.typing import ArrayLike
 
 # isort: split
-from symloss.runtime.kernel import Kernel
+from symloss.stored import Kernel
 
 class _{name}(Kernel):
 {members}

@@ -12,15 +12,16 @@ from typing import Any
 
 import numpy as np
 
+from symloss.calls import argument_checks
+from symloss.calls.conversion import as_array, as_parameter
 from symloss.errors import InputError, InputTypeError
 from symloss.integrations._optional import as_kernel, require
-from symloss.runtime import intake
-from symloss.runtime.conversion import as_array, as_parameter
-from symloss.runtime.formula import directions
-from symloss.runtime.kernel import Kernel, split_vector
-from symloss.runtime.methods import METHODS, Method
-from symloss.runtime.signature import Array
-from symloss.runtime.validation import WEIGHT
+from symloss.ir.formula import directions
+from symloss.ir.methods import METHODS, Method
+from symloss.ir.signature import Array
+from symloss.passes.validation import WEIGHT
+from symloss.runtime.dispatch import split_vector
+from symloss.runtime.kernel import Kernel
 
 da = require("dask.array", "dask")
 
@@ -106,7 +107,7 @@ def _is_lazy(x: Any) -> bool:
     return hasattr(x, "__dask_graph__") and x.__dask_graph__() is not None
 
 
-def _declared(call: intake.Call) -> list[Array]:
+def _declared(call: argument_checks.Call) -> list[Array]:
     return [x for x in (*call.method.arrays(call.signature), WEIGHT) if x.name in call.arrays]
 
 
@@ -135,13 +136,13 @@ def _bind(
     return given | {x.name: as_parameter(x, given[x.name]) for x in signature.parameters}
 
 
-def _checked(kernel: Kernel, method: Method, given: dict[str, Any]) -> intake.Call:
+def _checked(kernel: Kernel, method: Method, given: dict[str, Any]) -> argument_checks.Call:
     """The kernel's own rules, applied to the whole arrays before anything is computed."""
     signature = kernel.signature
     names = [x.name for x in method.arrays(signature)] + [x.name for x in signature.parameters]
     arguments = [given[x] for x in (*names, "reduction", WEIGHT.name, "n_threads")]
     empty = [np.empty(0, x.dtype) if _is_lazy(x) else x for x in arguments]
-    converted = intake.convert(signature, method, (*empty, None))
+    converted = argument_checks.convert(signature, method, (*empty, None))
     for index, x in enumerate(arguments):
         if _is_lazy(x):
             # Tuples that hold one and the same NaN are equal.
@@ -151,7 +152,7 @@ def _checked(kernel: Kernel, method: Method, given: dict[str, Any]) -> intake.Ca
                 shape=shape, ndim=x.ndim, dtype=dtype, itemsize=dtype.itemsize
             )
     try:
-        call = intake.Call.of(signature, method, converted)
+        call = argument_checks.Call.of(signature, method, converted)
     except InputError as error:
         if re.search(r"shape \([^)]*nan", str(error)):
             raise InputError(f"{error}. If the shapes are right, {_FIND_SIZES}") from None
@@ -161,7 +162,7 @@ def _checked(kernel: Kernel, method: Method, given: dict[str, Any]) -> intake.Ca
     return call
 
 
-def _chunked(call: intake.Call, given: dict[str, Any]) -> tuple[dict[str, Any], _Grid]:
+def _chunked(call: argument_checks.Call, given: dict[str, Any]) -> tuple[dict[str, Any], _Grid]:
     """The arrays that are not shared, cut alike, each with a last axis that is not cut at all."""
     arrays = {}
     for array in _declared(call):

@@ -28,7 +28,7 @@ from symloss.integrations.boosting.lightgbm_leaves import BuiltInMetrics, Refitt
 from symloss.integrations.boosting.lightgbm_settings import Settings
 from symloss.integrations.boosting.training import Training
 from symloss.integrations.scores.loss import Samples, ScoreLoss
-from symloss.runtime.internals import require_members
+from symloss.system.internals import require_members
 
 __all__ = ["Classifier", "Dataset", "Metric", "Objective", "Regressor", "train"]
 

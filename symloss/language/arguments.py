@@ -8,8 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from symloss.errors import DefinitionError
-from symloss.language.domains import contains, read_annotation
-from symloss.runtime.signature import (
+from symloss.ir.signature import (
     CALL_OPTIONS,
     IGNORED_LABEL,
     LABEL,
@@ -18,6 +17,7 @@ from symloss.runtime.signature import (
     Parameter,
     Signature,
 )
+from symloss.language.domains import contains, read_annotation
 
 MAX_ARGUMENTS = 24
 

@@ -7,10 +7,10 @@ from functools import cached_property
 import sympy as sp
 
 from symloss.errors import DefinitionError
+from symloss.ir.signature import LABEL, Array, Parameter, Signature
 from symloss.language.domains import assumptions
 from symloss.language.primitive import UserPrimitive, describe, forms_of
 from symloss.language.rows import ClassLabel, Element, Scalar
-from symloss.runtime.signature import LABEL, Array, Parameter, Signature
 
 
 def symbol_of(argument: Array | Parameter) -> Scalar:
@@ -41,6 +41,8 @@ class Definition:
     # Conditions that every sample satisfies, and where they were stated.
     requires: tuple[sp.Basic, ...] = ()
     requires_at: Location | None = None
+    # The function's own local variables, which name the same values in generated code.
+    variables: tuple[tuple[str, sp.Expr], ...] = ()
 
     @property
     def name(self) -> str:
@@ -59,8 +61,9 @@ class Definition:
         """A hash of all that shapes the outputs. The source text and its place play no part."""
         stated = sp.Tuple(self.expression, self.mean_weight, *(self.closed_gradient or ()))
         stated += () if self.closed_value is None else (self.closed_value,)
-        stated += self.requires
+        stated += (*self.requires, *(formula for _, formula in self.variables))
         parts = [self.signature, self.doc, self.keep_constants, self.closed_value is None]
+        parts += [name for name, _ in self.variables]
         parts += [sp.srepr(stated, order="none"), *_describe_primitives(stated, set())]
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 

@@ -13,8 +13,8 @@ from typing import Any
 import sympy as sp
 
 from symloss.errors import DefinitionError
+from symloss.ir.signature import Domain
 from symloss.language.rows import Scalar
-from symloss.runtime.signature import Domain
 
 Domains = Mapping[sp.Symbol, Domain]
 

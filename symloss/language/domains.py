@@ -4,8 +4,8 @@ import typing
 from typing import Annotated, Any, TypeAlias, TypeVar
 
 from symloss.errors import DefinitionError
-from symloss.runtime import signature
-from symloss.runtime.signature import Domain
+from symloss.ir import signature
+from symloss.ir.signature import Domain
 
 _T = TypeVar("_T")
 _VECTOR = "vector"

@@ -20,7 +20,7 @@ from symloss.language.primitive import (
     new_primitive,
     placeholders,
 )
-from symloss.language.watching import Mistake, location_of, run
+from symloss.language.symbolic_call import Mistake, location_of, run
 
 
 def frozen(formulas: Sequence[Any], domains: Domains) -> list[Any]:

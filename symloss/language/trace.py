@@ -1,7 +1,8 @@
 """From a user's function and the decorator's options to a `Definition`."""
 
+import contextlib
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,15 +10,16 @@ import sympy as sp
 from sympy.logic.boolalg import Boolean
 
 from symloss.errors import DefinitionError
+from symloss.ir.signature import Signature
 from symloss.language.arguments import read_signature
 from symloss.language.definition import Definition, Location, symbol_of
 from symloss.language.densities import Domains
 from symloss.language.freezing import frozen
 from symloss.language.limits import first_unsupported, require_small
+from symloss.language.primitive import UserPrimitive
 from symloss.language.printing import as_defined
 from symloss.language.rows import Element, K, is_vector
-from symloss.language.watching import Mistake, location_of, run
-from symloss.runtime.signature import Signature
+from symloss.language.symbolic_call import Mistake, location_of, run
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,9 @@ def _trace(
     def formulas(function: Callable[..., Any], vectors: Sequence[bool]) -> tuple[sp.Expr, ...]:
         return _formulas(function, _call(function, symbols, domains), symbols, vectors)
 
-    (expression,) = formulas(function, [False])
+    variables: dict[str, Any] = {}
+    result = _call(function, symbols, domains, variables)
+    (expression,) = _formulas(function, result, symbols, [False])
     for symbol in wrt:
         if not expression.has(symbol):
             raise DefinitionError(f"the formula does not depend on `{symbol}`")
@@ -73,11 +77,24 @@ def _trace(
         stated["requires"] = _relations(options.requires, signature, symbols, domains)
     doc = inspect.cleandoc(function.__doc__ or "")
     stated = dict(zip(stated, frozen(list(stated.values()), domains), strict=True))
+    stated["variables"] = tuple(_intermediates(function, variables, symbols))
     if options.requires is not None:
         stated["requires_at"] = location_of(options.requires)
     return Definition(
         signature, doc=doc, location=location, keep_constants=options.keep_constants, **stated
     )
+
+
+def _intermediates(
+    function: Callable[..., Any], variables: Mapping[str, Any], symbols: Mapping[str, Any]
+) -> Iterator[tuple[str, sp.Expr]]:
+    """The local variables that hold formulas. One that is no valid formula was not used as one."""
+    for name, value in variables.items():
+        if isinstance(value, sp.Expr) and value.args:
+            with contextlib.suppress(DefinitionError):
+                formula = _supported(function, value, symbols)
+                if formula.free_symbols and not formula.has(UserPrimitive):
+                    yield name, formula
 
 
 def _formulas(
@@ -151,7 +168,12 @@ def _supported(function: Callable[..., Any], result: sp.Basic, symbols: Mapping[
     return exact
 
 
-def _call(function: Callable[..., Any], symbols: Mapping[str, Any], domains: Domains) -> object:
+def _call(
+    function: Callable[..., Any],
+    symbols: Mapping[str, Any],
+    domains: Domains,
+    variables: dict[str, Any] | None = None,
+) -> object:
     positional, keywords = [], {}
     for name, argument in inspect.signature(function).parameters.items():
         if name not in symbols:
@@ -160,4 +182,4 @@ def _call(function: Callable[..., Any], symbols: Mapping[str, Any], domains: Dom
             keywords[name] = symbols[name]
         else:
             positional.append(symbols[name])
-    return run(function, lambda: function(*positional, **keywords), domains)
+    return run(function, lambda: function(*positional, **keywords), domains, variables)

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 
 import sympy as sp
 
+from symloss.ir.signature import REAL
 from symloss.language.primitive import UserPrimitive
 from symloss.language.rows import K
 from symloss.report.analysis.forms import Softmax
 from symloss.report.analysis.numbers import SAMPLES
-from symloss.report.analysis.relations import Relation, column, gradient_ratio, relation
+from symloss.report.analysis.special_cases import Relation, column, gradient_ratio, relation
 from symloss.report.document import (
     Block,
     Display,
@@ -23,12 +24,11 @@ from symloss.report.document import (
     say,
 )
 from symloss.report.observations import Observations, suits
-from symloss.report.sections import behaviour, derivation, fits, notation, plots, tails
+from symloss.report.sections import derivation, fits, plots, shape, symbols, tails
 from symloss.report.subject import Subject
 from symloss.report.typeset import math as m
 from symloss.report.typeset.arithmetic import Place
 from symloss.report.typeset.math import EQUALS, LOSS, PLUS, Math
-from symloss.runtime.signature import REAL
 
 if TYPE_CHECKING:
     from symloss.build.pipeline import Built
@@ -61,16 +61,16 @@ def comparison_blocks(builts: Sequence[Built], data: Observations) -> Iterator[B
 def _notation(subjects: list[Subject]) -> Iterator[Block]:
     users: dict[tuple[tuple[Inline, ...], ...], list[Inline]] = {}
     for subject in subjects:
-        for row in notation.symbol_rows(subject):
+        for row in symbols.symbol_rows(subject):
             users.setdefault(tuple(map(tuple, row[:3])), []).append(subject.name)
     rows = [
         [*row, ["all"] if len(names) == len(subjects) else listed(names)]
         for row, names in users.items()
     ]
-    yield Table([*notation.HEADER[:3], ["In"]], rows)
+    yield Table([*symbols.HEADER[:3], ["In"]], rows)
     notes: dict[tuple[Inline, ...], list[Inline]] = {}
     for subject in subjects:
-        text = notation.conventions(subject)
+        text = symbols.conventions(subject)
         if subject.plain is not subject:
             text += ["We keep to the default ", *subject.settings(subject.neutral_defaults), "."]
         if text:
@@ -78,15 +78,15 @@ def _notation(subjects: list[Subject]) -> Iterator[Block]:
     for note, names in notes.items():
         yield say(*(["For ", *listed(names), ": "] if len(names) < len(subjects) else []), *note)
     for subject in subjects:
-        if text := notation.requirements(subject):
+        if text := symbols.requirements(subject):
             yield say(subject.name, *text)
     # A primitive's name is unique only within its definition.
     for subject in (x for x in subjects if x.plain.loss.has(UserPrimitive)):
         yield say("For ", subject.name, ":")
-        yield from notation.glossary(subject, [subject.plain.loss])
+        yield from symbols.glossary(subject, [subject.plain.loss])
     first = subjects[0]
     others = [x.plain.loss for x in subjects if not x.plain.loss.has(UserPrimitive)]
-    yield from notation.glossary(first, others)
+    yield from symbols.glossary(first, others)
     for subject in subjects:
         subject.notation.explained |= first.notation.explained
 
@@ -105,14 +105,12 @@ def _side_by_side(subjects: list[Subject], builts: Sequence[Built]) -> Iterator[
                 _cell(subject, gradient),
             ]
         )
-        best = behaviour.best_constants(subject).get(x)
-        constant = (
-            behaviour.constant_in_brief(subject, x, best) if best else ["no closed form found"]
-        )
+        best = shape.best_constants(subject).get(x)
+        constant = shape.constant_in_brief(subject, x, best) if best else ["no closed form found"]
         traits.append(
             [
                 [subject.name],
-                [behaviour.convexity_in_brief(subject)],
+                [shape.convexity_in_brief(subject)],
                 constant,
                 [built.checks.grade],
             ]

@@ -6,7 +6,7 @@ from symloss.derive.derivation import Derivation
 from symloss.report.document import Display, Equation
 from symloss.report.formats import markdown, tex
 from symloss.report.sections import derivation as sections
-from symloss.report.sections.notation import abbreviations
+from symloss.report.sections.symbols import abbreviations
 from symloss.report.single import derivation_blocks
 from symloss.report.subject import Subject
 

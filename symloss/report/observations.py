@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 
 from symloss.errors import DefinitionError
+from symloss.ir.signature import Signature
 from symloss.language.domains import contains
-from symloss.runtime.signature import Signature
 
 MAX_OBSERVATIONS = 100
 

@@ -5,7 +5,7 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 from symloss.report.document import Block, Heading, paragraphs, say
-from symloss.report.sections import behaviour, derivation, kernel, kinks, notation, plots, tails
+from symloss.report.sections import derivation, kernel, kinks, plots, shape, symbols, tails
 from symloss.report.subject import Subject
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ def report_blocks(built: Built) -> Iterator[Block]:
     yield from _to_derivatives(subject)
     yield derivation.how_checked()
     yield from section(subject, "A linear model", derivation.linear_model(plain))
-    traits = chain(tails.tails([plain]), behaviour.convex(plain), behaviour.best_constant(plain))
+    traits = chain(tails.tails([plain]), shape.convex(plain), shape.best_constant(plain))
     yield from section(subject, "Behaviour", chain(traits, plots.plot(plain)))
     yield from section(subject, "Kinks", kinks.kinks(plain))
     yield from _with_parameters(subject)
@@ -47,7 +47,7 @@ def model_title(subject: Subject) -> str:
 
 def _to_derivatives(subject: Subject) -> Iterator[Block]:
     yield from paragraphs(subject.definition.doc)
-    yield from section(subject, "Notation", notation.notation(subject))
+    yield from section(subject, "Notation", symbols.notation(subject))
     if subject.plain is not subject:
         defaults = subject.settings(subject.neutral_defaults)
         yield say("Until the section on the general case, we keep to the default ", *defaults, ".")

@@ -1,1 +1,1 @@
-"""All that a generated kernel imports. Nothing here loads SymPy."""
+"""The `Kernel`, and how its methods find their machine code."""

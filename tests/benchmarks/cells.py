@@ -10,7 +10,7 @@ import numpy as np
 from formulas import FORMULAS, HAS_DIAGONAL
 
 import symloss_kernels
-from symloss.runtime import signature as domains
+from symloss.ir import signature as domains
 
 USER_DEFINED = ("cloglog", "softplus_poisson", "welsch", "brier")
 LOGITS = ("bce_with_logits", "focal", "mse_of_sigmoid")

@@ -5,7 +5,7 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from symloss.runtime.methods import METHODS
+from symloss.ir.methods import METHODS
 
 _LINE = 64
 _LOOKAHEAD = 2048

@@ -11,7 +11,7 @@ from unittest import mock
 import numpy as np
 import walks
 
-from symloss.runtime import exact
+from symloss.interpret import exact
 
 ELEMENTS = 100_000
 LIMITS = {np.float32: 8, np.float64: 30}

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 from formulas import DIAGONALS, FORMULAS
 
-from symloss.runtime.signature import LABEL
+from symloss.ir.signature import LABEL
 
 
 def symloss(data):

@@ -12,7 +12,7 @@ from scipy.special import expit, log_softmax, softmax
 import symloss as sl
 import symloss_kernels
 from symloss import catalog
-from symloss.runtime.signature import LABEL, REAL
+from symloss.ir.signature import LABEL, REAL
 
 NOISES = (1, 1e-2, 1e-4, 1e-6, 0)
 SCALES = (2, 0.02)

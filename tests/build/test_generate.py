@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from symloss.build import cache, files, folder, products
+from symloss.build import build_cache, files, folder, products
 from symloss.build.folder import MANIFEST
 from symloss.errors import SymlossError
 
@@ -39,7 +39,7 @@ def test_only_the_changed_definition_is_rebuilt(generated):
 
 def test_a_new_generator_that_writes_the_same_touches_only_the_manifest(generated, monkeypatch):
     before = generated.snapshot()
-    monkeypatch.setattr(products, "build_key", lambda x: f"newer {cache.build_key(x)}")
+    monkeypatch.setattr(products, "build_key", lambda x: f"newer {build_cache.build_key(x)}")
     assert "_first.py: out of date" in generated.check()
     assert generated.generate().count("unchanged kernel") == 2
     assert changed(before, generated.snapshot()) == {MANIFEST}

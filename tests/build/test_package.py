@@ -7,7 +7,7 @@ import pytest
 
 import symloss_kernels
 from symloss.emit.package import index_files, stub_source
-from symloss.runtime.methods import METHODS
+from symloss.ir.methods import METHODS
 
 IMPORT = """
 import sys, kernels

@@ -10,7 +10,7 @@ import uuid
 import pytest
 
 from symloss.build.folder import LOCK, locked
-from symloss.runtime.cores import core_count
+from symloss.system.cores import core_count
 
 PATIENCE = 120
 NOISE = b"""

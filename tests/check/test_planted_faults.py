@@ -9,16 +9,16 @@ import sympy as sp
 
 import symloss as sl
 import symloss_kernels
-from symloss import catalog
+from symloss import catalog, functions
+from symloss.check.reductions import verify_sums
 from symloss.check.references import References
-from symloss.check.sums import verify_sums
 from symloss.check.verify import verify
 from symloss.derive import calculus, kinks, likelihood, rules
 from symloss.derive import primitives as p
+from symloss.derive.lowering import expressions
 from symloss.derive.rules import logarithms, translate
-from symloss.ir import lower
-from symloss.runtime import functions, operations
-from symloss.runtime.formula import input_node
+from symloss.ir import ops
+from symloss.ir.formula import input_node
 from symloss.runtime.kernel import Kernel
 
 
@@ -100,11 +100,14 @@ FAULTS = {
     ),
     "lowering: maximum as minimum": (
         ramp,
-        entry(lower._DIRECT, kinks.Maximum, lambda a, b, share: operations.minimum(a, b)),
+        entry(expressions._DIRECT, kinks.Maximum, lambda a, b, share: ops.minimum(a, b)),
     ),
-    "lowering: a comparison turned round": (ramp, entry(lower._DIRECT, sp.Lt, operator.gt)),
-    "lowering: another function": (angle, entry(lower._DIRECT, p.atan, functions.tanh)),
-    "lowering: a softmax's complement": (softmax, attribute(lower.Softmax, "__init__", unshifted)),
+    "lowering: a comparison turned round": (ramp, entry(expressions._DIRECT, sp.Lt, operator.gt)),
+    "lowering: another function": (angle, entry(expressions._DIRECT, p.atan, functions.tanh)),
+    "lowering: a softmax's complement": (
+        softmax,
+        attribute(expressions.Softmax, "__init__", unshifted),
+    ),
 }
 
 
@@ -194,5 +197,5 @@ def test_sums_weights_and_threads_are_checked(fault):
 def test_a_mean_that_ignores_the_class_weights():
     formula = symloss_kernels.nll.formula
     label = input_node(formula.signature.arrays[1])
-    kernel = Kernel(replace(formula, mean_weight=1 + operations.pick(formula.mean_weight, label)))
+    kernel = Kernel(replace(formula, mean_weight=1 + ops.pick(formula.mean_weight, label)))
     assert ("sums", "value") in failed(verify_sums(kernel, References(catalog.nll.derivation)))

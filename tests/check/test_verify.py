@@ -8,15 +8,14 @@ import sympy as sp
 
 import symloss as sl
 from symloss import catalog
-from symloss.check.guards import place_guards
 from symloss.check.references import References
 from symloss.check.verify import verify
 from symloss.derive.derivation import derive
-from symloss.runtime.formula import input_node
-from symloss.runtime.functions import sigmoid
-from symloss.runtime.graph import walk
+from symloss.functions import sigmoid
+from symloss.guards.placement import place_guards
+from symloss.ir.formula import input_node
+from symloss.ir.graph import walk
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.operations import GUARDS
 
 
 @sl.likelihood
@@ -53,7 +52,7 @@ def test_a_flipped_sign_fails():
 
 @pytest.mark.parametrize("output", ["hessian_diagonal", "hessian_product"])
 def test_a_missing_factor_fails(output):
-    checks, faults = check(**{output: (RIGHT.outputs(output)[0] / 2,)})
+    checks, faults = check(**{output: (RIGHT.outputs[output][0] / 2,)})
     assert (checks.grade, faults) == ("fails", everywhere(output))
 
 
@@ -67,7 +66,7 @@ def test_sigmoid_minus_target_is_only_absolutely_accurate():
 
 
 def test_a_nan_in_the_tails_fails():
-    from symloss.runtime.functions import exp
+    from symloss.functions import exp
 
     checks, _ = check(hessian_diagonal=(exp(Z) / (1 + exp(Z)) / (1 + exp(Z)),))
     assert checks.grade == "fails"
@@ -95,7 +94,7 @@ def test_a_domain_that_is_too_wide_stops_the_build():
 def test_guards_are_placed_only_where_needed():
     def guards(loss):
         formula = place_guards(References(derive(loss.definition)).stable, seeds=[1])
-        return {x.op for x in walk([formula.value, *formula.gradient])} & set(GUARDS)
+        return {x.op.name for x in walk([formula.value, *formula.gradient]) if x.op.is_guard}
 
     assert not guards(logistic)
     assert guards(catalog.gamma)

@@ -5,15 +5,15 @@ import sympy as sp
 from sympy import stats
 
 import symloss as sl
-from symloss import catalog
+from symloss import catalog, interpret
 from symloss.check.references import References
 from symloss.derive.derivation import derive
 from symloss.derive.instances import FalseStep, SampleProduct, SampleSum, require_equal
 from symloss.derive.primitives import loggamma, sigmoid, softplus
+from symloss.interpret import exact
+from symloss.ir.graph import Type
 from symloss.language.rows import RowSum
-from symloss.runtime import exact, interpret
-from symloss.runtime.graph import Type
-from symloss.runtime.precision import lower
+from symloss.passes.precision import lower
 
 
 def test_bce_comes_out_of_the_bernoulli_likelihood():
@@ -115,7 +115,7 @@ def test_a_sympy_stats_density_is_derived(family):
     point = {z: sp.Rational(3, 8), y: sp.Rational(1, 4) if domain is sl.Probability else 1}
     loss = -sp.log(model.definition.expression.subs(y, point[y]))
     formula = References(derive(model.definition)).stable
-    outputs = [formula.value, *formula.gradient, *formula.hessian_diagonal]
+    outputs = [formula.value, *formula.gradient, *formula.outputs["hessian_diagonal"]]
     found = exact.evaluate(outputs, {str(name): float(value) for name, value in point.items()})
     for order, value in enumerate(found):
         assert value.item() == pytest.approx(float(loss.diff(z, order).subs(point)), rel=1e-12)

@@ -7,11 +7,12 @@ import pytest
 import sympy as sp
 
 import symloss as sl
+from symloss import interpret
 from symloss.check.references import References
 from symloss.derive.derivation import derive
-from symloss.runtime import exact, interpret
-from symloss.runtime.graph import Type, walk
-from symloss.runtime.precision import lower
+from symloss.interpret import exact
+from symloss.ir.graph import Type, walk
+from symloss.passes.precision import lower
 
 
 def formula_of(loss):
@@ -22,7 +23,7 @@ def outputs_at(loss, **inputs):
     """In plain float64, so that no later precision takes a limit."""
     formula = formula_of(loss)
     nodes = lower(
-        [formula.value, *formula.gradient, *formula.hessian_diagonal], Type.FLOAT64
+        [formula.value, *formula.gradient, *formula.outputs["hessian_diagonal"]], Type.FLOAT64
     ).outputs
     return [x.item() for x in interpret.evaluate(nodes, inputs)]
 
@@ -120,7 +121,8 @@ def test_derivatives_grow_with_the_formula_and_not_with_its_tree():
         x, slope, bend = x * math.cos(x) + 0.25, first * slope, second * slope**2 + first * bend
     formula = formula_of(iterated(10))
     found = exact.evaluate(
-        [formula.value, *formula.gradient, *formula.hessian_diagonal], {"x": 0.5, "y": 0.25}
+        [formula.value, *formula.gradient, *formula.outputs["hessian_diagonal"]],
+        {"x": 0.5, "y": 0.25},
     )
     assert [x.item() for x in found] == pytest.approx([x, slope, bend], rel=1e-10)
 

@@ -6,18 +6,18 @@ import sympy as sp
 from sympy import exp, log, pi, sqrt
 
 import symloss as sl
-from symloss.check.points import typical_points
+from symloss.accuracy.points import typical_points
 from symloss.derive import primitives as p
 from symloss.derive import rules
 from symloss.derive.derivation import derive, translated
 from symloss.derive.engine import Rewriter, Rule
 from symloss.derive.kinks import Magnitude, Signum, Where
-from symloss.derive.rows import LogSoftmax, LogSumExp, Others
+from symloss.derive.lowering.expressions import Lowering
+from symloss.derive.row_functions import LogSoftmax, LogSumExp, Others
 from symloss.derive.rules.cases import split_on_column, split_on_labels
-from symloss.ir.lower import Lowering
+from symloss.interpret import exact
+from symloss.ir.graph import Type
 from symloss.language.primitive import Primitive
-from symloss.runtime import exact
-from symloss.runtime.graph import Type
 
 
 @sl.loss(wrt=("x", "u", "row"))

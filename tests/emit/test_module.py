@@ -1,16 +1,15 @@
-import pickle
-from pathlib import Path
+import re
 
 import pytest
 import sympy as sp
 
 import symloss as sl
 from symloss import catalog
-from symloss.check.guards import track
+from symloss.build.variable_names import variable_names
 from symloss.check.references import References
 from symloss.derive.derivation import derive
 from symloss.emit.module import load, module_source
-from symloss.runtime.portable import outputs_of
+from symloss.guards.placement import track
 
 
 def formula_of(loss):
@@ -22,7 +21,7 @@ def test_the_source_traces_back_to_the_same_graph(name):
     formula = track(formula_of(getattr(catalog, name)), "gradient")
     loaded = load(module_source(formula, "A loss.")).formula
     assert loaded.signature == formula.signature
-    assert outputs_of(loaded) == outputs_of(formula)
+    assert loaded.nodes == formula.nodes
 
 
 def test_names_do_not_collide_with_anything_emitted():
@@ -33,7 +32,7 @@ def test_names_do_not_collide_with_anything_emitted():
         return sp.exp(exp - λ) * sp.Abs(where - exp_ * λ) + sp.Max(abs, v_exp * exp) / 3
 
     formula = formula_of(value)
-    assert outputs_of(load(module_source(formula, "A loss.")).formula) == outputs_of(formula)
+    assert load(module_source(formula, "A loss.")).formula.nodes == formula.nodes
 
 
 @pytest.mark.parametrize(
@@ -44,7 +43,20 @@ def test_a_docstring_stays_text(doc):
     assert load(module_source(formula_of(catalog.mse), doc)).__doc__ == doc
 
 
-def test_a_pickle_from_before_relations_still_loads():
-    kernel = pickle.loads((Path(__file__).parent / "huber_format_1.pickle").read_bytes())
-    assert kernel.signature == catalog.huber.signature
-    assert kernel([0.5, 3.0], [0, 0], reduction="none").tolist() == [0.125, 2.5]
+def test_intermediates_have_the_users_own_names():
+    @sl.likelihood
+    def cloglog(score: sl.Real, exposure: sl.Positive, event: sl.Binary):
+        hazard = exposure * sp.exp(score)
+        unused = [hazard]
+        return (1 - sp.exp(-hazard)) ** event * sp.exp(-unused[0]) ** (1 - event)
+
+    references = References(derive(cloglog.definition))
+    formula = references.stable
+    source = module_source(formula, "A loss.", variable_names(formula, references))
+    assert re.search(r"^    hazard = .*exposure", source, re.MULTILINE)
+    assert load(source).formula.nodes == formula.nodes
+
+
+def test_a_module_imports_one_module_of_symloss():
+    source = module_source(formula_of(catalog.softmax_focal), "A loss.")
+    assert re.findall(r"^(?:from|import) (\S+)", source, re.MULTILINE) == ["symloss.stored"]

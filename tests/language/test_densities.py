@@ -10,7 +10,7 @@ from sympy import stats
 
 import symloss as sl
 from symloss.check.references import References
-from symloss.runtime import exact
+from symloss.interpret import exact
 
 
 def model(probability, domain=sl.Real):

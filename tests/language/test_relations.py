@@ -5,15 +5,15 @@ import pytest
 import sympy as sp
 
 import symloss as sl
-from symloss.check.breeding import offspring
-from symloss.check.draws import Draws
-from symloss.check.everyday import everyday
-from symloss.check.points import sample_points
+from symloss.accuracy.draws import Draws
+from symloss.accuracy.points import sample_points
 from symloss.check.references import References
 from symloss.derive.facts import Facts
 from symloss.emit.module import load, module_source
+from symloss.guards.mutation import offspring
+from symloss.guards.typical_inputs import everyday
+from symloss.ir.graph import Type
 from symloss.report import render
-from symloss.runtime.graph import Type
 
 
 @sl.loss(requires=lambda low, y, high: (low < y) & (y < high))

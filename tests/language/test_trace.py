@@ -6,7 +6,7 @@ import pytest
 import sympy as sp
 
 import symloss as sl
-from symloss.runtime.signature import POSITIVE, REAL, Array, Parameter
+from symloss.ir.signature import POSITIVE, REAL, Array, Parameter
 
 
 def define(formula):

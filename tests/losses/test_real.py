@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from symloss.runtime import refine
+from symloss.calls import recompute
 
 FOLDER = Path(__file__).parent
 CASES = json.loads((FOLDER / "real_cases.json").read_text())
@@ -72,7 +72,9 @@ def allowance(loss, output, arrays, case):
 @pytest.mark.parametrize("name", parameters(walks.LOSSES))
 def test_no_input_of_training_reaches_arb(name, monkeypatch):
     loss = walks.LOSSES[name]
-    monkeypatch.setattr(refine, "settle", lambda *arguments: pytest.fail(f"Arb at {point.name}"))
+    monkeypatch.setattr(
+        recompute, "recompute_in_arb", lambda *arguments: pytest.fail(f"Arb at {point.name}")
+    )
     for dtype in (np.float32, np.float64):
         for columns in walks.row_lengths(name):
             for point in walks.walk(name, dtype, 4000, columns):
@@ -81,8 +83,10 @@ def test_no_input_of_training_reaches_arb(name, monkeypatch):
 
 
 def test_the_walk_would_notice_arb(monkeypatch):
-    calls, settle = [], refine.settle
-    monkeypatch.setattr(refine, "settle", lambda *arguments: calls.append(1) or settle(*arguments))
+    calls, settle = [], recompute.settle
+    monkeypatch.setattr(
+        recompute, "recompute_in_arb", lambda *arguments: calls.append(1) or settle(*arguments)
+    )
     walks.LOSSES["negative_binomial"].grad([1.0], [-2000.0], [3.0])
     assert calls
 
@@ -109,6 +113,6 @@ def test_masked_logits_at_the_optimum(monkeypatch):
     logits = np.array([[0.01, -np.inf, 0.02, 0.0]])
     loss = walks.LOSSES["distillation"]
     loss.value_and_grad(np.zeros((1, 4)), np.zeros((1, 4)))
-    monkeypatch.setattr(refine, "settle", lambda *arguments: pytest.fail("Arb"))
+    monkeypatch.setattr(recompute, "recompute_in_arb", lambda *arguments: pytest.fail("Arb"))
     value, gradient = loss.value_and_grad(logits, logits)
     assert (value, abs(gradient).max()) == (0, 0)

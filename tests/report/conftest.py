@@ -4,8 +4,8 @@ import pytest
 
 from symloss.build.pipeline import Built
 from symloss.check.results import Checks, Result
+from symloss.derive.lowering.expressions import Lowering
 from symloss.emit.module import module_source
-from symloss.ir.lower import Lowering
 from symloss.report import render
 from symloss.report.pdf import run_pdflatex
 

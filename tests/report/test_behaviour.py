@@ -5,8 +5,8 @@ import sympy as sp
 import symloss as sl
 from symloss import catalog
 from symloss.report.analysis import behaviour
-from symloss.report.sections import behaviour as sections
 from symloss.report.sections import plots
+from symloss.report.sections import shape as sections
 from symloss.report.subject import Subject
 
 

@@ -8,8 +8,8 @@ from rich.console import Console
 import symloss as sl
 from symloss import catalog
 from symloss.report.analysis import familiar
+from symloss.report.plain_text import derivation_text
 from symloss.report.subject import Subject
-from symloss.report.terminal import derivation_text
 
 
 def terminal(loss, width=80):

@@ -2,12 +2,12 @@
 
 from symloss.derive.rules import (
     algebra,
+    cancellation,
     cases,
     exponentials,
     logarithms,
-    quotients,
-    rows,
-    sums,
+    removable,
+    row_sums,
     translate,
 )
 
@@ -16,21 +16,21 @@ TRANSLATE = translate.RULES
 # Brings a formula into primitives. It is differentiated in this form.
 LIFT = (
     *TRANSLATE,
-    *rows.RULES,
+    *row_sums.RULES,
     *cases.RULES,
-    *sums.RULES,
+    *cancellation.RULES,
     *logarithms.RULES,
     *exponentials.RULES,
     *algebra.NORMAL_FORM,
-    *quotients.RULES,
+    *removable.RULES,
 )
 # Cancels by algebra what differentiation leaves to cancel in floating point.
 TIDY = (*LIFT, algebra.cancel_terms)
 # For evaluation only: these forms would be worse to differentiate.
 FINISH = (
     *LIFT,
-    sums.difference_of_row_sums,
-    sums.exact_target,
+    cancellation.difference_of_row_sums,
+    cancellation.exact_target,
     exponentials.power_near_one,
     algebra.common_factor,
 )

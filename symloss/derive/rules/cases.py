@@ -5,11 +5,11 @@ import sympy as sp
 from symloss.derive.engine import rule
 from symloss.derive.facts import Facts
 from symloss.derive.kinks import Where
-from symloss.derive.rows import Others
-from symloss.derive.rules.rows import picked
+from symloss.derive.row_functions import Others
+from symloss.derive.rules.row_sums import picked
 from symloss.derive.terms import each_factor, outer_nodes, partition, substitute
+from symloss.ir.signature import SIGN
 from symloss.language.rows import OneHot, RowSum, is_vector
-from symloss.runtime.signature import SIGN
 
 # Each split can double the formula.
 MAX_SPLIT_LABELS = 3

@@ -5,7 +5,7 @@ import sympy as sp
 from symloss.derive import primitives as p
 from symloss.derive.engine import rule
 from symloss.derive.facts import Facts
-from symloss.derive.rows import LogSumExp
+from symloss.derive.row_functions import LogSumExp
 from symloss.derive.terms import base_and_power, each_factor, factors, partition, size, terms
 from symloss.language.domains import contains
 

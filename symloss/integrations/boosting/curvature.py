@@ -20,12 +20,12 @@ from symloss.integrations.boosting.probes import (
     own_minima,
 )
 from symloss.integrations.scores.loss import Samples, ScoreLoss, spread_rows
-from symloss.runtime.formula import Formula, input_node
-from symloss.runtime.graph import Node, constant
+from symloss.ir.formula import Formula, input_node
+from symloss.ir.graph import Node, constant
+from symloss.ir.methods import METHODS
+from symloss.ir.ops import maximum, where
+from symloss.ir.signature import REAL, Array, Parameter
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.methods import METHODS
-from symloss.runtime.operations import maximum, where
-from symloss.runtime.signature import REAL, Array, Parameter
 
 # Boosters keep gradients and curvatures in float32.
 LARGEST = 1e38
@@ -116,7 +116,7 @@ def _mended_kernel(formula: Formula, rule: Rule) -> Kernel:
     gradients, curvatures = [], []
     by_name = {array.name: array for array in signature.arrays}
     for i, name in enumerate(signature.wrt):
-        gradient, curvature = formula.gradient[i], formula.hessian_diagonal[i]
+        gradient, curvature = formula.gradient[i], formula.outputs["hessian_diagonal"][i]
         scale, fisher, floor, factor = (
             number(x, i) for x in ("scale", "fisher", "floor", "factor")
         )
@@ -134,5 +134,7 @@ def _mended_kernel(formula: Formula, rule: Rule) -> Kernel:
         arrays=signature.arrays + (_MINIMUM, _SLACK) * (Rule.SECANT in rule),
         parameters=(*signature.parameters, *parameters),
     )
-    formula = formula.with_outputs("gradient", gradients)
-    return Kernel(replace(formula, signature=signature, hessian_diagonal=tuple(curvatures)))
+    formula = formula.with_outputs("gradient", gradients).with_outputs(
+        "hessian_diagonal", curvatures
+    )
+    return Kernel(replace(formula, signature=signature))

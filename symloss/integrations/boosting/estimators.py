@@ -17,7 +17,7 @@ from symloss.integrations.boosting.host import column_or_table
 from symloss.integrations.boosting.links import predicts_class, predicts_logits
 from symloss.integrations.scores.frames import in_order, require_same_rows
 from symloss.integrations.scores.loss import ScoreLoss
-from symloss.runtime.signature import SIGN
+from symloss.ir.signature import SIGN
 
 
 class Rows(NamedTuple):

@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from symloss.calls.conversion import as_array
 from symloss.errors import InputError
 from symloss.integrations._optional import as_kernel
 from symloss.integrations.boosting.curvature import LARGEST, Curvature
 from symloss.integrations.boosting.links import predicts_label
 from symloss.integrations.boosting.start import starting_score
 from symloss.integrations.scores.loss import Samples, ScoreLoss, require_finite
-from symloss.runtime.conversion import as_array
 
 
 class Host(abc.ABC):

@@ -7,7 +7,7 @@ import numpy as np
 
 from symloss.integrations.boosting.search import sample_minima
 from symloss.integrations.scores.loss import Samples, ScoreLoss, spread_rows
-from symloss.runtime.signature import LABEL
+from symloss.ir.signature import LABEL
 
 PROBED_ROWS = 512
 _PRECISION = 1e-3

@@ -10,11 +10,11 @@ import numpy as np
 from scipy import sparse
 from threadpoolctl import ThreadpoolController
 
+from symloss.calls.conversion import as_array
 from symloss.errors import InputError
 from symloss.integrations.scores.frames import refuse_categories
 from symloss.integrations.scores.loss import require_finite, spread_rows
-from symloss.runtime.conversion import as_array
-from symloss.runtime.cores import core_count
+from symloss.system.cores import core_count
 
 _BLOCK_ELEMENTS = 1 << 18
 _MIN_BLOCK_ROWS = 1024

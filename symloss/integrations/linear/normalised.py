@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import gammaln, logsumexp
 
 from symloss.integrations.scores.loss import Samples, ScoreLoss
-from symloss.runtime.signature import LABEL, NON_NEGATIVE, PROBABILITY, Array, Parameter
-from symloss.runtime.validation import contains
+from symloss.ir.signature import LABEL, NON_NEGATIVE, PROBABILITY, Array, Parameter
+from symloss.passes.validation import contains
 
 # Observations, and their log-weights with each of the usual terms that a loss may have dropped.
 Grid = tuple[np.ndarray, list[np.ndarray]]

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from symloss.calls.conversion import as_array
 from symloss.errors import InputError, InputTypeError
 from symloss.integrations._optional import as_kernel
 from symloss.integrations.scores.frames import in_order
-from symloss.runtime.conversion import as_array
-from symloss.runtime.signature import LABEL
+from symloss.ir.signature import LABEL
 
 
 @dataclass(frozen=True)

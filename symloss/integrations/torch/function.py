@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from symloss.calls.conversion import as_array
 from symloss.errors import InputError, InputTypeError
 from symloss.integrations._optional import as_kernel
 from symloss.integrations.torch import operator
@@ -15,8 +16,7 @@ from symloss.integrations.torch.axes import rows_last
 from symloss.integrations.torch.dtypes import WORKING, rounded, widened, working_type
 from symloss.integrations.torch.eager import fused
 from symloss.integrations.torch.gpu import HALVES
-from symloss.runtime.conversion import as_array
-from symloss.runtime.signature import LABEL, REDUCTIONS
+from symloss.ir.signature import LABEL, REDUCTIONS
 
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
 _READY = (Tensor, *_NUMBERS)

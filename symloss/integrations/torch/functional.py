@@ -15,7 +15,7 @@ from symloss.errors import InputError
 from symloss.integrations.torch import kernels
 from symloss.integrations.torch.dtypes import rounded, widened, working_type
 from symloss.integrations.torch.function import KernelFunction, needs_grad, unknown_reduction
-from symloss.runtime.signature import REDUCTIONS
+from symloss.ir.signature import REDUCTIONS
 
 
 def _reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.utils.dlpack import to_dlpack
 
 from symloss.errors import InputTypeError
-from symloss.runtime.cores import Team, team_of
+from symloss.ir.signature import LABEL
 from symloss.runtime.kernel import Kernel
-from symloss.runtime.signature import LABEL
+from symloss.system.cores import Team, team_of
 
 # PyTorch's own loops stay on one thread below this many elements.
 _THREADED_ELEMENTS = 1 << 15

@@ -12,8 +12,8 @@ from symloss.derive.derivation import Derivation, translated
 from symloss.derive.facts import Facts
 from symloss.derive.kinks import Extreme, Length, Magnitude, Where
 from symloss.language.rows import RowFunction, is_vector
-from symloss.report.analysis.algebra import is_zero, simplest
-from symloss.report.analysis.limits import T, Undecided, finite_limit, leading_term
+from symloss.report.analysis.leading_terms import T, Undecided, finite_limit, leading_term
+from symloss.report.analysis.shortening import is_zero, simplest
 
 # Values of symbols, and truth values of conditions.
 Setting = dict[sp.Basic, sp.Basic]

@@ -6,9 +6,9 @@ import sympy as sp
 
 from symloss.derive.facts import Facts
 from symloss.derive.terms import factors, partition, terms
-from symloss.report.analysis.algebra import as_rational_function, is_small, simplest
 from symloss.report.analysis.behaviour import Kink
 from symloss.report.analysis.forms import Mean
+from symloss.report.analysis.shortening import as_rational_function, is_small, simplest
 
 
 @dataclass(frozen=True)

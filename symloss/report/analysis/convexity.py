@@ -9,13 +9,13 @@ import sympy as sp
 from symloss.derive.derivation import Derivation, direction_symbols
 from symloss.derive.facts import Facts
 from symloss.derive.kinks import Extreme, Length, Magnitude, Where
-from symloss.derive.rows import LogSoftmax, LogSumExp
+from symloss.derive.row_functions import LogSoftmax, LogSumExp
 from symloss.derive.terms import base_and_power, partition
 from symloss.language.primitive import Primitive
 from symloss.language.rows import Element, Pick, RowSum
-from symloss.report.analysis.algebra import simplest
 from symloss.report.analysis.behaviour import kinks
 from symloss.report.analysis.numbers import Numbers
+from symloss.report.analysis.shortening import simplest
 
 SEARCHED = 64
 _ROUND_VALUES = (-4, -3, -2, -1, -0.5, 0.25, 0.5, 0.75, 1, 2, 3, 4)

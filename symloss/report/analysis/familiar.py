@@ -11,10 +11,10 @@ from symloss.derive.derivation import Derivation, direction_symbols, translated
 from symloss.derive.kinks import Where
 from symloss.derive.terms import size
 from symloss.language.rows import Element, RowFunction, RowSum, is_vector
-from symloss.report.analysis.algebra import cost, simplest
 from symloss.report.analysis.forms import Diagonal, Outer, computable
 from symloss.report.analysis.matrices import Linear, linear, matrix
 from symloss.report.analysis.numbers import Numbers
+from symloss.report.analysis.shortening import cost, simplest
 from symloss.report.analysis.textbook import Textbook
 
 # In nodes. A longer derivative is left as it was recorded.

@@ -2,7 +2,7 @@
 
 import sympy as sp
 
-from symloss.derive.rows import LogSoftmax
+from symloss.derive.row_functions import LogSoftmax
 from symloss.language.rows import RealFunction, RowFunction
 
 

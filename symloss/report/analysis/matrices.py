@@ -6,12 +6,12 @@ from typing import Any
 import sympy as sp
 
 from symloss.derive.kinks import Where
-from symloss.derive.rows import Others
-from symloss.derive.rules.rows import picked
+from symloss.derive.row_functions import Others
+from symloss.derive.rules.row_sums import picked
 from symloss.derive.terms import partition
 from symloss.language.rows import Element, OneHot, Pick, RowSum
-from symloss.report.analysis.algebra import by_vector, is_zero, simplest
 from symloss.report.analysis.forms import Diagonal, Outer
+from symloss.report.analysis.shortening import by_vector, is_zero, simplest
 
 # Maps a vector `b` to the coefficient of `b·v`, and None to that of the same element of `v`.
 Linear = dict[sp.Expr | None, sp.Expr]

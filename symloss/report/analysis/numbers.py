@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from symloss.check.points import Points
-from symloss.check.relations import satisfying
+from symloss import interpret
+from symloss.accuracy.feasible import satisfying
+from symloss.accuracy.points import Points
 from symloss.derive.derivation import Derivation, direction_symbols, translated
-from symloss.ir.lower import Lowering
+from symloss.derive.lowering.expressions import Lowering
+from symloss.interpret import exact
+from symloss.ir.graph import Type
+from symloss.ir.signature import LABEL, REAL, Domain
 from symloss.language.domains import contains
 from symloss.language.rows import Element
+from symloss.passes.relation_tests import lowered
 from symloss.report.analysis.forms import computable
-from symloss.runtime import exact, interpret
-from symloss.runtime.graph import Type
-from symloss.runtime.relations import lowered
-from symloss.runtime.signature import LABEL, REAL, Domain
 
 COLUMNS = 3
 SAMPLES = 24

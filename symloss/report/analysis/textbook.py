@@ -9,15 +9,15 @@ from symloss.derive.derivation import Derivation
 from symloss.derive.engine import Rewriter, rule
 from symloss.derive.facts import Facts
 from symloss.derive.kinks import InverseLength, Length, Where
-from symloss.derive.rows import LogSoftmax, LogSumExp, Others
-from symloss.derive.rules.rows import picked
+from symloss.derive.row_functions import LogSoftmax, LogSumExp, Others
+from symloss.derive.rules.row_sums import picked
 from symloss.derive.rules.translate import absolute_value, cases_in_order
 from symloss.derive.terms import base_and_power, each_factor, factors, size, terms
 from symloss.language.definition import Definition
 from symloss.language.primitive import Primitive, UserPrimitive
 from symloss.language.rows import OneHot, Pick, RowSum
-from symloss.report.analysis.algebra import cost, row_total, simplest
 from symloss.report.analysis.forms import Antilog, Softmax
+from symloss.report.analysis.shortening import cost, row_total, simplest
 
 # A primitive whose meaning is longer than this is easier to read by its name.
 _LONG_MEANING = 12

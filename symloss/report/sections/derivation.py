@@ -6,17 +6,17 @@ import sympy as sp
 
 from symloss.derive.instances import SampleProduct, SampleSum
 from symloss.derive.kinks import Where
+from symloss.ir.signature import REAL
 from symloss.language.rows import Element
-from symloss.report.analysis.algebra import cost
 from symloss.report.analysis.familiar import INNER, Chain
 from symloss.report.analysis.numbers import SAMPLES
+from symloss.report.analysis.shortening import cost
 from symloss.report.document import Block, Display, Equation, Inline, listed, say
-from symloss.report.sections.notation import glossary, slope_rules
+from symloss.report.sections.symbols import glossary, slope_rules
 from symloss.report.subject import Subject
 from symloss.report.typeset import math as m
 from symloss.report.typeset.arithmetic import Place
 from symloss.report.typeset.math import EQUALS, LOSS, PLUS, Math, literal, partial
-from symloss.runtime.signature import REAL
 
 PROBABILITY, LIKELIHOOD = literal("P"), literal("L")
 _LOG_LIKELIHOOD = Math(r"\log L", "log L", 2.2)

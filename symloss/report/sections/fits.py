@@ -11,7 +11,7 @@ from symloss.report.analysis.forms import Mean
 from symloss.report.analysis.numbers import span
 from symloss.report.document import Block, Curve, Figure, Inline, Panel, say
 from symloss.report.observations import Observations
-from symloss.report.sections import behaviour, plots
+from symloss.report.sections import plots, shape
 from symloss.report.sections.derivation import LIKELIHOOD, TOTAL_LOSS
 from symloss.report.subject import Subject
 from symloss.report.typeset import math as m
@@ -88,7 +88,7 @@ def _optimum(
     subject: Subject, samples: list[Sample], points: list[float], totals: list[float]
 ) -> list[Inline]:
     (x,), show = subject.wrt, subject.show
-    best = behaviour.best_constants(subject).get(x)
+    best = shape.best_constants(subject).get(x)
     extreme = "greatest" if subject.convexity[1] else "stationary"
     lead = (
         f"It is {extreme}"
@@ -111,7 +111,7 @@ def _optimum(
         values = [best.of.xreplace(sample | subject.defaults) for sample in samples]
         rank = math.ceil(best.level.xreplace(subject.defaults) * len(samples))
         value = sorted(values)[max(rank - 1, 0)]
-        where = behaviour.constant_in_brief(subject, x, best)
+        where = shape.constant_in_brief(subject, x, best)
         return [f"{lead} where ", *where, ", such as ", show(value), "."]
     for _ in range(_ZOOMS):
         least = int(np.argmin(np.nan_to_num(totals, nan=np.inf)))

@@ -7,19 +7,18 @@ from typing import TYPE_CHECKING
 
 import sympy as sp
 
-from symloss.check.bound import ULPS
+from symloss.accuracy.bound import ULPS
 from symloss.derive import rules
 from symloss.derive.derivation import Derivation
 from symloss.derive.engine import Rewrite
-from symloss.derive.rows import LogSoftmax, LogSumExp
+from symloss.derive.row_functions import LogSoftmax, LogSumExp
 from symloss.derive.terms import size, terms
+from symloss.ir.graph import walk
 from symloss.language.primitive import Primitive
 from symloss.report.document import Block, Table, Text, listed, say
-from symloss.report.sections.notation import glossary
+from symloss.report.sections.symbols import glossary
 from symloss.report.subject import Subject
 from symloss.report.typeset.math import EQUALS, LOSS, Math, partial
-from symloss.runtime.graph import walk
-from symloss.runtime.operations import GUARDS
 
 if TYPE_CHECKING:
     from symloss.build.pipeline import Built
@@ -121,7 +120,7 @@ def guards(built: Built) -> Iterator[Block]:
     guarded = [
         label
         for name, label in _OUTPUTS.items()
-        if any(node.op in GUARDS for node in walk(formula.outputs(name)))
+        if any(node.op.is_guard for node in walk(formula.outputs[name]))
     ]
     if guarded:
         yield say(

@@ -6,7 +6,7 @@ import sympy as sp
 
 from symloss.derive.kinks import Extreme, Length, Magnitude
 from symloss.report.analysis import behaviour
-from symloss.report.analysis.algebra import is_zero, simplest
+from symloss.report.analysis.shortening import is_zero, simplest
 from symloss.report.document import Block, Table, Text, say
 from symloss.report.subject import Subject
 from symloss.report.typeset.math import EQUALS

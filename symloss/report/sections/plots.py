@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import sympy as sp
 
+from symloss.ir.signature import LABEL, Domain
 from symloss.language.domains import contains
 from symloss.language.rows import Element
 from symloss.report.analysis.numbers import span
@@ -14,7 +15,6 @@ from symloss.report.subject import Subject
 from symloss.report.typeset import math as m
 from symloss.report.typeset.arithmetic import Place
 from symloss.report.typeset.math import EQUALS, LOSS, Math
-from symloss.runtime.signature import LABEL, Domain
 
 _STEPS = 120
 _ROWS = ((0, 1, -1), (2, 1, 0), (-1, 2, 1))

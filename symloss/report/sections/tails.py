@@ -6,8 +6,8 @@ import sympy as sp
 
 from symloss.derive.primitives import sigmoid
 from symloss.report.analysis import behaviour
-from symloss.report.analysis.algebra import simplest
 from symloss.report.analysis.forms import Softmax, computable
+from symloss.report.analysis.shortening import simplest
 from symloss.report.document import Block, Inline, Table, Text, say
 from symloss.report.sections import plots
 from symloss.report.subject import Subject

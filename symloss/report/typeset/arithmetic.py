@@ -8,7 +8,7 @@ import sympy as sp
 
 from symloss.derive.instances import SampleProduct, SampleSum
 from symloss.derive.kinks import InverseLength
-from symloss.derive.rows import Others
+from symloss.derive.row_functions import Others
 from symloss.derive.terms import base_and_power, factors, size, terms
 from symloss.language.rows import Element, Pick, RowProduct, RowSum, is_vector
 from symloss.report.analysis.forms import Diagonal, Outer, computable

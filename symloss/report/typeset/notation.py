@@ -3,11 +3,11 @@
 import sympy as sp
 
 from symloss.derive.derivation import Derivation, direction_symbols
+from symloss.ir.signature import LABEL
 from symloss.language.rows import OneHot
 from symloss.report.analysis.forms import Antilog
 from symloss.report.analysis.textbook import logarithmic_arguments
 from symloss.report.typeset.letters import Alphabet, Letter, spelt_letter, suggestions
-from symloss.runtime.signature import LABEL
 
 # Indices, Euler's number, the identity matrix and the likelihood.
 _RESERVED = "ijkeILP"

@@ -8,7 +8,7 @@ import sympy as sp
 from symloss.derive import kinks
 from symloss.derive import primitives as p
 from symloss.derive.instances import SampleProduct, SampleSum
-from symloss.derive.rows import LogSoftmax, Others
+from symloss.derive.row_functions import LogSoftmax, Others
 from symloss.derive.terms import factors, size
 from symloss.language.rows import OneHot, Pick, RowProduct, RowSum, is_vector
 from symloss.report.analysis.forms import Antilog, Diagonal, Mean, Outer, Softmax

@@ -1,0 +1,1 @@
+"""The accuracy bound, and the points at which it is measured."""

@@ -1,0 +1,1 @@
+"""What the backends share to compare new machine code with the interpreter."""

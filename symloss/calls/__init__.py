@@ -1,0 +1,1 @@
+"""What every backend does with a call: checking arguments, naming a bad value, the last resort."""

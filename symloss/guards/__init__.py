@@ -1,0 +1,1 @@
+"""Measuring where a formula misses the accuracy bound, and placing guards there."""

@@ -1,0 +1,5 @@
+"""Lowering: a graph over the reals becomes machine operations, and a flag for flagged samples."""
+
+from symloss.passes.precision.lowering import Lowered, lower, lower_each, lower_wide
+
+__all__ = ["Lowered", "lower", "lower_each", "lower_wide"]

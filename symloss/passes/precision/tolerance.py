@@ -1,0 +1,136 @@
+"""The absolute error that an output may have where it cancels to nothing, as at an optimum.
+
+A result of 0 has no leading digits to keep, so twice the precision could never certify it. But it
+is as good as exact for inputs that are off in their last bits, and the loss's own derivatives say
+by how much those would move it. In a tail they vanish, and with them this tolerance.
+"""
+
+import functools
+import operator
+from collections.abc import Iterable
+from fractions import Fraction
+from typing import NamedTuple
+
+from symloss.ir import ops
+from symloss.ir.float_types import FORMATS, WIDER
+from symloss.ir.formula import Formula, directions, input_node
+from symloss.ir.graph import Node, Type, Varies, constant, substitute, walk
+from symloss.ir.guarding import unguarded
+from symloss.ir.ops import equal, minimum, row_max, row_sum, where
+
+# The floor, in units of the wider type's eps. Error bounds run to thousands of those.
+_FLOOR = 2**18
+# Large inputs or slopes raise it, up to so many times.
+_MOST_FLOORS = 2**10
+# The inputs' rounding that counts, in eps. Derivatives are evaluated in float64 with no error
+# bound, so for float64 it is little enough that their own noise excuses nothing.
+_MOVED = {Type.FLOAT32: Fraction(4), Type.FLOAT64: Fraction(1, 2**10)}
+_LARGEST = Fraction(FORMATS[Type.FLOAT64].largest)
+# Two values of these functions are equal only if their arguments are, short of an underflow.
+_UNSATURATED = ("exp", "log")
+
+
+class Tolerance(NamedTuple):
+    """What is allowed beside an output's relative error."""
+
+    # The effect of rounding the inputs.
+    moved: Node
+    # What stays where the inputs are 0, as logits are at the start. It never varies by column.
+    floor: Node
+    # The formula has no third derivatives, so a second one is differentiated in these inputs, and
+    # this multiple of the effect is allowed too.
+    inputs: tuple[str, ...] = ()
+    per_effect: float = 0
+
+
+def tolerances(formula: Formula, name: str, type: Type) -> list[Tolerance]:
+    """One for each node of the output."""
+    signature, parts = formula.signature, _Parts(formula)
+    eps = Fraction(FORMATS[type].eps)
+    if name == "value":
+        first = parts.total(
+            _scaled(abs(g), x) for x, g in zip(parts.wrt, parts.gradient, strict=True)
+        )
+        moved = [first * (_MOVED[type] * eps) + parts.second_order * (16 * eps) ** 2]
+    elif name == "hessian_diagonal":
+        moved = [constant(0)] * len(parts.wrt)
+    else:
+        along = parts.wrt if name == "gradient" else parts.vector
+        effects = (_sum(_scaled(h, along[j]) for j, h in row.items()) for row in parts.hessian)
+        moved = [effect * (_MOVED[type] * eps) for effect in effects]
+
+    if name == "value" or signature.has_rows:
+        # An element's derivative also moves with the rest of its row.
+        curvature = minimum(1, parts.total(parts.diagonal))
+        shares = [curvature + minimum(_MOST_FLOORS, parts.second_order)] * len(moved)
+    else:
+        shares = [minimum(_MOST_FLOORS, _sum(row.values())) for row in parts.hessian]
+    # With nothing to match, a function of one number is held to every digit.
+    is_matched = len(signature.arrays) > 1 or signature.has_rows
+    floor = _FLOOR * Fraction(FORMATS[WIDER[type]].eps) * is_matched
+    floors = ((share + where(parts.at_tie, 1, 0)) * floor for share in shares)
+    inputs = signature.wrt if name.startswith("hessian") and not signature.has_rows else ()
+    per_effect = float(_MOVED[type] * eps)
+    return [Tolerance(a, b, inputs, per_effect) for a, b in zip(moved, floors, strict=True)]
+
+
+class _Parts:
+    def __init__(self, formula: Formula) -> None:
+        signature = formula.signature
+        arrays = {array.name: array for array in signature.arrays}
+        self._arrays = [arrays[name] for name in signature.wrt]
+        self.wrt = list(map(input_node, self._arrays))
+        self.vector = list(map(input_node, directions(signature)))
+        self._value, *self.gradient = unguarded([formula.value, *formula.gradient])
+        self.diagonal = list(map(abs, unguarded(formula.outputs["hessian_diagonal"])))
+        self._products = unguarded(formula.outputs["hessian_product"])
+        self._has_rows = signature.has_rows
+
+    @property
+    def hessian(self) -> list[dict[int, Node]]:
+        """The sizes of each row's entries, by column. Of vectors, only the diagonal is at hand."""
+        rows = [{i: entry} for i, entry in enumerate(self.diagonal)]
+        for j, part in enumerate(() if self._has_rows else self.vector):
+            column = substitute(self._products, {x: constant(int(x is part)) for x in self.vector})
+            for row, entry in zip(rows, column, strict=True):
+                row.setdefault(j, abs(entry))
+        return rows
+
+    @property
+    def second_order(self) -> Node:
+        pairs = zip(self.wrt, self.diagonal, strict=True)
+        return self.total(_scaled(h, x) * _size(x) for x, h in pairs)
+
+    def total(self, terms: Iterable[Node]) -> Node:
+        """The sum of one term for each differentiated array, over all its elements."""
+        pairs = zip(self._arrays, terms, strict=True)
+        return _sum(row_sum(x) if array.vector else x for array, x in pairs)
+
+    @property
+    def at_tie(self) -> Node:
+        """Whether a prediction meets the data at a kink, where the slopes of both sides cancel."""
+        ties = [constant(False, Type.BOOL)]
+        for node in walk([self._value]):
+            if node.op in (ops.minimum, ops.maximum) and all(map(_can_tie, node.args)):
+                tie = equal(*node.args)
+                is_row = Varies.BY_COLUMN in tie.varies
+                ties.append(row_max(where(tie, 1, 0)) > 0 if is_row else tie)
+        return functools.reduce(operator.or_, ties)
+
+
+def _sum(terms: Iterable[Node]) -> Node:
+    return sum(terms, constant(0))
+
+
+def _size(x: Node) -> Node:
+    """Finite, so that a masked logit adds nothing."""
+    return minimum(abs(x), _LARGEST)
+
+
+def _scaled(slope: Node, x: Node) -> Node:
+    return slope * _size(x)
+
+
+def _can_tie(side: Node) -> bool:
+    calls = (x.data for x in walk([side]) if x.op is ops.CALL)
+    return Varies.BY_SAMPLE in side.varies and all(name in _UNSATURATED for name in calls)

@@ -1,5 +1,0 @@
-"""Lowering: a graph over the reals becomes machine operations, and a flag for doubtful samples."""
-
-from symloss.runtime.precision.lowering import Lowered, lower, lower_each, lower_wide
-
-__all__ = ["Lowered", "lower", "lower_each", "lower_wide"]

@@ -1,28 +1,31 @@
-"""The figures of docs/performance.md, and its chart. The text around them is left as it is."""
+"""The figures of docs/performance.md, and its chart and its table of cells. The text is left."""
 
+import csv
 import math
 import re
 from pathlib import Path
 
 import grid
-from cells import COLUMNS, LANDMARKS, OTHER_METHODS, POWERS, USER_DEFINED, VARIANTS
+from cells import LANDMARKS, OTHER_METHODS, USER_DEFINED
 from limits import Figure
 from peers import PEERS
 
 PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
 CHART = PAGE.parent / "images" / "performance.svg"
+CELLS = PAGE.with_suffix(".csv")
 
 
 def write(results):
     """Replace what lies between `<!-- name -->` and `<!-- end -->`, for each part that was run."""
     parts = {"machine": results["machine"]}
     if records := results.get("cells"):
-        parts |= {"targets": targets(records), "factors": _factors(records)}
-        parts["losing"] = _cells([x for x in records if grid.loses(x)]) or "None."
-        parts |= {"landmarks": _landmarks(records), "cells": _cells(records)}
+        parts |= {"sizes": sizes(records), "landmarks": _landmarks(records)}
+        write_cells(records)
         _chart(records)
     if figures := results.get("limits"):
-        parts["limits"] = figure_table([Figure(**x) for x in figures])
+        parts["limits"] = _table(
+            ("what", "measured"), [(x["what"], x["measured"]) for x in figures]
+        )
     parts |= {name: f"```text\n{text}```" for name, text in results["sections"].items()}
     page = PAGE.read_text(encoding="utf-8")
     for name, text in parts.items():
@@ -35,7 +38,7 @@ def _table(header, rows):
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
-def figure_table(figures):
+def _figure_table(figures):
     verdicts = {True: "met", False: "**missed**", None: ""}
     rows = [(x.what, x.measured, x.target, verdicts[x.met]) for x in figures]
     return _table(("what", "measured", "target", ""), rows)
@@ -54,7 +57,7 @@ def targets(records):
         figures.append(Figure(f"… cells {what}", f"{losing} of {len(own)}", "none", not losing))
         if exempt := sum(x["ratio"] < goal for x in own) - losing:
             figures.append(Figure("… cells below 2×, but at the floor", str(exempt)))
-    return figure_table(figures)
+    return _figure_table(figures)
 
 
 def _elements(record):
@@ -79,53 +82,37 @@ def _landmarks(records):
     return _table(("loss", "dtype", "shape", *names, "ratio"), rows)
 
 
-def _factors(records):
-    def columns(record):
-        return record["shape"][-1] if record["has_rows"] else 0
+def sizes(records):
+    """Geometric means, with the least ratio and the number of cells in brackets."""
 
+    def summary(own, least, most):
+        own = [x for x in own if least <= round(math.log10(_elements(x))) <= most]
+        lowest = min((x["ratio"] for x in own), default=0)
+        return f"{grid.mean_ratio(own):.1f}× ({lowest:.1f}×, {len(own)})" if own else ""
+
+    fused = [x for x in records if x["method"] == "value_and_grad"]
     groups = {
-        "elementwise losses": [x for x in records if not x["has_rows"]],
-        **{
-            f"K = {low}" if low == high else f"K from {low:,} to {high:,}": [
-                x for x in records if low <= columns(x) <= high
-            ]
-            for low, high in COLUMNS
-        },
-        **{
-            f"about 1e{power} elements": [
-                x for x in records if 10 ** (power - 0.5) <= _elements(x) < 10 ** (power + 0.5)
-            ]
-            for power in (*POWERS, 8)
-        },
-        **{name: [x for x in records if x["dtype"] == name] for name in ("float32", "float64")},
-        **{name: [x for x in records if x["variant"] == name] for name in VARIANTS},
-        "one thread": [x for x in records if x["threads"] == 1],
-        "all threads": [x for x in records if x["threads"] > 1],
-        "user-defined losses": [x for x in records if x["loss"] in USER_DEFINED],
+        "`value_and_grad`": fused,
+        "… of users' own losses": [x for x in fused if x["loss"] in USER_DEFINED],
+        **{f"`{name}`": [x for x in records if x["method"] == name] for name in OTHER_METHODS},
     }
-    rows = [
-        (name, str(len(own)), f"{grid.mean_ratio(own):.1f}×", f"{min(map(_ratio, own)):.1f}×")
-        for name, own in groups.items()
-        if own
-    ]
-    return _table(("cells of any method with", "count", "geometric mean", "least"), rows)
+    spans = {"all": (0, 9), "1e2 to 1e4": (0, 4), "1e5 to 1e6": (5, 6), "1e7 and up": (7, 9)}
+    rows = [(name, *(summary(own, *x) for x in spans.values())) for name, own in groups.items()]
+    return _table(("elements", *spans), rows)
 
 
-def _ratio(record):
-    return record["ratio"]
-
-
-def _cells(records):
-    header = "loss", "method", "dtype", "shape", "input", "threads", "µs", "ratio", "peer", "floor"
+def write_cells(records):
+    header = "loss method dtype shape input threads microseconds ratio peer floor"
     rows = [
         (
-            *(x["loss"], x["method"], x["dtype"], _shape(x)),
-            *(x["variant"], str(x["threads"]), f"{x['seconds']['symloss'] * 1e6:,.1f}"),
+            *(x["loss"], x["method"], x["dtype"], "x".join(map(str, x["shape"]))),
+            *(x["variant"], x["threads"], f"{x['seconds']['symloss'] * 1e6:.1f}"),
             *(f"{x['ratio']:.2f}", x["fastest"], f"{x['floor']:.2f}"),
         )
         for x in sorted(records, key=lambda x: (x["loss"], x["method"], _elements(x)))
     ]
-    return _table(header, rows) if rows else ""
+    with CELLS.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerows([header.split(), *rows])
 
 
 def _chart(records):

@@ -243,7 +243,17 @@ def _move_to_edges(formula: Formula, points: Points, draws: Draws) -> None:
             powers = draws.integers(limits.minexp - limits.nmant - 2, limits.minexp, (count, 1))
             level = np.ldexp(float(nodes is not outputs), powers.astype(int))
             _move_to_level(nodes, level, array, points[end - count : end], draws)
+            if nodes is not outputs:
+                _enlarge_vector(formula.signature, points[end - count : end], draws)
             end -= count
+
+
+def _enlarge_vector(signature: Signature, points: Points, draws: Draws) -> None:
+    """A large vector lifts the error of a subnormal factor into the normal range."""
+    for part in directions(signature):
+        values = points.inputs[part.name]
+        larger = np.ldexp(values, draws.integers(0, 20, values.shape).astype(int))
+        values[:] = np.where(abs(larger) <= GRADED_UP_TO, larger, values)
 
 
 def _move_to_level(

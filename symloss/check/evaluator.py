@@ -186,7 +186,15 @@ def _power(base: Jet, exponent: Jet) -> Jet:
     if exponent.derivatives:
         return _apply(sp.exp, exponent * _apply(sp.log, base))
     x, y = base.value, exponent.value
-    return base.chain(lambda n: x**y if not n else (y if n == 1 else y * (y - 1)) * x ** (y - n))
+    return base.chain(
+        lambda n: (y if n == 1 else y * (y - 1)) * x ** (y - n) if n else _each(_raised, x, y)
+    )
+
+
+def _raised(x: arb, y: arb) -> arb:
+    """Arb has no real power of a ball around 0, such as 1 - p where p is 1."""
+    result = x**y
+    return arb(0, x.abs_upper() ** y) if result.is_nan() and 0 in x and y > 0 else result
 
 
 def _compared(yes: np.ndarray, no: np.ndarray, a: Jet, b: Jet) -> Truth:

@@ -26,6 +26,7 @@ from symloss.guards.failures import Failures, find_failures, suspects, tips
 from symloss.guards.mutation import mutations, rescaled
 from symloss.guards.typical_inputs import Typical, typical_batches
 from symloss.ir import guarding, ops
+from symloss.ir.float_types import rounded
 from symloss.ir.formula import OUTPUTS, Formula
 from symloss.ir.graph import Node, Type, walk
 from symloss.passes.precision import lower
@@ -164,7 +165,7 @@ class _Search:
         """The guards, or None if no few will do."""
         plain = self._formula.outputs[self._name]
         failures = [found for found in failures if len(found.points)] + self._slipping(plain)
-        if not failures:
+        if not any(self._is_reason_for_guards(found.points) for found in failures):
             return []
         cover, caution = Cover(CandidateCosts(self._formula.signature, plain, usual, shared)), 1.0
         for attempt in range(_MAX_ROUNDS):
@@ -184,6 +185,15 @@ class _Search:
             if is_hard and _count(failures) > 5 * _STRAGGLERS:
                 caution *= 1.375 if attempt < _MAX_ROUNDS // 2 else 2
         return None
+
+    def _is_reason_for_guards(self, failing: Points) -> bool:
+        """Any guard makes a GPU wait, so beyond the graded range only the defaults start one."""
+        at_defaults = np.ones(len(failing), bool)
+        for x in self._formula.signature.parameters:
+            if x.default is not None and x.name in failing.inputs:
+                default = rounded(x.default, failing.type)
+                at_defaults &= (failing.inputs[x.name] == default).all(axis=1)
+        return bool((failing.graded | at_defaults).any())
 
     def _slipping(self, nodes: Sequence[Node]) -> list[Failures]:
         """Failures that the guards let pass, among the pools' suspects and among mutations."""

@@ -16,6 +16,7 @@ else:
 
 from symloss.integrations.boosting.callables import BaseMetric, BaseObjective
 from symloss.integrations.boosting.callers import arguments_of
+from symloss.integrations.boosting.curvature import ClassCurvature
 from symloss.integrations.boosting.estimators import BaseClassifier, BaseRegressor, Boosted, Rows
 from symloss.integrations.boosting.host import (
     Host,
@@ -102,8 +103,8 @@ class _LightGBM(Host):
         arrays = _observations(data) or [data.get_label()]
         return self.checked_samples(loss, arrays, data.get_weight())
 
-    def class_factor(self, count: int) -> float:
-        return count / max(count - 1, 1)
+    def class_curvature(self, count: int) -> ClassCurvature:
+        return ClassCurvature(factor=count / max(count - 1, 1))
 
     def metric_result(self, name: str, value: float, is_native: bool) -> Any:
         return name, value, False

@@ -21,6 +21,7 @@ from symloss.errors import InputError
 from symloss.integrations.boosting import xgboost_models as models
 from symloss.integrations.boosting.callables import BaseMetric, BaseObjective
 from symloss.integrations.boosting.callers import arguments_of
+from symloss.integrations.boosting.curvature import ClassCurvature
 from symloss.integrations.boosting.estimators import BaseClassifier, BaseRegressor, Boosted, Rows
 from symloss.integrations.boosting.host import Host, rows_of, split_arguments, split_label
 from symloss.integrations.boosting.links import predicts_logits
@@ -80,8 +81,8 @@ class _XGBoost(Host):
         weight = data.get_weight()
         return self.checked_samples(loss, arrays, weight if weight.size else None)
 
-    def class_factor(self, count: int) -> float:
-        return 2.0
+    def class_curvature(self, count: int) -> ClassCurvature:
+        return ClassCurvature(slope_share=1.0)
 
     def metric_name(self, loss: ScoreLoss) -> str:
         """Early stopping would maximise a metric whose name starts like one of these."""
@@ -274,7 +275,7 @@ class _Rounds(xgb.callback.TrainingCallback):
 
     def before_training(self, model: Any) -> Any:
         if self.run.curvature.is_flat:
-            scores = {x: model.predict(x, output_margin=True) for x in self.run.samples}
+            scores = {x: models.first_scores(model, x) for x in self.run.samples}
             self.run.start_refitting({x: self.run.table(z, x) for x, z in scores.items()})
         return model
 
@@ -298,7 +299,9 @@ class _Rounds(xgb.callback.TrainingCallback):
         if self.run.refit is None or not self.settings["eval_metric"]:
             return []
         with _margins({data: scores}):
-            line = xgb.Booster({**self.settings, "validate_parameters": False}, [data]).eval(data)
+            booster = xgb.Booster({**self.settings, "validate_parameters": False}, [data])
+            models.first_scores(booster, data)
+            line = booster.eval(data)
         return re.findall(r"\teval-(\S+):(\S+)", line)
 
     def _refit(self, model: Any) -> None:

@@ -24,7 +24,8 @@ class ReachedArb(Exception):
 @contextlib.contextmanager
 def arb_forbidden():
     with mock.patch(
-        "symloss.runtime.refine.exact", mock.Mock(exact, evaluate=mock.Mock(side_effect=ReachedArb))
+        "symloss.calls.recompute.exact",
+        mock.Mock(exact, evaluate=mock.Mock(side_effect=ReachedArb)),
     ):
         yield
 

@@ -209,7 +209,7 @@ def test_constants_have_all_their_digits():
 def test_a_family_shares_one_exponential_and_one_division(family):
     z = variable("z", Varies.BY_SAMPLE)
     outputs = lower([f(x) for f in family for x in (z, -z)], Type.FLOAT32).outputs
-    counts = Counter(node.op for node in walk(outputs))
+    counts = Counter(node.op.name for node in walk(outputs))
     assert counts["rint"] == counts["divide"] == 1
 
 

@@ -237,7 +237,7 @@ def test_the_constant_has_all_its_digits():
 
 
 def operation_counts(outputs):
-    return Counter(node.op for node in walk(lower(outputs, Type.FLOAT32).outputs))
+    return Counter(node.op.name for node in walk(lower(outputs, Type.FLOAT32).outputs))
 
 
 def test_the_normal_family_shares_one_exponential_between_both_signs():

@@ -14,6 +14,7 @@ from symloss.derive.derivation import derive
 from symloss.guards.failures import suspects, values
 from symloss.guards.mutation import mutations, rescaled
 from symloss.guards.placement import place_guards
+from symloss.ir import ops
 from symloss.ir.graph import Type, walk
 
 
@@ -44,7 +45,9 @@ def test_saturated_logits_are_spared():
     _, guarded = formulas(catalog.focal)
     points = typical_points(guarded.signature, Type.FLOAT32)
     points.inputs["logit"] *= 30
-    assert not is_flagged([*guarded.hessian_diagonal, *guarded.hessian_product], points).any()
+    assert not is_flagged(
+        [*guarded.outputs["hessian_diagonal"], *guarded.outputs["hessian_product"]], points
+    ).any()
 
 
 def test_mutations_stay_in_the_domain_and_fail_far_more_often_than_draws():
@@ -68,6 +71,6 @@ def test_rescaled_points_keep_the_digits_of_a_homogeneous_formula():
 
 def test_points_are_drawn_where_an_exponential_turns_subnormal():
     plain = References(derive(catalog.weibull_aft.definition)).stable
-    outer = [x for x in walk([plain.value]) if x.data == "exp" and x.args[0].op != "input"]
+    outer = [x for x in walk([plain.value]) if x.data == "exp" and x.args[0].op is not ops.INPUT]
     (size,) = values(outer, screening_points(plain, seed=9)[0])
     assert ((size > 0) & (size < np.finfo(np.float32).tiny)).sum() > 600

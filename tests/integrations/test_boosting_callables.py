@@ -82,7 +82,9 @@ def test_xgboost_may_not_ignore_a_setting(setting):
 def test_a_loop_of_the_users_own_is_checked_too():
     data, weighted = xgb.DMatrix(X, BINARY), {"scale_pos_weight": 5}
     with pytest.raises(InputError, match="ignored"):
-        xgb.Booster(XGB | weighted, [data]).update(data, 0, symloss_xgb.Objective(kernels.focal))
+        # Only this kind of objective keeps the setting. With any other, XGBoost itself objects.
+        booster = xgb.Booster(XGB | weighted | {"objective": "binary:logitraw"}, [data])
+        booster.update(data, 0, symloss_xgb.Objective(kernels.focal))
     booster = lgb.Booster(LGB | weighted, lgb.Dataset(X, BINARY, params=LGB))
     with pytest.raises(InputError, match="ignored"):
         booster.update(fobj=symloss_lgb.Objective(kernels.focal))

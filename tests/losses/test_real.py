@@ -83,9 +83,9 @@ def test_no_input_of_training_reaches_arb(name, monkeypatch):
 
 
 def test_the_walk_would_notice_arb(monkeypatch):
-    calls, settle = [], recompute.settle
+    calls, in_arb = [], recompute.recompute_in_arb
     monkeypatch.setattr(
-        recompute, "recompute_in_arb", lambda *arguments: calls.append(1) or settle(*arguments)
+        recompute, "recompute_in_arb", lambda *arguments: calls.append(1) or in_arb(*arguments)
     )
     walks.LOSSES["negative_binomial"].grad([1.0], [-2000.0], [3.0])
     assert calls

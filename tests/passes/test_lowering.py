@@ -65,7 +65,7 @@ def test_a_zero_weight_cancels_anything(value):
 
 def test_one_fold_serves_the_sum_the_rest_and_the_others():
     lowered = lower([ops.row_sum(row), ops.others(row), ops.row_rest(row)], Type.FLOAT32)
-    assert len({node.data[0] for node in walk(lowered.outputs) if node.op == "fold"}) == 1
+    assert len({node.data[0] for node in walk(lowered.outputs) if node.op.name == "fold"}) == 1
     assert lowered.flag is constant(False, Type.BOOL)
 
 

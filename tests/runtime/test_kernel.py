@@ -32,7 +32,7 @@ def test_methods_have_the_real_names(square, softmax):
         text = pydoc.plain(pydoc.render_doc(documented))
         assert "(x - y)²" in text
         assert "formula" not in text.split("(x - y)²")[0]
-        assert re.search(r"grad_hess\((self, )?prediction, target", text)
+        assert re.search(r"grad_hess\(\W*(self,\W+)?prediction,\W+target", text)
 
 
 def test_any_names_will_do(make_kernel):

@@ -25,6 +25,7 @@ from symloss.backends.cpu.row_loops import Direction, direction_for
 from symloss.backends.cpu.selfcheck.blocks import BlockCheck
 from symloss.errors import SelfCheckError
 from symloss.functions import log
+from symloss.ir import ops
 from symloss.ir import signature as s
 from symloss.ir.graph import Type, constant
 from symloss.ir.methods import METHODS
@@ -97,10 +98,8 @@ def wrong_product(patch, by=1 + 2**-20):
 
 
 def wrong_conversion(patch):
-    def doubled(value, llvm_printer, bits, source, target):
-        return (llvm_printer.builder.add if target.kind == "i" else llvm_printer.builder.fadd)(
-            value, value
-        )
+    def doubled(value, printer, bits, source, target):
+        return (printer.builder.add if target.kind == "i" else printer.builder.fadd)(value, value)
 
     wrap(patch, converters, "converted", doubled)
 
@@ -109,7 +108,7 @@ def unfused(patch):
     right = llvm_printer.LlvmPrinter._operation
 
     def operation(self, node, args):
-        if node.op == "fma":
+        if node.op.name == "fma":
             return self.builder.fadd(self.builder.fmul(*args[:2]), args[2])
         return right(self, node, args)
 
@@ -167,7 +166,7 @@ IN_KERNELS = {
     "fma printed unfused": (elementwise, unfused),
     "strict comparison": (
         lambda: generated("hinge").grad(np.full(3, np.nan), np.ones(3)),
-        lambda patch: patch.setitem(llvm_printer._COMPARISONS, "less_equal", "<"),
+        lambda patch: patch.setitem(vars(ops.less_equal), "llvm", ops.less.llvm),
     ),
     "lanes merged twice": (
         rows,
@@ -305,7 +304,7 @@ def test_code_that_gives_only_nan_proves_nothing(make_kernel):
 def test_the_check_needs_no_sympy_and_a_warm_start_no_check(square, in_new_process, tmp_path):
     script = """
         assert kernel([3], [1]) == 4 and "sympy" not in sys.modules
-        print("symloss.runtime.expected" in sys.modules)
+        print("symloss.backends.selfcheck.expected" in sys.modules)
     """
     environment = {"SYMLOSS_CACHE_DIR": str(tmp_path)}
     assert [in_new_process(script, environment, kernel=square) for _ in range(2)] == [

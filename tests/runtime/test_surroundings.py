@@ -134,7 +134,7 @@ def test_a_swallowed_ctrl_c_still_ends_a_run(afterwards):
 def test_the_digest_in_a_zip(tmp_path):
     root = Path(symloss.__file__).parents[1]
     archive = shutil.make_archive(tmp_path / "packed", "zip", root, "symloss")
-    script = "from symloss.runtime import cache as c; print(c.__file__, c.source_digest(*PARTS))"
+    script = "from symloss.system import cache as c; print(c.__file__, c.source_digest(*PARTS))"
     parts = "runtime", "build/pipeline.py"
     command = [sys.executable, "-c", script.replace("PARTS", repr(parts))]
     environment = os.environ | {"PYTHONPATH": archive}

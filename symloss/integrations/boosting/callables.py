@@ -92,7 +92,7 @@ class BaseObjective(_Callable):
         offset = None if np.all(scores == scores[0]) else scores.astype(np.float64)
         start = starting_score(loss, samples, count, offset)
         table = np.tile(start, (len(samples), 1)) if offset is None else offset + start
-        curvature = Curvature(loss, samples, table, host.class_factor(count))
+        curvature = Curvature(loss, samples, table, host.class_curvature(count))
         if curvature.is_flat:
             raise InputError(
                 f"{loss.name} is piecewise linear, so its leaves must be refitted, which an "

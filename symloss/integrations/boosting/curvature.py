@@ -8,7 +8,7 @@ loss is probed on the training data, and a `Rule` that mends its Hessian is comp
 import functools
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,11 +33,18 @@ LARGEST = 1e38
 _MINIMUM, _SLACK = Array("_own_minimum_", REAL), Array("_own_slack_", REAL)
 
 
+class ClassCurvature(NamedTuple):
+    """Class scores all move in the same round, so each library damps their steps in some way."""
+
+    # What the curvature is multiplied by, and the share of |gradient| that it has at least.
+    factor: float = 1.0
+    slope_share: float = 0.0
+
+
 class Curvature:
     """Made for one training set, at `start`: scores near the best constant.
 
-    `class_factor` multiplies the curvature of class scores, which all move in the same round. With
-    `can_refit`, a loss that is all but piecewise linear on these data is treated as one.
+    With `can_refit`, a loss that is all but piecewise linear on these data is treated as one.
     """
 
     def __init__(
@@ -45,7 +52,7 @@ class Curvature:
         loss: ScoreLoss,
         samples: Samples,
         start: np.ndarray,
-        class_factor: float = 1.0,
+        of_classes: ClassCurvature,
         can_refit: bool = False,
     ) -> None:
         rows = spread_rows(len(samples), PROBED_ROWS)
@@ -57,7 +64,8 @@ class Curvature:
         self._samples = Samples((*samples.arrays, *extras), samples.weight)
         ones = np.ones(len(loss.predicted))
         numbers = {"scale": ones, "fisher": ones, "floor": 0 * ones}
-        numbers["factor"] = ones * (class_factor if loss.has_classes else 1)
+        damping = of_classes if loss.has_classes else ClassCurvature()
+        numbers |= {name: ones * x for name, x in damping._asdict().items()}
         if Rule.FISHER in rule:
             gradient, diagonal = loss.gradient_and_diagonal(start, samples.unweighted())
             numbers["floor"][1:] = self._ratio(abs(diagonal), np.ones_like(diagonal))[1:]
@@ -117,14 +125,16 @@ def _mended_kernel(formula: Formula, rule: Rule) -> Kernel:
     by_name = {array.name: array for array in signature.arrays}
     for i, name in enumerate(signature.wrt):
         gradient, curvature = formula.gradient[i], formula.outputs["hessian_diagonal"][i]
-        scale, fisher, floor, factor = (
-            number(x, i) for x in ("scale", "fisher", "floor", "factor")
+        scale, fisher, floor, factor, slope_share = (
+            number(x, i) for x in ("scale", "fisher", "floor", *ClassCurvature._fields)
         )
         if Rule.FISHER in rule:
             curvature = maximum(maximum(floor, fisher * gradient * gradient / 2), abs(curvature))
         if Rule.SECANT in rule:
             distance = abs(input_node(by_name[name]) - input_node(_MINIMUM)) + input_node(_SLACK)
             curvature = maximum(abs(gradient) / (2 * distance), curvature)
+        if signature.has_rows:
+            curvature = maximum(slope_share * abs(gradient), curvature)
         gradients.append(gradient * scale)
         curvature = constant(1) if Rule.FLAT in rule else curvature * (scale * factor)
         # So one look at the curvature shows whether all is finite.

@@ -9,7 +9,7 @@ import numpy as np
 from symloss.calls.conversion import as_array
 from symloss.errors import InputError
 from symloss.integrations._optional import as_kernel
-from symloss.integrations.boosting.curvature import LARGEST, Curvature
+from symloss.integrations.boosting.curvature import LARGEST, ClassCurvature, Curvature
 from symloss.integrations.boosting.links import predicts_label
 from symloss.integrations.boosting.start import starting_score
 from symloss.integrations.scores.loss import Samples, ScoreLoss, require_finite
@@ -39,8 +39,8 @@ class Host(abc.ABC):
     def samples(self, loss: ScoreLoss, data: Any) -> Samples: ...
 
     @abc.abstractmethod
-    def class_factor(self, count: int) -> float:
-        """What the library's own softmax objective multiplies the Hessian by."""
+    def class_curvature(self, count: int) -> ClassCurvature:
+        """What the library's own softmax objective does to the Hessian."""
 
     @abc.abstractmethod
     def metric_result(self, name: str, value: float, is_native: bool) -> Any: ...

@@ -51,8 +51,8 @@ class Training:
         host.require_raw_metrics(metrics, self.loss, samples, self.count)
         start = host.starting_score(self.loss, samples, self.count, offset)
         scores = np.tile(start, (len(samples), 1)) if offset is None else offset + start
-        factor, can_refit = host.class_factor(self.count), not any(obstacles.values())
-        self.curvature = Curvature(self.loss, samples, scores, factor, can_refit)
+        of_classes, can_refit = host.class_curvature(self.count), not any(obstacles.values())
+        self.curvature = Curvature(self.loss, samples, scores, of_classes, can_refit)
         if self.curvature.is_flat:
             host.refuse(obstacles, f"refit the leaves of the piecewise-linear {self.loss.name}")
         return start

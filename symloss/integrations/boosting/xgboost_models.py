@@ -35,6 +35,11 @@ def link(booster: xgb.Booster) -> str | None:
     return None if name in _WITHOUT_LINK else name
 
 
+def first_scores(booster: xgb.Booster, data: xgb.DMatrix) -> np.ndarray:
+    """Raw scores, also of a new booster. That must predict for training before anything else."""
+    return booster.predict(data, output_margin=True, training=True)
+
+
 def without_objective(model: Any) -> tuple[xgb.Booster, str]:
     """A copy of a model to continue, free of its objective's metrics, and its raw `base_score`.
 

@@ -10,6 +10,7 @@ from symloss.integrations.scores.loss import Samples, ScoreLoss, spread_rows
 
 _SWEEPS = 40
 _FARTHEST = 1e150
+_NOISE = 2.0**-50
 # A slope that has fallen to this share of itself without changing sign is an asymptote's.
 _FADED = 1e-15
 
@@ -31,7 +32,10 @@ def best_constant(
     def slope_along(column: int) -> Callable[[float], float]:
         def slope(step: float) -> float:
             np.add(base[:, column], constant[column] + step, out=scores[:, column])
-            return float(loss.gradient(scores, samples)[:, column].sum())
+            slopes = loss.gradient(scores, samples)[:, column]
+            total = float(slopes.sum())
+            # Following the noise on a flat stretch would end on the kink of one sample.
+            return 0.0 if abs(total) < _NOISE * abs(slopes).sum() else total
 
         return slope
 

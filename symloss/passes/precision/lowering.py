@@ -58,9 +58,11 @@ def lower_wide(
     def allowance(node: Node, tolerance: Tolerance | None, is_first: bool) -> list[Node]:
         if tolerance is None:
             return [constant(0, Type.FLOAT64)] * 2
-        moved, floor = (where(rough[x] < math.inf, rough[x], 0) for x in tolerance[:2])
-        # The first form's rounding is in `moved`, and could excuse the far smaller one of another.
-        moved = moved if is_first else constant(0, Type.FLOAT64)
+        # These hold the first form's rounding, which could excuse the far smaller one of another.
+        moved, floor = (
+            where(rough[x] < math.inf, rough[x], 0) if is_first else constant(0, Type.FLOAT64)
+            for x in tolerance[:2]
+        )
         if tolerance.inputs:
             inputs = [(name, True) for name in tolerance.inputs]
             moved += tolerance.per_effect * sensitivity(node, rough, inputs)
@@ -84,7 +86,7 @@ def lower_wide(
 
     def result(node: Node) -> Node:
         narrow = values[node] if node.type is Type.BOOL else convert(values[node], type)
-        if not tolerances or Varies.BY_COLUMN in node.varies:
+        if not tolerances:
             return narrow
         # What is smaller than its error is 0, so that rounding makes no divergence negative.
         return where(bounds.size(node) < bounds[node], 0, narrow)

@@ -6,8 +6,9 @@ by how much those would move it. In a tail they vanish, and with them this toler
 """
 
 import functools
+import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -22,10 +23,15 @@ from symloss.ir.ops import equal, minimum, row_max, row_sum, where
 _FLOOR = 2**18
 # Large inputs or slopes raise it, up to so many times.
 _MOST_FLOORS = 2**10
+# A value has a floor only where its squared gradient is below this multiple of its curvature.
+_NEAR_OPTIMUM = Fraction(1, 2**8)
 # The inputs' rounding that counts, in eps. Derivatives are evaluated in float64 with no error
 # bound, so for float64 it is little enough that their own noise excuses nothing.
-_MOVED = {Type.FLOAT32: Fraction(4), Type.FLOAT64: Fraction(1, 2**10)}
+_MOVED = {Type.FLOAT32: Fraction(4), Type.FLOAT64: Fraction(1, 2**20)}
 _LARGEST = Fraction(FORMATS[Type.FLOAT64].largest)
+# Up to here the square of an exponential, and the sixth power of a norm, is a normal float64.
+_LARGEST_EXPONENT = 354
+_LARGEST_NORM = Fraction(2**170)
 # Two values of these functions are equal only if their arguments are, short of an underflow.
 _UNSATURATED = ("exp", "log")
 
@@ -62,7 +68,11 @@ def tolerances(formula: Formula, name: str, type: Type) -> list[Tolerance]:
     if name == "value" or signature.has_rows:
         # An element's derivative also moves with the rest of its row.
         curvature = minimum(1, parts.total(parts.diagonal))
-        shares = [curvature + minimum(_MOST_FLOORS, parts.second_order)] * len(moved)
+        share = curvature + minimum(_MOST_FLOORS, parts.second_order)
+        if name == "value":
+            steepness = parts.total(g * g for g in parts.gradient)
+            share = where(steepness <= _NEAR_OPTIMUM * curvature, share, 0)
+        shares = [share] * len(moved)
     else:
         shares = [minimum(_MOST_FLOORS, _sum(row.values())) for row in parts.hessian]
     # With nothing to match, a function of one number is held to every digit.
@@ -71,7 +81,27 @@ def tolerances(formula: Formula, name: str, type: Type) -> list[Tolerance]:
     floors = ((share + where(parts.at_tie, 1, 0)) * floor for share in shares)
     inputs = signature.wrt if name.startswith("hessian") and not signature.has_rows else ()
     per_effect = float(_MOVED[type] * eps)
-    return [Tolerance(a, b, inputs, per_effect) for a, b in zip(moved, floors, strict=True)]
+    tolerance = list(zip(moved, floors, strict=True))
+    is_lost = _leaves_the_range([x for pair in tolerance for x in pair])
+    return [
+        Tolerance(where(is_lost, 0, a), where(is_lost, 0, b), inputs, per_effect)
+        for a, b in tolerance
+    ]
+
+
+def _leaves_the_range(nodes: Sequence[Node]) -> Node:
+    """Whether an exponential or a norm is so extreme that even float64's derivatives are garbage.
+
+    A row's elements are left out: a softmax is right although some of them underflow.
+    """
+    tests = []
+    for node in (x for x in walk(nodes) if x.varies == Varies.BY_SAMPLE):
+        if node.op is ops.CALL and node.data == "exp":
+            size = abs(node.args[0])
+            tests.append((size > _LARGEST_EXPONENT) & (size < math.inf))
+        elif node.op is ops.sqrt:
+            tests.append((node > _LARGEST_NORM) | ((node > 0) & (node < 1 / _LARGEST_NORM)))
+    return functools.reduce(operator.or_, tests, constant(False, Type.BOOL))
 
 
 class _Parts:

@@ -145,7 +145,7 @@ def test_out_must_be_writable_and_apart_from_the_inputs(target):
 def test_nothing_of_cuda_is_imported_for_arrays_on_the_host():
     script = (
         "import sys, symloss_kernels; symloss_kernels.mse([1.0], [2.0]);"
-        "print([x for x in sys.modules if x.startswith(('cuda', 'symloss.runtime.cuda'))])"
+        "print([x for x in sys.modules if x.startswith(('cuda', 'symloss.backends.cuda'))])"
     )
     done = subprocess.run(
         [sys.executable, "-W", "error", "-c", script], capture_output=True, text=True

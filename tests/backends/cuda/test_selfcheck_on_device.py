@@ -35,7 +35,9 @@ def with_operation(old, new, dtype="float32"):
     """The code as a compiler would leave it that made one operation of another."""
 
     def visit(node, args):
-        return new(*args) if (node.op, node.type.value) == (old, dtype) else rebuild(node, args)
+        return (
+            new(*args) if (node.op.name, node.type.value) == (old, dtype) else rebuild(node, args)
+        )
 
     def wrong(primitive):
         if not isinstance(primitive, device_primitives.Compute):

@@ -67,13 +67,13 @@ def step_input(argument: Array | Parameter) -> Node:
     return variable(f"step[{argument.name}]", input_node(argument).varies | Varies.BY_SAMPLE)
 
 
-def target_of(type: Type) -> exact.Target:
+def resolution_of(type: Type) -> exact.Resolution:
     limits = FORMATS[type]
-    return exact.Target(limits.bits + 4, limits.smallest_normal / 16)
+    return exact.Resolution(limits.bits + 4, limits.smallest_normal / 16)
 
 
 def certified(outputs: Sequence[Node], points: Points, wrt: Sequence[str] = ()) -> list[np.ndarray]:
-    return exact.evaluate(outputs, points.inputs, target_of(points.type), PRECISIONS, wrt)
+    return exact.evaluate(outputs, points.inputs, resolution_of(points.type), PRECISIONS, wrt)
 
 
 def measure(
@@ -128,7 +128,7 @@ def _allow_floors(
     failing = np.hstack([x.exceeds() for x in results]).any(axis=1) & optimum.samples
     if failing.any():
         inputs = points[failing].inputs
-        sizes = exact.evaluate(optimum.floors, inputs, exact.Target(8), PRECISIONS, wrt)
+        sizes = exact.evaluate(optimum.floors, inputs, exact.Resolution(8), PRECISIONS, wrt)
         for result, size in zip(results, sizes, strict=True):
             result.allowed[failing] += np.nan_to_num(size)
 
@@ -191,7 +191,7 @@ def _allow_one_more(
     scale, padding = (ULPS * Fraction(limits.eps) / _STEP) ** order, limits.eps / 4
     terms = [abs(d) * scale + abs(a) * padding for d, a in zip(differences, nodes, strict=True)]
     inputs = {**points[samples].inputs, step_input(argument).data: step}
-    sizes = exact.evaluate(terms, inputs, exact.Target(8, limits.smallest_normal), PRECISIONS)
+    sizes = exact.evaluate(terms, inputs, exact.Resolution(8, limits.smallest_normal), PRECISIONS)
     for index, size in zip(failing, sizes, strict=True):
         with np.errstate(all="ignore"):
             term = size - abs(results[index].expected[samples]) * padding

@@ -309,7 +309,7 @@ def _open_ends(signature: Signature, value: Node) -> list[tuple[str, float]]:
             continue
         for end in (x for x in (domain.low, domain.high) if math.isinf(x) and contains(domain, x)):
             inputs = {**points.inputs, array.name: np.full_like(values, end)}
-            (limits,) = exact.evaluate([value], inputs, exact.Target(8), exact.PRECISIONS[:1])
+            (limits,) = exact.evaluate([value], inputs, exact.Resolution(8), exact.PRECISIONS[:1])
             found += [(array.name, end)] * bool(np.isfinite(limits).sum() > len(points) / 4)
     return found
 

@@ -1,4 +1,4 @@
-"""LLVM IR that converts an element of any real dtype to a float or a label, on every target."""
+"""LLVM IR that converts an element of any real dtype to a float or a label, on every backend."""
 
 import numpy as np
 from llvmlite import ir

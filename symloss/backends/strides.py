@@ -1,4 +1,4 @@
-"""Arithmetic on shapes and strides, for every target."""
+"""Arithmetic on shapes and strides, for every backend."""
 
 from collections.abc import Sequence
 

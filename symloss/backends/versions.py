@@ -36,7 +36,7 @@ class Version:
 
 
 class Versions:
-    """A target compiles `all` together, so that no value of a parameter compiles anything."""
+    """A backend compiles `all` together, so that no value of a parameter compiles anything."""
 
     def __init__(self, formula: Formula, method: Method, type: Type) -> None:
         signature = formula.signature

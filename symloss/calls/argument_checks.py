@@ -1,4 +1,4 @@
-"""The rules for a call's shapes, dtypes, parameters and options, whichever target runs it."""
+"""The rules for a call's shapes, dtypes, parameters and options, whichever backend runs it."""
 
 import ctypes
 import itertools

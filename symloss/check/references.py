@@ -9,7 +9,7 @@ import numpy as np
 import sympy as sp
 from flint import arb
 
-from symloss.accuracy.bound import certified, target_of
+from symloss.accuracy.bound import certified, resolution_of
 from symloss.accuracy.points import Points
 from symloss.check.evaluator import Evaluator
 from symloss.check.jets import Jet, Order
@@ -221,7 +221,7 @@ class References:
     @staticmethod
     def _resolved(evaluate: Callable[[Points], Expected], points: Points) -> Expected:
         """The floats of the balls that `evaluate` gives, with more bits where those are wide."""
-        target, pending = target_of(points.type), np.arange(len(points))
+        resolution, pending = resolution_of(points.type), np.arange(len(points))
         results: Expected = {}
         for bits in _PRECISIONS[points.type]:
             with precision(bits):
@@ -231,7 +231,7 @@ class References:
                     for result, balls in zip(results[name], parts, strict=True):
                         asked = balls != _NOT_ASKED
                         floats = np.full(balls.shape, np.nan)
-                        floats[asked] = target.floats(balls[asked])
+                        floats[asked] = resolution.floats(balls[asked])
                         result[pending] = floats
                         is_open |= (np.isnan(floats) & asked).any(axis=1)
             pending = pending[is_open & np.isfinite(points.magnitude[pending])]

@@ -27,7 +27,7 @@ from symloss.guards.mutation import mutations, rescaled
 from symloss.guards.typical_inputs import Typical, typical_batches
 from symloss.ir import guarding, ops
 from symloss.ir.float_types import rounded
-from symloss.ir.formula import OUTPUTS, Formula
+from symloss.ir.formula import Formula
 from symloss.ir.graph import Node, Type, walk
 from symloss.passes.precision import lower
 
@@ -51,10 +51,6 @@ _MUTATION_ELEMENTS = 16_000
 _MUTATION_MARGIN = 0.9
 # The value goes with the gradient, whose guards cost more and are chosen first.
 _ORDER = ("gradient", "value", "hessian_diagonal", "hessian_product")
-
-
-def place_guards(formula: Formula, seeds: Sequence[int], names: Sequence[str] = OUTPUTS) -> Formula:
-    return Placement(formula, seeds).guarded(names)
 
 
 class Placement:

@@ -25,7 +25,7 @@ _FAR = [Approach(infinity=power) for power in (1100, 1200)]
 Inputs = Mapping[str, Any]
 
 
-class Target(NamedTuple):
+class Resolution(NamedTuple):
     """When a ball is narrow enough: at `bits` good bits, or a radius below `floor`."""
 
     bits: int = 56
@@ -43,13 +43,13 @@ class Target(NamedTuple):
         return each(resolve, balls).astype(np.float64)
 
 
-_FLOAT64 = Target()
+_FLOAT64 = Resolution()
 
 
 def evaluate(
     outputs: Sequence[Node],
     inputs: Inputs,
-    target: Target = _FLOAT64,
+    resolution: Resolution = _FLOAT64,
     precisions: Sequence[int] = PRECISIONS,
     continuous_in: Sequence[str] = (),
 ) -> list[np.ndarray]:
@@ -66,7 +66,7 @@ def evaluate(
 
     def limit(samples: np.ndarray, approaches: Sequence[Approach], rungs: Any) -> list[np.ndarray]:
         some = _take(arrays, samples)
-        near, nearer = (_escalate(outputs, some, target, rungs, x)[0] for x in approaches)
+        near, nearer = (_escalate(outputs, some, resolution, rungs, x)[0] for x in approaches)
         return list(map(_limit, near, nearer))
 
     def fill(samples: np.ndarray, find: Callable[[np.ndarray], list[np.ndarray]]) -> None:
@@ -75,7 +75,7 @@ def evaluate(
             result[samples] = np.where(np.isnan(result[samples]), found, result[samples])
 
     def in_form(form: Sequence[Node], samples: np.ndarray) -> list[np.ndarray]:
-        return evaluate(form, _take(arrays, samples), target, precisions, continuous_in)
+        return evaluate(form, _take(arrays, samples), resolution, precisions, continuous_in)
 
     def from_both_sides(samples: np.ndarray) -> list[np.ndarray]:
         above, below = (
@@ -93,7 +93,7 @@ def evaluate(
         infinite |= np.isinf(array).any(axis=1)
     if not infinite.all():
         found, singular[~infinite] = _escalate(
-            outputs, _take(arrays, ~infinite), target, precisions, Approach()
+            outputs, _take(arrays, ~infinite), resolution, precisions, Approach()
         )
         for result, part in zip(results, found, strict=True):
             result[~infinite] = part
@@ -169,7 +169,7 @@ def _take(arrays: Mapping[str, np.ndarray], samples: np.ndarray) -> dict[str, np
 def _escalate(
     outputs: Sequence[Node],
     arrays: Mapping[str, np.ndarray],
-    target: Target,
+    resolution: Resolution,
     precisions: Sequence[int],
     approach: Approach,
 ) -> tuple[list[np.ndarray], np.ndarray]:
@@ -183,7 +183,7 @@ def _escalate(
             values = run([outputs[i] for i in wanted], _take(arrays, pending), approach)
             open_samples = np.zeros(len(pending), bool)
             for i in wanted:
-                results[i][pending] = target.floats(values[outputs[i]])
+                results[i][pending] = resolution.floats(values[outputs[i]])
                 is_open = np.isnan(results[i][pending])
                 if has_support(outputs[i]):
                     is_open &= ~values[outputs[i].args[0]][1]

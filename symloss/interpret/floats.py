@@ -30,7 +30,7 @@ def evaluate(
 
     Inputs broadcast: (N, 1) per sample, (N, K) per element, (1, K) per column, 0-d per call. So do
     the results, which have only the axes they vary along. A label outside the row picks its nearest
-    element. `order` is how a target adds up a row.
+    element. `order` is how a backend adds up a row.
 
     `rough` leaves float64 products unfused: many times as fast, and a few digits worse.
     """

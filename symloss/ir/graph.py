@@ -239,7 +239,7 @@ def make(op: Op, args: tuple[Node, ...], data: Hashable, type: Type, varies: Var
 
 @functools.lru_cache(maxsize=4096)
 def constant(value: Number, type: Type = Type.REAL) -> Node:
-    """An exact `Fraction`, an infinity, NaN or a truth value. Targets round it to `type`."""
+    """An exact `Fraction`, an infinity, NaN or a truth value. Backends round it to `type`."""
     if type is Type.BOOL:
         value = bool(value)
     elif isinstance(value, float) and not math.isfinite(value):

@@ -30,7 +30,7 @@ _ALL = Fold("all", (True,), lambda a, b: [a[0] & b[0]])
 
 
 def in_range(label: str) -> Node:
-    """Targets test labels as integers, and supply the answer as this input."""
+    """Backends test labels as integers, and supply the answer as this input."""
     return variable(f"in_range[{label}]", Varies.BY_SAMPLE, Type.BOOL)
 
 
@@ -40,7 +40,7 @@ def is_ignored(label: str) -> Node:
 
 @dataclass(frozen=True)
 class Program:
-    """What a target computes for each sample. Only inputs and `at_label` are ever picked from."""
+    """What a backend computes for each sample. Only inputs and `at_label` are ever picked from."""
 
     type: Type
     arrays: tuple[Array | Parameter, ...]
@@ -205,7 +205,7 @@ def _all(tests: Iterable[Node]) -> Node:
 def relation_nodes(
     relation: Relation, signature: Signature, type: Type, strict: bool = False
 ) -> list[Node]:
-    """As `relations.lowered`, for a target."""
+    """As `relation_tests.lowered`, for a backend."""
     return _push_picks(lowered(relation, signature, type, strict))
 
 

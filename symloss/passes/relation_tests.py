@@ -21,7 +21,7 @@ def lowered(
 ) -> tuple[Node, ...]:
     """Machine nodes: whether a sample or an element passes, and then the values to show.
 
-    Targets add up a row in different orders. What passes the `strict` test passes on all of them.
+    Backends add up a row in different orders. What passes the `strict` test passes on all of them.
     """
     passes = _with_tolerance(relation.condition, signature, type, strict)
     lenient = {x.name for x in signature.arrays if takes_nan(x, signature)}

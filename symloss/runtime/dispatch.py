@@ -70,7 +70,7 @@ class Route:
         return Versions(self._formula_for(self.method, type), self.method, type)
 
     def _prepare(self, *arguments: Any) -> Any:
-        # Arrays on another device never match a plan, so this is where their target takes over.
+        # Arrays on another device never match a plan, so this is where their backend takes over.
         if any(map(is_on_gpu, arguments)):
             from symloss.runtime import cuda
 

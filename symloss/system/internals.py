@@ -1,4 +1,4 @@
-"""All that the CPU target assumes of the insides of CPython, NumPy and Numba, and its tests.
+"""All that the CPU backend assumes of the insides of CPython, NumPy and Numba, and its tests.
 
 Machine code cannot include C headers, so it reads arrays by offset, as NumPy's macros do. Numba has
 no public way to turn LLVM IR into an object file. Each assumption is tested before its first use in

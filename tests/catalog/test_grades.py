@@ -5,12 +5,19 @@ from symloss import catalog
 from symloss.check.references import References
 from symloss.check.verify import verify
 
+SLOW = (
+    *("softmax_focal", "soft_cross_entropy", "dice", "cosine_embedding", "triplet_margin"),
+    *("tweedie", "negative_binomial", "weibull_aft", "student_t"),
+)
+
 
 def test_every_definition_has_its_kernel():
     assert [x for x in symloss_kernels.__all__ if not x.startswith("torch_")] == catalog.__all__
 
 
-@pytest.mark.parametrize("name", catalog.__all__)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.slow] * (x in SLOW)) for x in catalog.__all__]
+)
 def test_the_shipped_kernel_is_full_over_the_whole_range(name):
     # No build uses this seed.
     checks = verify(

@@ -12,8 +12,8 @@ from symloss.check.references import References
 from symloss.check.verify import verify
 from symloss.derive.derivation import derive
 from symloss.functions import sigmoid
-from symloss.guards.placement import place_guards
-from symloss.ir.formula import input_node
+from symloss.guards.placement import Placement
+from symloss.ir.formula import OUTPUTS, input_node
 from symloss.ir.graph import walk
 from symloss.runtime.kernel import Kernel
 
@@ -93,7 +93,7 @@ def test_a_domain_that_is_too_wide_stops_the_build():
 
 def test_guards_are_placed_only_where_needed():
     def guards(loss):
-        formula = place_guards(References(derive(loss.definition)).stable, seeds=[1])
+        formula = Placement(References(derive(loss.definition)).stable, [1]).guarded(OUTPUTS)
         return {x.op.name for x in walk([formula.value, *formula.gradient]) if x.op.is_guard}
 
     assert not guards(logistic)

@@ -13,8 +13,9 @@ from symloss.check.references import References
 from symloss.derive.derivation import derive
 from symloss.guards.failures import suspects, values
 from symloss.guards.mutation import mutations, rescaled
-from symloss.guards.placement import place_guards
+from symloss.guards.placement import Placement
 from symloss.ir import ops
+from symloss.ir.formula import OUTPUTS
 from symloss.ir.graph import Type, walk
 
 
@@ -26,7 +27,7 @@ def brier(z: sl.Vector[sl.Real], y: sl.Vector[sl.Probability]):
 @functools.cache
 def formulas(loss):
     plain = References(derive(loss.definition)).stable
-    return plain, place_guards(plain, seeds=[1])
+    return plain, Placement(plain, seeds=[1]).guarded(OUTPUTS)
 
 
 def test_fresh_failures_are_caught_although_typical_rows_are_spared():

@@ -48,7 +48,9 @@ def random_loss(seed):
     return sl.loss(formula)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize(
+    "seed", [pytest.param(x, marks=[pytest.mark.slow] * (x > 3)) for x in range(8)]
+)
 def test_a_random_formula_holds_at_fresh_points(seed):
     loss = random_loss(seed)
     assert loss.checks.grade == "full", loss.checks.message

@@ -7,7 +7,10 @@ import symloss as sl
 
 NAMES = runpy.run_path(str(Path(__file__).with_name("textbook.py")))
 LOSSES = {name: loss for name, loss in NAMES.items() if isinstance(loss, sl.Loss)}
-SLOW = ("interval_censored_normal", "beta_regression", "jensen_shannon")
+SLOW = (
+    *("interval_censored_normal", "right_censored_normal", "beta_regression", "jensen_shannon"),
+    *("entropy", "brier", "zero_inflated_poisson", "geman_mcclure", "generalised_cross_entropy"),
+)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from llvmlite import ir
 
 from symloss.backends.cpu.code import Record, Word, WordLike
 from symloss.backends.cpu.fission import Known
-from symloss.backends.cpu.row_loops import Group, Rows, Strided, Tree, scanned
+from symloss.backends.cpu.row_loops import Group, RowLoops, Strided, Tree, scanned
 from symloss.backends.cpu.simd import LOOKAHEAD, SIZES, WIDTHS, State
 from symloss.backends.llvm_printer import SCALARS
 from symloss.ir import ops
@@ -23,7 +23,7 @@ _FEW_STREAMS = 3
 type _Sweep = Callable[[Word, Callable[[Word], Word]], State]
 
 
-class AcrossRows(Rows):
+class AcrossRows(RowLoops):
     """Each lane has a row of its own, so views must be contiguous from sample to sample."""
 
     def _group_size(self, chunk: Record) -> WordLike:

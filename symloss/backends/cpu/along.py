@@ -11,7 +11,7 @@ from llvmlite import ir
 
 from symloss.backends.cpu.code import INT, POINTER, Record, Word, WordLike
 from symloss.backends.cpu.fission import Known
-from symloss.backends.cpu.row_loops import Group, Rows, Strided, Tree
+from symloss.backends.cpu.row_loops import Group, RowLoops, Strided, Tree
 from symloss.backends.cpu.simd import SIZES, Lanes, State
 from symloss.backends.llvm_printer import SCALARS
 from symloss.ir import ops
@@ -30,7 +30,7 @@ class _Row(NamedTuple):
     known: dict[Node, ir.Value]
 
 
-class AlongRows(Rows):
+class AlongRows(RowLoops):
     """Lanes hold neighbouring columns, so views must be contiguous along a row."""
 
     def _group_size(self, chunk: Record) -> WordLike:

@@ -42,9 +42,9 @@ def entry_points() -> EntryPoints:
 
 
 def _check(addresses: Addresses) -> None:
-    from symloss.backends.cpu.selfcheck.whole_calls import check_driver
+    from symloss.backends.cpu.selfcheck.whole_calls import check_whole_calls
 
-    check_driver(_builtins(addresses))
+    check_whole_calls(_builtins(addresses))
 
 
 def _builtins(addresses: Addresses) -> EntryPoints:

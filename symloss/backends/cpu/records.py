@@ -1,4 +1,4 @@
-"""The structs of 64-bit words that Python, the driver and the blocks share."""
+"""The structs of 64-bit words that Python, the task loop and the blocks share."""
 
 import enum
 import struct

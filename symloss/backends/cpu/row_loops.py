@@ -113,7 +113,7 @@ class Tree:
         return self[2 * self._leaves - 2]
 
 
-class Rows(abc.ABC):
+class RowLoops(abc.ABC):
     """Writes the passes over a group of rows. Subclasses choose the vectorised axis."""
 
     group_size: WordLike

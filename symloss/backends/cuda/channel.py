@@ -8,8 +8,8 @@ import numpy as np
 from symloss.backends.cuda.compile import cache_key
 from symloss.backends.cuda.device_arrays import Library
 from symloss.backends.cuda.driver import Device
-from symloss.backends.cuda.elements import Element
-from symloss.backends.cuda.source import Code
+from symloss.backends.cuda.elements import ElementType
+from symloss.backends.cuda.source import KernelCode
 from symloss.errors import InputError
 from symloss.system.cache import BUILDING, store, stored
 
@@ -35,17 +35,17 @@ class Channel:
         self._arrays.append(array)
         return address
 
-    def put(self, element: Element, values: Any) -> int:
+    def put(self, element: ElementType, values: Any) -> int:
         """The address of a copy of these values on the device, in C order."""
         data = element.encode(values)
         self.device.upload(self.stream, address := self.allocate(len(data)), data)
         return address
 
-    def get(self, element: Element, address: int, count: int) -> np.ndarray:
+    def get(self, element: ElementType, address: int, count: int) -> np.ndarray:
         """So many elements from the device, after waiting for the stream."""
         return element.decode(self.device.download(self.stream, address, count * element.size))
 
-    def load(self, codes: Sequence[Code], check: Callable[[], None]) -> None:
+    def load(self, codes: Sequence[KernelCode], check: Callable[[], None]) -> None:
         """Make these kernels ready to launch. Newly compiled ones are kept if `check` passes."""
         device, compiled = self.device, {}
         with BUILDING:

@@ -6,7 +6,7 @@ Numba is imported only to compile.
 import functools
 from importlib import metadata
 
-from symloss.backends.cuda.source import Code
+from symloss.backends.cuda.source import KernelCode
 from symloss.system.cache import cached, key_of
 
 _REGISTER_FILE = 65536
@@ -14,12 +14,12 @@ _MOST_RESIDENT_BLOCKS = 16
 _EMPTY_PTX = ".version 8.0\n.target sm_90\n.address_size 64\n.visible .entry empty() { ret; }\n"
 
 
-def cache_key(code: Code, capability: tuple[int, int]) -> str:
+def cache_key(code: KernelCode, capability: tuple[int, int]) -> str:
     description = code.text, code.primitives, list(code.parameters.values()), code.block
     return key_of(repr((description, capability, _toolchain())))
 
 
-def ptx_of(code: Code, capability: tuple[int, int]) -> str:
+def ptx_of(code: KernelCode, capability: tuple[int, int]) -> str:
     from numba import cuda
 
     from symloss.backends.cuda.intrinsics import as_intrinsic

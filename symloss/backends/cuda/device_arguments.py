@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symloss.backends.cuda.device_arrays import Layout
+from symloss.backends.cuda.device_arrays import ArrayLayout
 from symloss.calls import argument_checks
 from symloss.calls.float32_range import overflows, underflows
 from symloss.errors import InputError, InputTypeError
@@ -25,7 +25,7 @@ class Given(NamedTuple):
 
     arguments: Sequence[Any]
     addresses: Mapping[int, int]
-    layouts: Mapping[int, Layout]
+    layouts: Mapping[int, ArrayLayout]
 
 
 class Checked(NamedTuple):
@@ -34,7 +34,7 @@ class Checked(NamedTuple):
     device: int
     # For each array on the device, by name: its place among the arguments, and its layout.
     positions: dict[str, int]
-    layouts: dict[str, Layout]
+    layouts: dict[str, ArrayLayout]
     # The scalars and parameters that are on the host, not yet rounded to the working dtype.
     unrounded: dict[str, Any]
     # Results are float32 even where a call on float32 data has to compute in float64.
@@ -134,7 +134,7 @@ def _device(given: Given, names: Sequence[str]) -> int:
     return known[0][1] if known else 0
 
 
-def extent(layout: Layout) -> tuple[int, int]:
+def extent(layout: ArrayLayout) -> tuple[int, int]:
     """The first byte of an array and the one after its last, counted from its address."""
     reaches = [
         step * (length - 1) for step, length in zip(layout.strides, layout.shape, strict=True)
@@ -159,7 +159,7 @@ def check_writable(checked: Checked, addresses: Mapping[int, int]) -> None:
         raise error.with_traceback(None) from None
 
 
-def _view(address: int, layout: Layout) -> np.ndarray:
+def _view(address: int, layout: ArrayLayout) -> np.ndarray:
     interface = {
         "version": 3,
         "data": (address, not layout.is_writable),

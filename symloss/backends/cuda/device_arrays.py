@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symloss.backends.cuda import driver
-from symloss.backends.cuda.elements import ELEMENTS, Element
+from symloss.backends.cuda.elements import ELEMENTS, ElementType
 from symloss.backends.strides import packed_strides
 from symloss.errors import InputTypeError
 
@@ -18,7 +18,7 @@ _LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2
 
 class Library(NamedTuple):
     # An array's address and layout, or None if it is on the host.
-    describe: Callable[[Any], tuple[int, Layout] | None]
+    describe: Callable[[Any], tuple[int, ArrayLayout] | None]
     # The stream that work on an array belongs on.
     stream: Callable[[Any], int]
     # empty(an array to be like, shape, strides in elements, dtype) is a new array and its address.
@@ -28,7 +28,7 @@ class Library(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class ArrayLayout:
     """All that describes an array but its address. Layouts are cached, and compare by identity."""
 
     library: Library
@@ -41,7 +41,7 @@ class Layout:
     misalignment: int
     is_writable: bool = True
 
-    def element(self, name: str) -> Element:
+    def element(self, name: str) -> ElementType:
         element = ELEMENTS.get(self.type_name)
         if element is None:
             raise InputTypeError(
@@ -52,7 +52,7 @@ class Layout:
         return element
 
 
-def describe(x: Any) -> tuple[int, Layout] | None:
+def describe(x: Any) -> tuple[int, ArrayLayout] | None:
     kind: Any = type(x)
     return _library_of(kind).describe(x)
 
@@ -68,7 +68,7 @@ def _library_of(kind: type) -> Library:
 # PyTorch. Its `__cuda_array_interface__` is slow, names no stream and cannot describe bfloat16.
 
 
-def _describe_tensor(x: Any) -> tuple[int, Layout] | None:
+def _describe_tensor(x: Any) -> tuple[int, ArrayLayout] | None:
     if not x.is_cuda:
         return None
     if x.requires_grad and sys.modules["torch"].is_grad_enabled():
@@ -85,9 +85,11 @@ def _describe_tensor(x: Any) -> tuple[int, Layout] | None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _tensor_layout(device: int, dtype: Any, shape: Any, steps: Any, misalignment: int) -> Layout:
+def _tensor_layout(
+    device: int, dtype: Any, shape: Any, steps: Any, misalignment: int
+) -> ArrayLayout:
     name, strides = (str(dtype).removeprefix("torch."), tuple(x * dtype.itemsize for x in steps))
-    return Layout(_TORCH, device, name, tuple(shape), strides, misalignment)
+    return ArrayLayout(_TORCH, device, name, tuple(shape), strides, misalignment)
 
 
 def _tensor_stream(x: Any) -> int:
@@ -105,7 +107,7 @@ def _empty_tensor(like: Any, shape: Any, strides: Any, dtype: np.dtype) -> tuple
 # CuPy.
 
 
-def _describe_cupy(x: Any) -> tuple[int, Layout]:
+def _describe_cupy(x: Any) -> tuple[int, ArrayLayout]:
     address = x.data.ptr
     return address, _layout(_CUPY, x.data.device_id, x.dtype, x.shape, x.strides, address % 16)
 
@@ -124,7 +126,7 @@ def _empty_cupy(like: Any, shape: Any, strides: Any, dtype: np.dtype) -> tuple[A
 # Any other library, through `__cuda_array_interface__`. Results are Numba's device arrays.
 
 
-def _describe_interface(x: Any) -> tuple[int, Layout] | None:
+def _describe_interface(x: Any) -> tuple[int, ArrayLayout] | None:
     interface = getattr(x, "__cuda_array_interface__", None)
     if interface is None:
         return None
@@ -172,8 +174,8 @@ def _numba_stream(like: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=1024)
-def _layout(library: Library, device: int | None, dtype: np.dtype, *rest: Any) -> Layout:
-    return Layout(library, device, dtype.name if dtype.isnative else dtype.str, *rest)
+def _layout(library: Library, device: int | None, dtype: np.dtype, *rest: Any) -> ArrayLayout:
+    return ArrayLayout(library, device, dtype.name if dtype.isnative else dtype.str, *rest)
 
 
 _TORCH = Library(_describe_tensor, _tensor_stream, _empty_tensor)

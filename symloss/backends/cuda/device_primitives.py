@@ -7,12 +7,12 @@ thread holds of an array are a tuple, whose length the source does not depend on
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from symloss.backends.cuda.elements import Element
+from symloss.backends.cuda.elements import ElementType
 from symloss.ir.graph import Node, Type
 from symloss.ir.serialise import flatten
 
 
-class Lanes(NamedTuple):
+class ThreadElements(NamedTuple):
     """A thread's elements: `slots` runs of `width` neighbours, which start `span` apart.
 
     The first `sure` slots lie inside the array. The others may lie wholly outside it.
@@ -38,12 +38,12 @@ class Graph(NamedTuple):
         return repr(flatten([*self.inputs, *self.outputs]))
 
 
-class Primitive:
+class DevicePrimitive:
     """A primitive's `repr` must determine its code, since it is part of the cache key."""
 
 
 @dataclass(frozen=True)
-class Compute(Primitive):
+class Compute(DevicePrimitive):
     """`(*inputs)` gives the graph's outputs, for one element or for `count` of them.
 
     Inputs that are not tuples hold for all elements. With `merge`, the last outputs are the state
@@ -60,12 +60,12 @@ class Compute(Primitive):
 
 
 @dataclass(frozen=True)
-class Access(Primitive):
+class Access(DevicePrimitive):
     """Memory that holds `element`, for values of `type`, or for labels and integers with None."""
 
-    element: Element
+    element: ElementType
     type: Type | None
-    lanes: Lanes | None = None
+    lanes: ThreadElements | None = None
     is_shared: bool = False
 
 
@@ -81,36 +81,36 @@ class Store(Access):
 
 
 @dataclass(frozen=True)
-class Inside(Primitive):
+class Inside(DevicePrimitive):
     """`(left)` gives for each element whether it is inside the array."""
 
-    lanes: Lanes
+    lanes: ThreadElements
 
 
 @dataclass(frozen=True)
-class At(Primitive):
+class At(DevicePrimitive):
     """`(offset)` gives for each element whether it is that far from the first."""
 
-    lanes: Lanes
+    lanes: ThreadElements
 
 
 @dataclass(frozen=True)
-class Shuffle(Primitive):
+class Shuffle(DevicePrimitive):
     """`(lane, source, *state)` gives the state of lane `source`, among `together` neighbours."""
 
     together: int
 
 
 @dataclass(frozen=True)
-class SharedMemory(Primitive):
+class SharedMemory(DevicePrimitive):
     """`()` gives the address of the block's shared memory, `(rank)` of another's in its cluster."""
 
 
 @dataclass(frozen=True)
-class ClusterBarrier(Primitive):
+class ClusterBarrier(DevicePrimitive):
     """`()` is `syncthreads` for all the blocks of a cluster."""
 
 
 @dataclass(frozen=True)
-class AtomicIncrement(Primitive):
+class AtomicIncrement(DevicePrimitive):
     """`(address)` adds 1 to the int64 there, atomically, and gives what it was."""

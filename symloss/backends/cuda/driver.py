@@ -14,7 +14,7 @@ from cuda.bindings import driver as cu
 from symloss.backends.cuda.compile import assemble, empty_kernel, ptx_of, toolkit_version
 from symloss.backends.cuda.geometry import Limits
 from symloss.backends.cuda.mailbox import MAILBOX_WORDS
-from symloss.backends.cuda.source import Code
+from symloss.backends.cuda.source import KernelCode
 from symloss.errors import DeviceError
 from symloss.ir.graph import Type
 
@@ -89,7 +89,7 @@ class Device:
             )
         self._context = _checked(cu.cuDevicePrimaryCtxRetain(self._handle))
         # The kernels that `Channel.load` has loaded.
-        self.functions: dict[Code, Any] = {}
+        self.functions: dict[KernelCode, Any] = {}
         with self:
             self.limits = Limits(cluster=self._largest_cluster())
             address = _checked(cu.cuMemHostAlloc(8 * MAILBOX_WORDS, cu.CU_MEMHOSTALLOC_DEVICEMAP))
@@ -119,7 +119,7 @@ class Device:
     def __exit__(self, *exception: Any) -> None:
         cu.cuCtxPopCurrent()
 
-    def compile(self, code: Code) -> bytes:
+    def compile(self, code: KernelCode) -> bytes:
         return assemble(ptx_of(code, self.capability), self.capability)
 
     def load(self, cubin: bytes, shared_bytes: int) -> Any:
@@ -130,7 +130,7 @@ class Device:
         _checked(cu.cuFuncSetAttribute(function, shared, shared_bytes))
         return function
 
-    def launcher(self, code: Code, blocks: int) -> Launch:
+    def launcher(self, code: KernelCode, blocks: int) -> Launch:
         function, (threads, _, cluster, _) = self.functions[code], code.block
         pack = struct.Struct("".join(_FORMATS[x] for x in code.parameters.values())).pack_into
         select = operator.itemgetter(*code.parameters)

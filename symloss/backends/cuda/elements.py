@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 
-class Element(NamedTuple):
+class ElementType(NamedTuple):
     name: str
     # NumPy's `dtype.kind`: "b", "i", "u" or "f".
     kind: str
@@ -17,7 +17,7 @@ class Element(NamedTuple):
         return np.dtype(np.float32 if self.kind == "f" and self.size < 4 else self.name)
 
     @property
-    def bits(self) -> Element:
+    def bits(self) -> ElementType:
         """An integer of the same size, to move data unchanged."""
         return ELEMENTS[f"int{8 * self.size}"]
 
@@ -41,6 +41,6 @@ class Element(NamedTuple):
         return np.where(np.isnan(floats), 0x7FC0, nearest_even).astype(np.uint16).tobytes()
 
 
-ELEMENTS = {x.name: Element(x.name, x.kind, x.itemsize) for x in map(np.dtype, "?bhiqBHIQefd")}
-ELEMENTS["bfloat16"] = Element("bfloat16", "f", 2)
+ELEMENTS = {x.name: ElementType(x.name, x.kind, x.itemsize) for x in map(np.dtype, "?bhiqBHIQefd")}
+ELEMENTS["bfloat16"] = ElementType("bfloat16", "f", 2)
 INT64, FLOAT64 = ELEMENTS["int64"], ELEMENTS["float64"]

@@ -10,7 +10,7 @@ from symloss.backends.cuda.device_primitives import AtomicIncrement, Load, Store
 from symloss.backends.cuda.elements import FLOAT64, INT64
 from symloss.backends.cuda.operands import COLUMNS, COUNT, Operand, Sample
 from symloss.backends.cuda.partial_sums import merged_partials
-from symloss.backends.cuda.source import Block, Code, Source
+from symloss.backends.cuda.source import KernelCode, KernelSource, ThreadBlock
 from symloss.backends.cuda.teams import Teams
 from symloss.calls.invalid_values import Check
 from symloss.ir import ops
@@ -38,7 +38,7 @@ def recomputed(name: str) -> str:
 class Finish(NamedTuple):
     """All that the kernel's code depends on. Samples are counted in C order."""
 
-    block: Block
+    block: ThreadBlock
     rank: int
     operands: tuple[Operand, ...]
     checks: tuple[Check, ...]
@@ -50,9 +50,9 @@ class Finish(NamedTuple):
 
 
 @functools.cache
-def finish_code(finish: Finish) -> Code:
+def finish_code(finish: Finish) -> KernelCode:
     """Write the sums. After an invalid value, report the first one and make every result NaN."""
-    source, operands = Source(finish.block), {x.name: x for x in finish.operands}
+    source, operands = KernelSource(finish.block), {x.name: x for x in finish.operands}
     source.allow_skipping()
     teams, scalars = Teams(source), Sample(source, operands, 0, "0")
     *totals, invalid = merged_partials(source, teams, len(finish.sums))
@@ -81,9 +81,9 @@ def finish_code(finish: Finish) -> Code:
 
 
 @functools.cache
-def mean_code(block: Block, type: Type) -> Code:
+def mean_code(block: ThreadBlock, type: Type) -> KernelCode:
     """Write a mean's scales, from the sum of its weights or, if that overflows, of shrunk ones."""
-    source, plain, shrunk = Source(block), _number("[plain]"), _number("[shrunk]")
+    source, plain, shrunk = KernelSource(block), _number("[plain]"), _number("[shrunk]")
     source.allow_skipping()
     *totals, _ = merged_partials(source, Teams(source), 2)
     source.known.update(zip((plain, shrunk), totals, strict=True))
@@ -104,18 +104,20 @@ def _number(name: str) -> Node:
     return variable(name, Varies.NEVER, Type.FLOAT64)
 
 
-def _columns(source: Source, by_column: bool) -> str | int:
+def _columns(source: KernelSource, by_column: bool) -> str | int:
     return source.parameter(COLUMNS) if by_column else 1
 
 
-def _locate(source: Source, finish: Finish, by_column: bool, index: str) -> tuple[Sample, str]:
+def _locate(
+    source: KernelSource, finish: Finish, by_column: bool, index: str
+) -> tuple[Sample, str]:
     """The sample and the column of the element that has this index in C order."""
     columns = _columns(source, by_column)
     number, column = source.let(f"{index} // {columns}"), source.let(f"{index} % {columns}")
     return Sample(source, {x.name: x for x in finish.operands}, finish.rank, number), column
 
 
-def _search(source: Source, teams: Teams, finish: Finish, check: Check) -> str:
+def _search(source: KernelSource, teams: Teams, finish: Finish, check: Check) -> str:
     """Report the first offender against one check, and return whether there is one."""
     first, columns = [(_FIRST, (_number(check.name),))], _columns(source, check.by_column)
     (best,) = source.identity(first)

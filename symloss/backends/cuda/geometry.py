@@ -5,9 +5,9 @@ import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from symloss.backends.cuda.device_primitives import Lanes
+from symloss.backends.cuda.device_primitives import ThreadElements
 from symloss.backends.cuda.operands import Axes, Placed, Spacing
-from symloss.backends.cuda.source import Block
+from symloss.backends.cuda.source import ThreadBlock
 from symloss.ir.graph import Type, Varies
 from symloss.ir.signature import LABEL
 from symloss.passes.program import Program
@@ -38,11 +38,11 @@ class Limits(NamedTuple):
 
 
 class Geometry(NamedTuple):
-    block: Block
+    block: ThreadBlock
     # The threads that work on one sample.
     team: int = 1
     # A thread's columns; or for a program without rows its samples, where it takes several.
-    lanes: Lanes | None = None
+    lanes: ThreadElements | None = None
     # Whether `lanes` holds the whole row, which is then read once. Otherwise each pass reads it.
     resident: bool = False
     # Whether rows of results are gathered in shared memory, to be written in one piece.
@@ -65,7 +65,7 @@ def choose(
 
 
 def _for_samples(program: Program, axes: Axes, limits: Limits) -> Geometry:
-    block = Block(limits.threads, limits.warp, registers=64 if _is_light(program) else 128)
+    block = ThreadBlock(limits.threads, limits.warp, registers=64 if _is_light(program) else 128)
     arrays = list(axes.arrays.values())
     if (
         len(axes.lengths) > 1
@@ -75,7 +75,9 @@ def _for_samples(program: Program, axes: Axes, limits: Limits) -> Geometry:
         return Geometry(block)
     held = limits.elementwise_words // _words(program.type) if program.size <= _LIGHT else 1
     width = min(_width(arrays), held)
-    return Geometry(block, lanes=Lanes(width, held // width, held // width, block.threads * width))
+    return Geometry(
+        block, lanes=ThreadElements(width, held // width, held // width, block.threads * width)
+    )
 
 
 def _for_rows(
@@ -98,18 +100,21 @@ def _for_rows(
         team = min(needed, limits.most_threads * limits.cluster)
     threads = limits.threads if team <= limits.warp else min(team, limits.threads)
     threads = max(threads, team // limits.cluster)
-    block, span = Block(threads, limits.warp, max(team // threads, 1), registers), team * width
+    block, span = (
+        ThreadBlock(threads, limits.warp, max(team // threads, 1), registers),
+        team * width,
+    )
     if columns > held * team:
-        return Geometry(block, team, Lanes(width, max(held // width // 2, 1), 1, span))
+        return Geometry(block, team, ThreadElements(width, max(held // width // 2, 1), 1, span))
     # Slots come in fours for long rows, so that rows of about the same length share their code.
     unit = 4 if columns > 16 * span else 1
     sure, rest = divmod(columns, span * unit)
-    lanes = Lanes(width, (sure + bool(rest)) * unit, sure * unit, span)
+    lanes = ThreadElements(width, (sure + bool(rest)) * unit, sure * unit, span)
     written = [x for x in rows if x.name in outputs]
     return Geometry(block, team, lanes, True, _is_staged(written, columns, threads // team, lanes))
 
 
-def _is_staged(written: Sequence[Placed], columns: int, rows: int, lanes: Lanes) -> bool:
+def _is_staged(written: Sequence[Placed], columns: int, rows: int, lanes: ThreadElements) -> bool:
     """Whether short rows go out through shared memory: a store of under 32 bytes costs all 32."""
     room = sum(rows * lanes.slots * lanes.span * x.element.size for x in written)
     return 0 < room <= _STAGING_BYTES and all(

@@ -9,7 +9,7 @@ import numpy as np
 from symloss.backends.cuda.channel import Channel
 from symloss.backends.cuda.device_arguments import FACTOR
 from symloss.backends.cuda.finish import recomputed
-from symloss.backends.cuda.placing import Placement
+from symloss.backends.cuda.placing import CallLayout
 from symloss.backends.cuda.utilities import gather, scatter
 from symloss.backends.versions import Version
 from symloss.calls.recompute import recompute_in_arb
@@ -21,7 +21,7 @@ _BATCH_ELEMENTS = 1 << 16
 
 def recompute(
     version: Version,
-    placement: Placement,
+    placement: CallLayout,
     channel: Channel,
     values: Mapping[str, Any],
     samples: np.ndarray,

@@ -24,7 +24,7 @@ _SHARED_SPACE = 3
 _FARTHEST = 1 << 30
 
 
-def as_intrinsic(primitive: device_primitives.Primitive) -> Callable[..., Any]:
+def as_intrinsic(primitive: device_primitives.DevicePrimitive) -> Callable[..., Any]:
     def define(typing_context: Any, arguments: Any) -> Any:
         def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
             given = [
@@ -54,7 +54,7 @@ def _packed(context: Any, builder: ir.IRBuilder, result: Any, type: Any) -> ir.V
     return context.make_tuple(builder, type, parts)
 
 
-def _result_type(primitive: device_primitives.Primitive, arguments: Sequence[Any]) -> Any:
+def _result_type(primitive: device_primitives.DevicePrimitive, arguments: Sequence[Any]) -> Any:
     def of(type: Type | None, count: int | None) -> Any:
         scalar = _NUMBA_TYPES[WORD if type is None else SCALARS[type]]
         return scalar if count is None else types.UniTuple(scalar, count)

@@ -15,7 +15,7 @@ from symloss.backends.cuda.finish import DIVISOR, MEAN_SCALES, TERM_SCALE
 from symloss.backends.cuda.launches import Stage
 from symloss.backends.cuda.mailbox import MAILBOX, deliver
 from symloss.backends.cuda.partial_sums import PARTIAL_SUMS, partial_bytes
-from symloss.backends.cuda.placing import Placement
+from symloss.backends.cuda.placing import CallLayout
 from symloss.backends.cuda.source import SKIP_IF
 from symloss.backends.cuda.sweep import FLAGGED, ROOM
 from symloss.backends.versions import Version
@@ -28,13 +28,13 @@ from symloss.system.cache import BUILDING
 # The usual length of the list of flagged samples. A call that flags more takes a second sweep.
 _USUAL_ROOM = 255
 # A CUDA graph reads a pipeline's host data each time that it is replayed, so these live on.
-_CAPTURED: set[Pipeline] = set()
+_CAPTURED: set[LaunchOrder] = set()
 
 
-class Pipeline:
+class LaunchOrder:
     def __init__(self, channel: Channel, version: Version, checked: Checked) -> None:
         self.device, self.version, self.call = channel.device, version, checked.call
-        self.placement = placement = Placement(checked)
+        self.placement = placement = CallLayout(checked)
         self.may_flag, self.has_wide = version.program.may_flag, False
         self.numbers, limits = self._numbers(), self.device.limits
         denominator: list[Stage] = []

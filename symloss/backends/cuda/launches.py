@@ -12,8 +12,8 @@ from symloss.backends.cuda.finish import SAMPLES, Finish, finish_code, mean_code
 from symloss.backends.cuda.geometry import Limits
 from symloss.backends.cuda.operands import COLUMNS, COUNT, IGNORED, ROW_LENGTH, Axes
 from symloss.backends.cuda.partial_sums import BLOCKS
-from symloss.backends.cuda.placing import Placement
-from symloss.backends.cuda.source import SKIP_FLAG, SKIP_IF, Block, Code
+from symloss.backends.cuda.placing import CallLayout
+from symloss.backends.cuda.source import SKIP_FLAG, SKIP_IF, KernelCode, ThreadBlock
 from symloss.backends.cuda.sweep import Sweep, sweep_code
 from symloss.backends.versions import Version
 from symloss.calls.argument_checks import Call
@@ -30,7 +30,7 @@ ALL_WIDE = "[all wide]"
 
 
 class Stage(NamedTuple):
-    code: Code
+    code: KernelCode
     blocks: int
     values: dict[str, Any]
     # The number of axes by which the kernel addresses samples.
@@ -45,7 +45,7 @@ def sizes(count: int, columns: int, ignored: int | None) -> dict[str, Any]:
     return values | {SKIP_FLAG: 0, SKIP_IF: 0, ALL_WIDE: 0}
 
 
-def sweep_stage(version: Version, placement: Placement, limits: Limits, wide: bool) -> Stage:
+def sweep_stage(version: Version, placement: CallLayout, limits: Limits, wide: bool) -> Stage:
     call, arrays = placement.call, placement.arrays
     fixed = _fixed(call) | ({} if PRESCALE in arrays else {PRESCALE: constant(1, call.type)})
     if FACTOR in arrays:
@@ -57,7 +57,7 @@ def sweep_stage(version: Version, placement: Placement, limits: Limits, wide: bo
     return _sweep(program, for_flagged, placement.axes(list(arrays)), outputs, call, limits)
 
 
-def denominator_stages(version: Version, placement: Placement, limits: Limits) -> list[Stage]:
+def denominator_stages(version: Version, placement: CallLayout, limits: Limits) -> list[Stage]:
     """The weights are summed twice at once: as they are, and shrunk in case that overflows."""
     call = placement.call
 
@@ -74,7 +74,7 @@ def denominator_stages(version: Version, placement: Placement, limits: Limits) -
 
 
 def finish_stage(
-    placement: Placement, limits: Limits, blocks: int, on_device: Collection[str]
+    placement: CallLayout, limits: Limits, blocks: int, on_device: Collection[str]
 ) -> Stage:
     """`on_device` has the names of the parameters that the host could not check."""
     call, axes, results = placement.call, placement.c_order(), placement.results
@@ -97,8 +97,8 @@ def finish_stage(
     return Stage(finish_code(finish), 1, values, finish.rank)
 
 
-def _only_block(limits: Limits) -> Block:
-    return Block(limits.most_threads, limits.warp, registers=128)
+def _only_block(limits: Limits) -> ThreadBlock:
+    return ThreadBlock(limits.most_threads, limits.warp, registers=128)
 
 
 def _sweep(

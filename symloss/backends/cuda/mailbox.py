@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symloss.backends.cuda.elements import Element
+from symloss.backends.cuda.elements import ElementType
 from symloss.calls.invalid_values import Check
 from symloss.errors import InputError
 
@@ -26,7 +26,7 @@ class Site(NamedTuple):
     loss: str
     check: Check
     # The type of the values in the mailbox.
-    element: Element
+    element: ElementType
     # The number of axes of the call's samples, and its working dtype.
     rank: int
     dtype: np.dtype

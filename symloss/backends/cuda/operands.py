@@ -4,9 +4,9 @@ import enum
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from symloss.backends.cuda.device_primitives import Lanes, Load, Store
-from symloss.backends.cuda.elements import Element
-from symloss.backends.cuda.source import Source
+from symloss.backends.cuda.device_primitives import Load, Store, ThreadElements
+from symloss.backends.cuda.elements import ElementType
+from symloss.backends.cuda.source import KernelSource
 from symloss.ir import ops
 from symloss.ir.graph import Node, Type
 from symloss.passes.program import in_range, is_ignored
@@ -27,7 +27,7 @@ class Operand(NamedTuple):
     """What compiled code knows of an array. Its name is the key of its address."""
 
     name: str
-    element: Element
+    element: ElementType
     is_row: bool
     spacing: Spacing
 
@@ -36,7 +36,7 @@ class Placed(NamedTuple):
     """An array without its data. Steps are in bytes, and 0 where it does not vary."""
 
     name: str
-    element: Element
+    element: ElementType
     sample_steps: tuple[int, ...]
     # None for an array with one element for each sample.
     column_step: int | None = None
@@ -90,7 +90,7 @@ class Sample:
     """Writes the code that reads one sample. An input that is no operand is a kernel parameter."""
 
     def __init__(
-        self, source: Source, operands: Mapping[str, Operand], rank: int, number: str
+        self, source: KernelSource, operands: Mapping[str, Operand], rank: int, number: str
     ) -> None:
         self.source, self.operands, self.number = source, operands, number
         self.labels: dict[str, str] = {}
@@ -142,7 +142,9 @@ class Sample:
                 return self.fetch(node.args[0], source.let(f"{label} * {source.known[inside]}"))
         return None
 
-    def fetch_lanes(self, node: Node, lanes: Lanes, column: str | None, left: str) -> str | None:
+    def fetch_lanes(
+        self, node: Node, lanes: ThreadElements, column: str | None, left: str
+    ) -> str | None:
         """As `fetch`, for a thread's elements from this column on, or from this sample on."""
         operand = self.operands.get(node.data) if node.op is ops.INPUT else None
         if operand is None or operand.spacing is Spacing.REPEATED:

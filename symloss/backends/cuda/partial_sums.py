@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from symloss.backends.cuda.device_primitives import Load, Store
 from symloss.backends.cuda.elements import ELEMENTS
-from symloss.backends.cuda.source import Folds, Source
+from symloss.backends.cuda.source import Folds, KernelSource
 from symloss.backends.cuda.teams import Teams
 from symloss.ir.folds import SUM, Fold
 from symloss.ir.graph import Node, Type, constant
@@ -25,13 +25,13 @@ def partial_bytes(sums: int) -> int:
     return 8 * (sums + 1)
 
 
-def store_partial(source: Source, folds: Folds, partial: Sequence[str]) -> None:
+def store_partial(source: KernelSource, folds: Folds, partial: Sequence[str]) -> None:
     with source.when("thread == 0"):
         for (type, address), value in zip(_places(source, folds, "block"), partial, strict=True):
             source.do(Store(ELEMENTS[type.value], type), value, address)
 
 
-def merged_partials(source: Source, teams: Teams, sums: int) -> list[str]:
+def merged_partials(source: KernelSource, teams: Teams, sums: int) -> list[str]:
     folds = partial_folds([constant(0, Type.FLOAT64)] * sums, constant(False, Type.BOOL))
     partial = source.identity(folds)
     with source.loop("thread", source.parameter(BLOCKS), source.block.threads) as block:
@@ -43,6 +43,6 @@ def merged_partials(source: Source, teams: Teams, sums: int) -> list[str]:
     return partial
 
 
-def _places(source: Source, folds: Folds, block: str) -> list[tuple[Type, str]]:
+def _places(source: KernelSource, folds: Folds, block: str) -> list[tuple[Type, str]]:
     first = f"{source.parameter(PARTIAL_SUMS)} + {block} * {partial_bytes(len(folds) - 1)}"
     return [(node.type, f"{first} + {8 * i}") for i, (_, (node,)) in enumerate(folds)]

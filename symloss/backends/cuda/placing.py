@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from symloss.backends.cuda.device_arguments import Checked, result_name
-from symloss.backends.cuda.elements import ELEMENTS, Element
+from symloss.backends.cuda.elements import ELEMENTS, ElementType
 from symloss.backends.cuda.operands import Axes, Placed
 from symloss.backends.strides import axis_order, merged_axes, packed_strides
 from symloss.ir.signature import Array, Parameter
 
 
-class Result(NamedTuple):
+class ResultArray(NamedTuple):
     name: str
     # Whether the samples' results are added up.
     is_sum: bool
@@ -22,7 +22,7 @@ class Result(NamedTuple):
     position: int | None
 
 
-class Placement:
+class CallLayout:
     """Results are laid out like the first differentiated array, which also orders the samples."""
 
     def __init__(self, checked: Checked) -> None:
@@ -41,7 +41,7 @@ class Placement:
             self.place(name, layout.element(name), layout.strides, layout.misalignment)
 
     def place(
-        self, name: str, element: Element, strides: Sequence[int] = (), misalignment: int = 0
+        self, name: str, element: ElementType, strides: Sequence[int] = (), misalignment: int = 0
     ) -> None:
         steps, column_step = list(strides), None
         if name in self._rows:
@@ -77,7 +77,7 @@ class Placement:
         strides = next(full, (0,) * rank)
         return sorted(range(rank), key=lambda axis: (abs(strides[axis]) or math.inf, -axis))
 
-    def _results(self) -> list[Result]:
+    def _results(self) -> list[ResultArray]:
         """The value, where there is one, and the derivatives."""
         call, results = self.call, []
         if call.keeps_values:
@@ -92,8 +92,8 @@ class Placement:
             results.append(self._result(name, shape, is_sum=call.is_shared(array)))
         return results
 
-    def _result(self, name: str, shape: tuple[int, ...], is_sum: bool) -> Result:
+    def _result(self, name: str, shape: tuple[int, ...], is_sum: bool) -> ResultArray:
         strides = packed_strides(shape, 1, [axis for axis in self._order if axis < len(shape)])
         element = ELEMENTS[self._checked.result_dtype.name]
         self.place(name, element, [x * element.size for x in strides])
-        return Result(name, is_sum, shape, strides, self._checked.positions.get(name))
+        return ResultArray(name, is_sum, shape, strides, self._checked.positions.get(name))

@@ -5,7 +5,7 @@ from typing import Any
 
 from symloss.backends.cuda.channel import Channel
 from symloss.backends.cuda.device_arguments import Checked, check_writable, extent
-from symloss.backends.cuda.launch_order import Pipeline
+from symloss.backends.cuda.launch_order import LaunchOrder
 from symloss.backends.cuda.source import SKIP_FLAG
 from symloss.backends.cuda.utilities import range_tester
 from symloss.backends.versions import Versions
@@ -38,7 +38,7 @@ class Plan:
         }
         variants = [checked, checked.in_float64()] if self.range_tests else [checked]
         self.pipelines = [
-            Pipeline(channel, versions(x.call.type).choose(x.call), x) for x in variants
+            LaunchOrder(channel, versions(x.call.type).choose(x.call), x) for x in variants
         ]
         self.results = self.pipelines[0].placement.results
         self.outs = [x.position for x in self.results if x.position is not None]

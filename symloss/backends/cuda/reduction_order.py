@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from symloss.backends.cuda.device_primitives import Lanes
+from symloss.backends.cuda.device_primitives import ThreadElements
 from symloss.backends.cuda.row_passes import RUN
 from symloss.backends.selfcheck.expected import Merge, State, merger
 from symloss.ir.folds import Fold
@@ -10,7 +10,7 @@ from symloss.ir.graph import Type
 
 
 def fold_in_team(
-    lanes: Lanes,
+    lanes: ThreadElements,
     resident: bool,
     warp: int,
     fold: Fold,

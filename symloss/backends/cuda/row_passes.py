@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 
-from symloss.backends.cuda.device_primitives import At, Inside, Lanes
+from symloss.backends.cuda.device_primitives import At, Inside, ThreadElements
 from symloss.backends.cuda.operands import COLUMNS, Sample
 from symloss.backends.cuda.source import Fetch, identity_of
 from symloss.backends.cuda.teams import Teams
@@ -17,10 +17,10 @@ RUN = 32
 _INSIDE = variable("[inside]", Varies.BY_COLUMN, Type.BOOL)
 
 # write(position of a derivative, a thread's values, their lanes, first column, columns left)
-RowWriter = Callable[[int, str, Lanes, str, str], None]
+RowWriter = Callable[[int, str, ThreadElements, str, str], None]
 
 
-class Rows:
+class RowPasses:
     """Writes the passes for one thread, whose position in its team is `member`."""
 
     def __init__(
@@ -29,7 +29,7 @@ class Rows:
         sample: Sample,
         teams: Teams,
         member: str,
-        lanes: Lanes,
+        lanes: ThreadElements,
         write: RowWriter,
     ) -> None:
         self.program, self.sample, self.teams, self.source = (program, sample, teams, sample.source)

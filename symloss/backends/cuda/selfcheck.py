@@ -15,13 +15,13 @@ import numpy as np
 from symloss.backends.cuda import launches
 from symloss.backends.cuda.channel import Channel
 from symloss.backends.cuda.device_arguments import FACTOR, example
-from symloss.backends.cuda.elements import FLOAT64, INT64, Element
+from symloss.backends.cuda.elements import FLOAT64, INT64, ElementType
 from symloss.backends.cuda.finish import DIVISOR, MEAN_SCALES, TERM_SCALE
 from symloss.backends.cuda.launches import ALL_WIDE, Stage
 from symloss.backends.cuda.mailbox import MAILBOX, MAILBOX_WORDS, SITE
 from symloss.backends.cuda.operands import Axes, Placed, Spacing
 from symloss.backends.cuda.partial_sums import BLOCKS, PARTIAL_SUMS, partial_bytes
-from symloss.backends.cuda.placing import Placement
+from symloss.backends.cuda.placing import CallLayout
 from symloss.backends.cuda.reduction_order import fold_in_team
 from symloss.backends.cuda.row_passes import RUN
 from symloss.backends.cuda.sweep import FLAGGED, ROOM, Sweep
@@ -41,7 +41,7 @@ _IGNORED_LABEL, _DIVISOR, _FACTOR = 2, 3.0, 5.0
 
 
 def check_stages(
-    channel: Channel, version: Version, placement: Placement, planned: Sequence[Stage]
+    channel: Channel, version: Version, placement: CallLayout, planned: Sequence[Stage]
 ) -> None:
     """`planned` ends in a sweep and its finish. The two stages of a denominator may come first."""
     with np.errstate(all="ignore"):
@@ -50,7 +50,7 @@ def check_stages(
 
 class _Check:
     def __init__(
-        self, channel: Channel, version: Version, placement: Placement, planned: Sequence[Stage]
+        self, channel: Channel, version: Version, placement: CallLayout, planned: Sequence[Stage]
     ) -> None:
         self.channel, self.version, self.placement = channel, version, placement
         self.call, self.program, self.planned = placement.call, version.program, planned
@@ -267,7 +267,9 @@ def _batch(among: np.ndarray, sweep: Sweep) -> np.ndarray:
     return np.resize(chosen, max(len(chosen), tile))
 
 
-def _require_sum(what: str, found: Any, terms: np.ndarray, divisor: float, stored: Element) -> None:
+def _require_sum(
+    what: str, found: Any, terms: np.ndarray, divisor: float, stored: ElementType
+) -> None:
     """Any order of adding in float64 is right. Where one might overflow, nothing is known."""
     terms = terms.astype(np.float64)
     total, slack = terms.sum() / divisor, abs(terms).sum() / divisor * (terms.size + 4) * 2.0**-52

@@ -6,7 +6,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from symloss.backends.cuda.device_primitives import Compute, Graph, Lanes, Load, Primitive
+from symloss.backends.cuda.device_primitives import (
+    Compute,
+    DevicePrimitive,
+    Graph,
+    Load,
+    ThreadElements,
+)
 from symloss.backends.cuda.elements import INT64
 from symloss.ir import ops
 from symloss.ir.folds import Fold
@@ -22,7 +28,7 @@ type Folds = Sequence[tuple[Fold, tuple[Node, ...]]]
 SKIP_FLAG, SKIP_IF = "[skip flag]", "[skip if]"
 
 
-class Block(NamedTuple):
+class ThreadBlock(NamedTuple):
     """A kernel's blocks of threads. Those of a cluster can reach each other's shared memory."""
 
     threads: int
@@ -33,40 +39,40 @@ class Block(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Code:
+class KernelCode:
     text: str
-    primitives: Mapping[str, Primitive]
+    primitives: Mapping[str, DevicePrimitive]
     # Each parameter's type, or None for an int64, by the key under which a launch is given it.
     parameters: Mapping[str, Type | None]
-    block: Block
+    block: ThreadBlock
     shared_bytes: int
 
-    def function(self, cuda: Any, implement: Callable[[Primitive], Any]) -> Any:
+    def function(self, cuda: Any, implement: Callable[[DevicePrimitive], Any]) -> Any:
         namespace = {name: implement(primitive) for name, primitive in self.primitives.items()}
         namespace |= {"cuda": cuda, "__name__": __name__}
         exec(self.text, namespace)
         return namespace["kernel"]
 
 
-class Source:
+class KernelSource:
     """Values are handled as variable names. `known` has the name of each node that is in scope."""
 
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: ThreadBlock) -> None:
         self.block, self.shared_bytes = block, 0
         self.known: dict[Node, str] = {}
         self._lines: list[str] = []
-        self._primitives: dict[Primitive, str] = {}
+        self._primitives: dict[DevicePrimitive, str] = {}
         self._parameters: dict[str, Type | None] = {}
         self._depth, self._numbers = 1, itertools.count()
         self.line("thread = cuda.threadIdx.x")
         self.line("block = cuda.blockIdx.x")
         self.line(f"lane = thread & {block.warp - 1}")
 
-    def code(self) -> Code:
+    def code(self) -> KernelCode:
         header = f"def kernel({', '.join(map(self.parameter, self._parameters))}):"
         primitives = {name: primitive for primitive, name in self._primitives.items()}
         text = "\n".join([header, *self._lines])
-        return Code(text, primitives, self._parameters, self.block, self.shared_bytes)
+        return KernelCode(text, primitives, self._parameters, self.block, self.shared_bytes)
 
     def parameter(self, key: str, type: Type | None = None) -> str:
         """The variable for a kernel parameter. Keys hold users' names, so it is only numbered."""
@@ -94,12 +100,12 @@ class Source:
         for name, value in zip(variables, values, strict=True):
             self.line(f"{name} = {value}")
 
-    def call(self, primitive: Primitive, *arguments: str | int) -> str:
+    def call(self, primitive: DevicePrimitive, *arguments: str | int) -> str:
         name = f"{type(primitive).__name__.lower()}{len(self._primitives)}"
         listed = "".join(f"{argument}, " for argument in arguments)
         return f"{self._primitives.setdefault(primitive, name)}(({listed}))"
 
-    def do(self, primitive: Primitive, *arguments: str | int) -> None:
+    def do(self, primitive: DevicePrimitive, *arguments: str | int) -> None:
         self.line(self.call(primitive, *arguments))
 
     @contextlib.contextmanager
@@ -145,7 +151,7 @@ class Source:
         return [self.known[node] for node in nodes]
 
     def evaluate_lanes(
-        self, lanes: Lanes, nodes: Sequence[Node], folds: Folds, fetch: Fetch
+        self, lanes: ThreadElements, nodes: Sequence[Node], folds: Folds, fetch: Fetch
     ) -> tuple[list[str], list[str]]:
         """The nodes as tuples over a thread's elements, and the merged state of those elements."""
         outputs = [*nodes, *(node for _, state in folds for node in state)]

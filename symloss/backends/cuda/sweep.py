@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 from symloss.backends.cuda.device_primitives import (
     AtomicIncrement,
-    Lanes,
     Load,
     SharedMemory,
     Store,
+    ThreadElements,
 )
 from symloss.backends.cuda.elements import ELEMENTS, INT64
 from symloss.backends.cuda.geometry import Geometry
 from symloss.backends.cuda.operands import COLUMNS, COUNT, Operand, Sample
 from symloss.backends.cuda.partial_sums import ANY, BLOCKS, partial_folds, store_partial
-from symloss.backends.cuda.row_passes import Rows
-from symloss.backends.cuda.source import Code, Folds, Source
+from symloss.backends.cuda.row_passes import RowPasses
+from symloss.backends.cuda.source import Folds, KernelCode, KernelSource
 from symloss.backends.cuda.teams import Teams
 from symloss.ir import ops
 from symloss.ir.graph import Node, Varies, walk
@@ -28,7 +28,7 @@ from symloss.passes.schedule import schedule
 
 # The address of a count of the samples that need more precision, then `ROOM` of their indices.
 FLAGGED, ROOM = "[flagged]", "[room]"
-_SIXTEEN_BYTES = Lanes(width=4, slots=1, sure=1, span=4)
+_SIXTEEN_BYTES = ThreadElements(width=4, slots=1, sure=1, span=4)
 
 
 class Sweep(NamedTuple):
@@ -45,7 +45,7 @@ class Sweep(NamedTuple):
 
 
 @functools.cache
-def sweep_code(sweep: Sweep) -> Code:
+def sweep_code(sweep: Sweep) -> KernelCode:
     return _Writer(sweep).write()
 
 
@@ -56,7 +56,7 @@ def _results(program: Program) -> list[Node]:
 class _Writer:
     def __init__(self, sweep: Sweep) -> None:
         self.sweep, self.program, self.geometry = sweep, sweep.program, sweep.geometry
-        self.source = source = Source(sweep.geometry.block)
+        self.source = source = KernelSource(sweep.geometry.block)
         source.allow_skipping()
         self.operands = {x.name: x for x in sweep.operands}
         self.count, self.blocks = source.parameter(COUNT), source.parameter(BLOCKS)
@@ -68,7 +68,7 @@ class _Writer:
         self.teams = Teams(source)
         self.partial = source.identity(self._partial_folds(self.program))
 
-    def write(self) -> Code:
+    def write(self) -> KernelCode:
         source, program = self.source, self.program
         self._read(Sample(source, self.operands, 0, "0"), Varies.NEVER)
         if self.geometry.lanes and not schedule(program):
@@ -89,7 +89,7 @@ class _Writer:
             if self.staging:
                 self._unstage(start)
 
-    def _several_samples_each(self, lanes: Lanes) -> None:
+    def _several_samples_each(self, lanes: ThreadElements) -> None:
         """The array's last samples, and groups with a flagged one, are done one by one."""
         source, tile = self.source, lanes.slots * lanes.span
         first = f"block * {tile} + thread * {lanes.width}"
@@ -106,7 +106,7 @@ class _Writer:
                 with source.when(f"{number} < {self.count}"):
                     self._sample(number)
 
-    def _group(self, sample: Sample, lanes: Lanes) -> list[str]:
+    def _group(self, sample: Sample, lanes: ThreadElements) -> list[str]:
         """Write a thread's samples. Return their partial sums, and whether any is flagged."""
         source, program, stored = self.source, self.program, self._stored(self.program)
         fetch = functools.partial(sample.fetch_lanes, lanes=lanes, column=None, left="0")
@@ -145,11 +145,13 @@ class _Writer:
         nodes = (x for x in walk(self.program.outputs) if x.op in (ops.INPUT, ops.pick))
         self.source.read([x for x in nodes if x.varies is varies], sample.fetch)
 
-    def _rows(self, program: Program, sample: Sample, lanes: Lanes | None) -> Rows | None:
+    def _rows(
+        self, program: Program, sample: Sample, lanes: ThreadElements | None
+    ) -> RowPasses | None:
         if lanes is None or not schedule(program):
             return None
         write = functools.partial(self._write_row, sample)
-        return Rows(program, sample, self.teams, self.member, lanes, write)
+        return RowPasses(program, sample, self.teams, self.member, lanes, write)
 
     def _store_scalars(self, program: Program, sample: Sample, is_last: bool) -> str:
         """Store or add up the sample's results that are no rows; return whether it is flagged."""
@@ -195,7 +197,7 @@ class _Writer:
         return {x.name: start for x, start in zip(self._row_outputs(), starts, strict=True)}
 
     def _write_row(
-        self, sample: Sample, index: int, values: str, lanes: Lanes, column: str, left: str
+        self, sample: Sample, index: int, values: str, lanes: ThreadElements, column: str, left: str
     ) -> None:
         source = self.source
         name = self.sweep.outputs[(self.program.term is not None) + index]

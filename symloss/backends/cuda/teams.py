@@ -8,7 +8,7 @@ from symloss.backends.cuda.device_primitives import (
     Store,
 )
 from symloss.backends.cuda.elements import ELEMENTS
-from symloss.backends.cuda.source import Folds, Source
+from symloss.backends.cuda.source import Folds, KernelSource
 
 # Shared memory is double-buffered, with 8 bytes a side, so that an exchange needs only one barrier.
 _PLACE = 16
@@ -17,7 +17,7 @@ _PLACE = 16
 class Teams:
     """Writes reductions across threads, in the shared memory that is not yet reserved."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: KernelSource) -> None:
         self.source, self._start = source, source.shared_bytes
         self._side = source.let(0)
         if source.block.cluster > 1:

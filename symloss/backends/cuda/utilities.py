@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from symloss.backends.cuda.channel import Channel
-from symloss.backends.cuda.device_arrays import Layout
-from symloss.backends.cuda.device_primitives import Lanes, Load, Store
-from symloss.backends.cuda.elements import FLOAT64, INT64, Element
+from symloss.backends.cuda.device_arrays import ArrayLayout
+from symloss.backends.cuda.device_primitives import Load, Store, ThreadElements
+from symloss.backends.cuda.elements import FLOAT64, INT64, ElementType
 from symloss.backends.cuda.operands import Axes, Placed, Sample
-from symloss.backends.cuda.source import Block, Code, Source
+from symloss.backends.cuda.source import KernelCode, KernelSource, ThreadBlock
 from symloss.backends.selfcheck.expected import require_same
 from symloss.backends.strides import axis_order, merged_axes
 from symloss.calls.float32_range import overflows, underflows
@@ -28,7 +28,7 @@ type Utility = Callable[[int, int, int], None]
 _MOST_BLOCKS = 1024
 
 
-def gather(channel: Channel, addresses: np.ndarray, element: Element) -> np.ndarray:
+def gather(channel: Channel, addresses: np.ndarray, element: ElementType) -> np.ndarray:
     """The elements at these addresses, in an array of their shape."""
     channel, count = channel.temporary(), addresses.size
     buffer = channel.allocate(count * element.size)
@@ -36,13 +36,15 @@ def gather(channel: Channel, addresses: np.ndarray, element: Element) -> np.ndar
     return channel.get(element, buffer, count).reshape(addresses.shape)
 
 
-def scatter(channel: Channel, addresses: np.ndarray, element: Element, values: np.ndarray) -> None:
+def scatter(
+    channel: Channel, addresses: np.ndarray, element: ElementType, values: np.ndarray
+) -> None:
     channel = channel.temporary()
     buffer = channel.put(element, values)
     _copy(channel, buffer + element.size * np.arange(addresses.size), addresses, element.bits)
 
 
-def _copy(channel: Channel, sources: Any, targets: Any, bits: Element) -> None:
+def _copy(channel: Channel, sources: Any, targets: Any, bits: ElementType) -> None:
     code = _copy_code(_block(channel), bits)
 
     def run(sources: Any, targets: Any) -> None:
@@ -62,8 +64,8 @@ def _copy(channel: Channel, sources: Any, targets: Any, bits: Element) -> None:
 
 
 @functools.cache
-def _copy_code(block: Block, bits: Element) -> Code:
-    source = Source(block)
+def _copy_code(block: ThreadBlock, bits: ElementType) -> KernelCode:
+    source = KernelSource(block)
     with source.loop("thread", source.parameter("count"), block.threads) as index:
         pair = f"{source.parameter('table')} + 16 * {index}"
         origin, target = (source.call(Load(INT64, None), f"{pair} + {x}") for x in (0, 8))
@@ -71,12 +73,12 @@ def _copy_code(block: Block, bits: Element) -> Code:
     return source.code()
 
 
-def rescaler(channel: Channel, array: Layout, factor: Layout) -> Utility:
+def rescaler(channel: Channel, array: ArrayLayout, factor: ArrayLayout) -> Utility:
     """A function that multiplies a dense array by the number, in place."""
     count, element, of_factor = math.prod(array.shape), array.element("array"), factor.element("")
     device, block = channel.device, _block(channel)
     width = math.gcd(16 // element.size, count, array.misalignment // element.size)
-    lanes = Lanes(width, slots=4, sure=1, span=block.threads * width)
+    lanes = ThreadElements(width, slots=4, sure=1, span=block.threads * width)
     code, tile = _rescale_code(block, lanes, element, of_factor), lanes.slots * lanes.span
 
     def utility(count: int) -> Utility:
@@ -97,8 +99,10 @@ def rescaler(channel: Channel, array: Layout, factor: Layout) -> Utility:
 
 
 @functools.cache
-def _rescale_code(block: Block, lanes: Lanes, element: Element, of_factor: Element) -> Code:
-    source, type, tile = Source(block), Type(element.dtype.name), lanes.slots * lanes.span
+def _rescale_code(
+    block: ThreadBlock, lanes: ThreadElements, element: ElementType, of_factor: ElementType
+) -> KernelCode:
+    source, type, tile = KernelSource(block), Type(element.dtype.name), lanes.slots * lanes.span
     array, count, blocks = map(source.parameter, ("array", "count", "blocks"))
     x, factor = (variable(name, Varies.BY_SAMPLE, type) for name in ("x", "factor"))
     source.known[factor] = source.let(
@@ -116,7 +120,7 @@ def _rescale_code(block: Block, lanes: Lanes, element: Element, of_factor: Eleme
     return source.code()
 
 
-def range_tester(channel: Channel, array: Layout, with_overflow: bool) -> Utility:
+def range_tester(channel: Channel, array: ArrayLayout, with_overflow: bool) -> Utility:
     """A function that sets an int64 to 1 if float32 would lose an element of a float64 array."""
     placed, block = Placed("array", FLOAT64, array.strides), _block(channel)
     lengths = merged_axes(array.shape, [array.strides], axis_order(len(array.shape), "C"))
@@ -142,8 +146,8 @@ def range_tester(channel: Channel, array: Layout, with_overflow: bool) -> Utilit
 
 
 @functools.cache
-def _range_code(block: Block, rank: int, with_overflow: bool) -> Code:
-    source, x = Source(block), variable("array", Varies.BY_SAMPLE, Type.FLOAT64)
+def _range_code(block: ThreadBlock, rank: int, with_overflow: bool) -> KernelCode:
+    source, x = KernelSource(block), variable("array", Varies.BY_SAMPLE, Type.FLOAT64)
     operands = {"array": Placed("array", FLOAT64, ()).operand}
     is_lost = underflows(x) | overflows(x) if with_overflow else underflows(x)
     first, stride = f"block * {block.threads} + thread", source.parameter("blocks")
@@ -155,5 +159,5 @@ def _range_code(block: Block, rank: int, with_overflow: bool) -> Code:
     return source.code()
 
 
-def _block(channel: Channel) -> Block:
-    return Block(channel.device.limits.threads, channel.device.limits.warp)
+def _block(channel: Channel) -> ThreadBlock:
+    return ThreadBlock(channel.device.limits.threads, channel.device.limits.warp)

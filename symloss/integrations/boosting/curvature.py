@@ -2,7 +2,7 @@
 
 A leaf's value is -Σ gradient / Σ curvature. The Hessian is the right curvature unless it is
 negative, zero or so small that the step overshoots, and no booster notices any of those. So the
-loss is probed on the training data, and a `Rule` that mends its Hessian is compiled into a kernel.
+loss is probed on the training data, and a `CurvatureRule` that mends its Hessian is compiled into a kernel.
 """
 
 import functools
@@ -14,7 +14,7 @@ import numpy as np
 
 from symloss.integrations.boosting.probes import (
     PROBED_ROWS,
-    Rule,
+    CurvatureRule,
     choose_rule,
     has_bounded_observations,
     own_minima,
@@ -57,8 +57,8 @@ class Curvature:
     ) -> None:
         rows = spread_rows(len(samples), PROBED_ROWS)
         rule = choose_rule(loss, samples[rows].unweighted(), start[rows], can_refit)
-        extras = own_minima(loss, samples, start) if Rule.SECANT in rule else ()
-        self.is_flat = Rule.FLAT in rule
+        extras = own_minima(loss, samples, start) if CurvatureRule.SECANT in rule else ()
+        self.is_flat = CurvatureRule.FLAT in rule
         formula = loss.kernel.formula_for(METHODS["grad_hess"])
         self._loss, self._kernel = loss, _mended_kernel(formula, rule)
         self._samples = Samples((*samples.arrays, *extras), samples.weight)
@@ -66,7 +66,7 @@ class Curvature:
         numbers = {"scale": ones, "fisher": ones, "floor": 0 * ones}
         damping = of_classes if loss.has_classes else ClassCurvature()
         numbers |= {name: ones * x for name, x in damping._asdict().items()}
-        if Rule.FISHER in rule:
+        if CurvatureRule.FISHER in rule:
             gradient, diagonal = loss.gradient_and_diagonal(start, samples.unweighted())
             numbers["floor"][1:] = self._ratio(abs(diagonal), np.ones_like(diagonal))[1:]
             if not loss.signature.likelihood:
@@ -113,7 +113,7 @@ def _name(number: str, index: int) -> str:
 
 
 @functools.lru_cache(maxsize=64)
-def _mended_kernel(formula: Formula, rule: Rule) -> Kernel:
+def _mended_kernel(formula: Formula, rule: CurvatureRule) -> Kernel:
     """A kernel whose `grad_hess` gives what the trees are grown on, in one pass."""
     signature, parameters = formula.signature, []
 
@@ -128,20 +128,20 @@ def _mended_kernel(formula: Formula, rule: Rule) -> Kernel:
         scale, fisher, floor, factor, slope_share = (
             number(x, i) for x in ("scale", "fisher", "floor", *ClassCurvature._fields)
         )
-        if Rule.FISHER in rule:
+        if CurvatureRule.FISHER in rule:
             curvature = maximum(maximum(floor, fisher * gradient * gradient / 2), abs(curvature))
-        if Rule.SECANT in rule:
+        if CurvatureRule.SECANT in rule:
             distance = abs(input_node(by_name[name]) - input_node(_MINIMUM)) + input_node(_SLACK)
             curvature = maximum(abs(gradient) / (2 * distance), curvature)
         if signature.has_rows:
             curvature = maximum(slope_share * abs(gradient), curvature)
         gradients.append(gradient * scale)
-        curvature = constant(1) if Rule.FLAT in rule else curvature * (scale * factor)
+        curvature = constant(1) if CurvatureRule.FLAT in rule else curvature * (scale * factor)
         # So one look at the curvature shows whether all is finite.
         curvatures.append(where(abs(gradients[-1]) < LARGEST, curvature, np.inf))
     signature = replace(
         signature,
-        arrays=signature.arrays + (_MINIMUM, _SLACK) * (Rule.SECANT in rule),
+        arrays=signature.arrays + (_MINIMUM, _SLACK) * (CurvatureRule.SECANT in rule),
         parameters=(*signature.parameters, *parameters),
     )
     formula = formula.with_outputs("gradient", gradients).with_outputs(

@@ -15,7 +15,7 @@ _PRECISION = 1e-3
 _FAR = 1e30
 
 
-class Rule(enum.Flag):
+class CurvatureRule(enum.Flag):
     """What is done to the Hessian. With no rule it is exact."""
 
     EXACT = 0
@@ -34,7 +34,7 @@ def has_bounded_observations(loss: ScoreLoss) -> bool:
     return all(x == LABEL or math.isfinite(x.high - x.low) for x in domains)
 
 
-def choose_rule(loss: ScoreLoss, few: Samples, start: np.ndarray, can_refit: bool) -> Rule:
+def choose_rule(loss: ScoreLoss, few: Samples, start: np.ndarray, can_refit: bool) -> CurvatureRule:
     """By the derivatives of a few samples, at scores scattered round the start."""
     noise = np.random.default_rng(0).normal(size=(5, *start.shape))
     probes = [start, *(start + x * 2.0**i for i, x in enumerate(noise))]
@@ -44,33 +44,33 @@ def choose_rule(loss: ScoreLoss, few: Samples, start: np.ndarray, can_refit: boo
     is_flat = ~diagonal.any(axis=(0, 1))
     # A likelihood's squared gradient is a curvature in its own right.
     if is_flat.all() or (is_flat.any() and not loss.signature.likelihood):
-        return Rule.FLAT
+        return CurvatureRule.FLAT
     is_tame = loss.has_classes and has_bounded_observations(loss) and np.all(diagonal >= 0)
-    return Rule.EXACT if is_tame else Rule.FISHER
+    return CurvatureRule.EXACT if is_tame else CurvatureRule.FISHER
 
 
 def _rule_for_one_score(
     loss: ScoreLoss, few: Samples, probes: list[np.ndarray], can_refit: bool
-) -> Rule:
+) -> CurvatureRule:
     start, ways = probes[0], _exact_ways(loss, few, probes[0])
     has_minimum = np.isfinite(ways)
     ways = np.where(has_minimum, ways, 0)
     probes = [*probes, *(start + share * ways for share in (1, -1, 0.5, 2))]
     gradient, diagonal = _derivatives(loss, few, probes)
     if not diagonal.any():
-        return Rule.FLAT
+        return CurvatureRule.FLAT
     is_convex = np.all(diagonal >= 0)
     # Of the loss that there is to gain, the part that lies where the loss is nearly straight.
     gain = abs(gradient[0] * ways)
     straight = gain[diagonal[0] * ways**2 < gain / 20].sum()
     if can_refit and is_convex and has_minimum.all() and straight > 0.9 * gain.sum():
-        return Rule.FLAT
-    rule = Rule.EXACT if is_convex or has_minimum.all() else Rule.FISHER
+        return CurvatureRule.FLAT
+    rule = CurvatureRule.EXACT if is_convex or has_minimum.all() else CurvatureRule.FISHER
     distance = abs(np.array(probes) - start - ways) + _PRECISION * abs(ways)
     overshoots = has_minimum & (abs(gradient) > 2 * distance * diagonal)
     # A rare observation, missing from the few, may have a minimum unless it is a class.
     is_unseen = not has_minimum.any() and not has_bounded_observations(loss)
-    return rule | Rule.SECANT if overshoots.any() or is_unseen else rule
+    return rule | CurvatureRule.SECANT if overshoots.any() or is_unseen else rule
 
 
 def _derivatives(loss: ScoreLoss, few: Samples, probes: list[np.ndarray]) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Lowering: a graph over the reals becomes machine operations, and a flag for flagged samples."""
+"""Lowering: a graph over the reals becomes machine operations, and a flag for more precision."""
 
 from symloss.passes.precision.lowering import Lowered, lower, lower_each, lower_wide
 

@@ -288,7 +288,7 @@ class ErrorBounds:
         if Varies.BY_COLUMN not in value.varies:
             return _scaled(error, row_length(self.type)) + self._roundoff * self.size(node)
         if node.op is ops.row_sum and self._sharp:
-            # The target may merge this fold in another order than the value's own, hence the gap.
+            # The backend may merge this fold in another order than the value's own, hence the gap.
             total, total_error = _bounded(folds.SUM, value.type)(value, error)
             return total_error + self._distance(total, self._values[node])
         share = self._roundoff * minimum(row_length(self.type) - 1, _SUM_DEPTH)

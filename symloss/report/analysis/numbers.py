@@ -39,7 +39,9 @@ class Numbers:
         """One (N, 1) or (N, K) array for each expression, NaN where it is undefined."""
         nodes = [self._lower(translated(computable(x), self._facts)) for x in expressions]
         inputs = {symbol.name: values for symbol, values in points.items()}
-        results = exact.evaluate(nodes, inputs, exact.Target(floor=1e-300), exact.PRECISIONS[:3])
+        results = exact.evaluate(
+            nodes, inputs, exact.Resolution(floor=1e-300), exact.PRECISIONS[:3]
+        )
         signature = self._lower.signature
         for relation in (x for x in signature.requires if x.reads <= inputs.keys()):
             (passes,) = interpret.evaluate(lowered(relation, signature, Type.FLOAT64)[:1], inputs)

@@ -13,7 +13,7 @@ from symloss.report.document import Display, Equation
 from symloss.report.typeset.arithmetic import Place, is_squared_norm
 from symloss.report.typeset.math import EQUALS, Math
 from symloss.report.typeset.notation import Notation
-from symloss.report.typeset.printer import Printer
+from symloss.report.typeset.printer import MathPrinter
 
 # In ems: what a right side may take of a line, what is too short for a letter, and the saving
 # that is worth one.
@@ -32,10 +32,10 @@ class Layout:
         self.notation = notation
         self.new_section()
         # For inline mathematics, which has no room to define shorthands.
-        self.inline = Printer(notation)
+        self.inline = MathPrinter(notation)
 
     def new_section(self) -> None:
-        self.printer = Printer(self.notation)
+        self.printer = MathPrinter(self.notation)
         self._order: list[sp.Basic] = []
         self._defined: set[sp.Basic] = set()
 

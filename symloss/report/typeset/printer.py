@@ -60,7 +60,7 @@ _GREEK_FUNCTIONS = {
 _NAMES = {kinks.Signum: "sign", kinks.Maximum: "max", kinks.Minimum: "min", sp.beta: "B"}
 
 
-class Printer(Arithmetic):
+class MathPrinter(Arithmetic):
     def __init__(self, notation: Notation) -> None:
         super().__init__(notation)
         # The letters printed so far.

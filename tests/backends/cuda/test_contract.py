@@ -77,7 +77,7 @@ def test_a_kernel_that_waits_raises_at_once(target):
 def test_the_kernels_that_the_docs_list_never_wait():
     page = (Path(__file__).parents[3] / "docs/cuda.md").read_text(encoding="utf-8")
     rows = re.findall(r"^\| (any method|`value`.*?) \| (.*) \|$", page, re.MULTILINE)
-    assert len(rows) == 2
+    assert len(rows) == 3
     for methods, names in rows:
         for method in re.findall(r"`(\w+)`", methods) or METHODS:
             for name in re.findall(r"`(\w+)`", names):

@@ -1,4 +1,4 @@
-"""Calls a block on chunks of samples, as the driver would, and compares with the interpreter."""
+"""Calls a block on chunks of samples, as a task would, and compares with the interpreter."""
 
 import ctypes
 import functools

@@ -1,4 +1,4 @@
-"""Checks the entry points, the driver and the plans against means and sums in plain NumPy.
+"""Checks entry points, the task loop and plans against means and sums in plain NumPy.
 
 They are the same for all kernels, so one small formula serves, with NumPy standing in for its
 blocks. Its inputs are whole numbers and powers of two, so its sums are exact in any order.
@@ -35,7 +35,7 @@ _SIGNATURE = Signature("square", (Array("x", REAL),), (), ("x",))
 _COUNT = 60_001
 
 
-def check_driver(entry: EntryPoints) -> None:
+def check_whole_calls(entry: EntryPoints) -> None:
     formula = Formula.trace(
         _SIGNATURE,
         lambda x: unless(x * x, x > 8),

@@ -20,6 +20,7 @@ from symloss.ir.graph import Node, Type, Varies, variable, walk
 from symloss.ir.signature import NON_NEGATIVE, PROBABILITY, Array, Parameter, Signature
 from symloss.language.domains import contains
 from symloss.passes.precision import lower
+from symloss.passes.specialise import defaults_of
 
 DTYPES: dict[Type, Any] = {Type.FLOAT32: np.float32, Type.FLOAT64: np.float64}
 # (row length, samples).
@@ -318,3 +319,11 @@ def is_flagged(outputs: Sequence[Node], points: Points) -> np.ndarray:
     """For each sample, whether a guard of the outputs fails."""
     (flags,) = interpret.evaluate([lower(outputs, points.type).flag], points.inputs)
     return np.broadcast_to(flags, (len(points), 1))[:, 0]
+
+
+def at_defaults(signature: Signature, points: Points) -> np.ndarray:
+    """For each sample, whether all parameters that have a default are at it."""
+    found = np.ones(len(points), bool)
+    for name, default in defaults_of(signature, points.type).items():
+        found &= (points.inputs[name] == default).all(axis=1)
+    return found

@@ -62,6 +62,9 @@ class LlvmPrinter:
             return self.literal(SCALARS[type], "true" if value else "false")
         return self.literal(SCALARS[type], "0x" + struct.pack(">d", rounded(value, type)).hex())
 
+    def constant_like(self, value: Number, operand: ir.Value) -> ir.Value:
+        return self.constant(value, float_type(operand))
+
     def literal(self, scalar: ir.Type, text: Any) -> ir.Value:
         value = ir.FormattedConstant(scalar, str(text))
         return value if self.width == 1 else _Splat(self.shaped(scalar), value)
@@ -100,8 +103,8 @@ class LlvmPrinter:
         """Two factors, the extreme one last: the first product is exact wherever that matters."""
         type = float_type(x)
         builder, limits, integer = self.builder, FORMATS[type], ir.IntType(_BITS[type])
-        last = self.extreme(">", power, self.constant(limits.min_power, type))
-        last = self.extreme("<", last, self.constant(limits.max_power, type))
+        last = self.extreme(">", power, self.constant_like(limits.min_power, x))
+        last = self.extreme("<", last, self.constant_like(limits.max_power, x))
         # Adding this leaves the biased exponent in the lowest bits.
         shifter = self.constant(2 ** (limits.bits - 1) + limits.max_power, type)
         for part in (builder.fsub(power, last), last):

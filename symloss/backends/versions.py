@@ -3,14 +3,12 @@
 import functools
 
 from symloss.calls.argument_checks import Call
-from symloss.ir.float_types import rounded
 from symloss.ir.formula import Formula
 from symloss.ir.graph import Type, Varies, is_constant
 from symloss.ir.methods import Method
-from symloss.ir.signature import Parameter
 from symloss.passes.fast_path import fast_path
 from symloss.passes.program import Program, denominator_program, method_program
-from symloss.passes.specialise import specialise
+from symloss.passes.specialise import defaults_of, specialise
 from symloss.passes.validation import WEIGHT
 
 # The share of the work that may remain, if the defaults are to be worth a program of their own.
@@ -39,12 +37,7 @@ class Versions:
     """A backend compiles `all` together, so that no value of a parameter compiles anything."""
 
     def __init__(self, formula: Formula, method: Method, type: Type) -> None:
-        signature = formula.signature
-        self._defaults = {
-            x.name: rounded(x.default, type)
-            for x in signature.inputs
-            if isinstance(x, Parameter) and x.default is not None
-        }
+        self._defaults = defaults_of(formula.signature, type)
         self.all = [Version(formula, method, type)]
         if self._defaults:
             special = Version(specialise(formula, self._defaults), method, type)

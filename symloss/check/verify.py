@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from symloss.accuracy.bound import ULPS, Errors, Optimum, certified, measure, near_kink
-from symloss.accuracy.points import DTYPES, Points, is_flagged, sample_points
+from symloss.accuracy.points import DTYPES, Points, at_defaults, is_flagged, sample_points
 from symloss.check import diagnosis, running
 from symloss.check.references import Expected, Reference, References
 from symloss.check.results import Checks, Result, worst
@@ -17,6 +17,7 @@ from symloss.ir.formula import Formula
 from symloss.ir.graph import Type
 from symloss.ir.guarding import forms_of
 from symloss.passes.precision.tolerance import tolerances
+from symloss.passes.specialise import defaults_of, specialise
 from symloss.runtime.kernel import Kernel
 
 # Differences with a step of 2^-48 say nothing about a result that is smaller than this.
@@ -57,6 +58,14 @@ def verify_outputs(
             exact = references.exact(formula, names, points)
         found = running.interpreted(formula, points, exact)
         yield from _by_definition(formula, references, points, found, reference)
+        usual = points.ordinary & at_defaults(formula.signature, points)
+        if (defaults := defaults_of(formula.signature, type)) and usual.any():
+            # A call with the defaults may run a formula of its own.
+            expected, exact = (_of_samples(x, usual) for x in (reference.expected, exact))
+            special = running.interpreted(specialise(formula, defaults), points[usual], exact)
+            yield from _by_other(
+                "definition", formula, references, points[usual], special, expected
+            )
         ordinary = points[points.ordinary]
         found = {name: [x[:, points.ordinary] for x in parts] for name, parts in found.items()}
         expected = references.closed_form(ordinary)
@@ -64,6 +73,10 @@ def verify_outputs(
 
     batches = sample_points(references.stable, type, seed, _INTERPRETED_SHARE, long_rows=False)
     return _merged(result for points in batches for result in results(points))
+
+
+def _of_samples(expected: Expected, samples: np.ndarray) -> Expected:
+    return {name: [x[samples] for x in parts] for name, parts in expected.items()}
 
 
 def compare(

@@ -27,7 +27,7 @@ _UNIT = (0, 1)
 
 # SymPy's functions whose own derivative rule is already the stable one.
 NATIVE: dict[str, Any] = {"exp": sp.exp, "log": sp.log, "sin": sp.sin, "cos": sp.cos}
-# Every function that a kernel calls, by the runtime's name for it.
+# Every function that a kernel calls, by its name in `functions/`.
 BY_NAME: dict[str, Any] = dict(NATIVE)
 # SymPy's functions that are replaced by the primitive of the same name.
 SYMPY_TWINS: dict[type, Any] = {}
@@ -43,7 +43,7 @@ _OPERATORS: dict[Op, Callable[..., sp.Expr]] = {
 }
 
 
-def _runtime_slopes(name: str, *args: sp.Expr) -> Sequence[sp.Expr]:
+def _function_slopes(name: str, *args: sp.Expr) -> Sequence[sp.Expr]:
     places = [variable(str(index), Varies.BY_SAMPLE) for index in range(len(args))]
 
     def to_sympy(node: Node, operands: list[sp.Expr]) -> sp.Expr:
@@ -51,22 +51,26 @@ def _runtime_slopes(name: str, *args: sp.Expr) -> Sequence[sp.Expr]:
             return args[int(node.data)]
         if node.op is ops.CONSTANT:
             return sp.Rational(node.data)
+        if node.op is not ops.CALL and node.op not in _OPERATORS:
+            raise NotImplementedError(f"the slopes of {name} use {node.op}, which _OPERATORS lacks")
         return (BY_NAME[node.data] if node.op is ops.CALL else _OPERATORS[node.op])(*operands)
 
     slopes = [x if isinstance(x, Node) else constant(x) for x in FUNCTIONS[name].slopes(*places)]
     return transform(slopes, to_sympy)
 
 
-def _runtime(
+def _from_function(
     name: str, meaning: Callable[..., Any], bounds: tuple[float, float] = _ANY, **options: Any
 ) -> Any:
-    slopes = functools.partial(_runtime_slopes, name)
+    slopes = functools.partial(_function_slopes, name)
     BY_NAME[name] = new_primitive(name, meaning, slopes, None, bounds, **options)
     return BY_NAME[name]
 
 
 def _twin(function: Any, bounds: tuple[float, float] = _ANY, **options: Any) -> Any:
-    SYMPY_TWINS[function] = _runtime(function.__name__, lambda u: function(u), bounds, **options)
+    SYMPY_TWINS[function] = _from_function(
+        function.__name__, lambda u: function(u), bounds, **options
+    )
     return SYMPY_TWINS[function]
 
 
@@ -74,21 +78,21 @@ def _normal_density(u: sp.Expr) -> sp.Expr:
     return exp(-(u**2) / 2) / sqrt(2 * pi)
 
 
-expm1 = _runtime("expm1", lambda u: exp(u) - 1, (-1, math.inf), keeps_sign=True)
-expm1mx = _runtime("expm1mx", lambda u: exp(u) - 1 - u, _POSITIVE)
-invexpm1 = _runtime("invexpm1", lambda u: 1 / (exp(u) - 1), keeps_sign=True)
-log1p = _runtime("log1p", lambda u: log(1 + u), keeps_sign=True)
-log1pmx = _runtime("log1pmx", lambda u: log(1 + u) - u, _NEGATIVE)
-log1pmx_slope = _runtime("log1pmx_slope", lambda u: -u / (1 + u))
-log1mexp = _runtime("log1mexp", lambda u: log(1 - exp(-u)), _NEGATIVE)
-power = _runtime("power", lambda x, y: x**y, _POSITIVE, base=powers.Power)
-signed_power = _runtime("signed_power", lambda x, y: x**y)
+expm1 = _from_function("expm1", lambda u: exp(u) - 1, (-1, math.inf), keeps_sign=True)
+expm1mx = _from_function("expm1mx", lambda u: exp(u) - 1 - u, _POSITIVE)
+invexpm1 = _from_function("invexpm1", lambda u: 1 / (exp(u) - 1), keeps_sign=True)
+log1p = _from_function("log1p", lambda u: log(1 + u), keeps_sign=True)
+log1pmx = _from_function("log1pmx", lambda u: log(1 + u) - u, _NEGATIVE)
+log1pmx_slope = _from_function("log1pmx_slope", lambda u: -u / (1 + u))
+log1mexp = _from_function("log1mexp", lambda u: log(1 - exp(-u)), _NEGATIVE)
+power = _from_function("power", lambda x, y: x**y, _POSITIVE, base=powers.Power)
+signed_power = _from_function("signed_power", lambda x, y: x**y)
 
-sigmoid = _runtime("sigmoid", lambda u: 1 / (1 + exp(-u)), _UNIT, latex=r"\sigma")
-softplus = _runtime("softplus", lambda u: log(1 + exp(u)), _POSITIVE)
-log_softplus = _runtime("log_softplus", lambda u: log(softplus(u)))
-softplus_ratio = _runtime("softplus_ratio", lambda u: sigmoid(u) / softplus(u), _UNIT)
-softplus_deficit = _runtime("softplus_deficit", lambda u: 1 - softplus(u) * exp(-u), _UNIT)
+sigmoid = _from_function("sigmoid", lambda u: 1 / (1 + exp(-u)), _UNIT, latex=r"\sigma")
+softplus = _from_function("softplus", lambda u: log(1 + exp(u)), _POSITIVE)
+log_softplus = _from_function("log_softplus", lambda u: log(softplus(u)))
+softplus_ratio = _from_function("softplus_ratio", lambda u: sigmoid(u) / softplus(u), _UNIT)
+softplus_deficit = _from_function("softplus_deficit", lambda u: 1 - softplus(u) * exp(-u), _UNIT)
 
 sinh = _twin(sp.sinh, keeps_sign=True)
 cosh = _twin(sp.cosh, (1, math.inf))
@@ -97,9 +101,11 @@ sech = _twin(sp.sech, _UNIT)
 asinh = _twin(sp.asinh, keeps_sign=True)
 acosh = _twin(sp.acosh, _POSITIVE)
 atanh = _twin(sp.atanh, keeps_sign=True)
-logcosh = _runtime("logcosh", lambda u: log(sp.cosh(u)), _POSITIVE)
-hypot1 = _runtime("hypot1", lambda u: sqrt(1 + u**2), (1, math.inf))
-hypot1_slope = _runtime("hypot1_slope", lambda u: u / sqrt(1 + u**2), (-1, 1), keeps_sign=True)
+logcosh = _from_function("logcosh", lambda u: log(sp.cosh(u)), _POSITIVE)
+hypot1 = _from_function("hypot1", lambda u: sqrt(1 + u**2), (1, math.inf))
+hypot1_slope = _from_function(
+    "hypot1_slope", lambda u: u / sqrt(1 + u**2), (-1, 1), keeps_sign=True
+)
 
 tan = _twin(sp.tan)
 atan = _twin(sp.atan, (-math.pi / 2, math.pi / 2), keeps_sign=True)
@@ -107,22 +113,24 @@ asin = _twin(sp.asin, (-math.pi / 2, math.pi / 2), keeps_sign=True)
 acos = _twin(sp.acos, (0, math.pi))
 
 erf = _twin(sp.erf, (-1, 1), keeps_sign=True)
-ndtr = _runtime("ndtr", lambda u: (1 + sp.erf(u / sqrt(2))) / 2, _UNIT, latex=r"\Phi")
-log_ndtr = _runtime("log_ndtr", lambda u: log(ndtr(u)), _NEGATIVE)
-mills = _runtime("mills", lambda u: _normal_density(u) / ndtr(u), _POSITIVE)
-mills_gap = _runtime("mills_gap", lambda u: u + mills(u), _POSITIVE)
-mills_gap_slope = _runtime("mills_gap_slope", lambda u: 1 - mills(u) * mills_gap(u), _UNIT)
+ndtr = _from_function("ndtr", lambda u: (1 + sp.erf(u / sqrt(2))) / 2, _UNIT, latex=r"\Phi")
+log_ndtr = _from_function("log_ndtr", lambda u: log(ndtr(u)), _NEGATIVE)
+mills = _from_function("mills", lambda u: _normal_density(u) / ndtr(u), _POSITIVE)
+mills_gap = _from_function("mills_gap", lambda u: u + mills(u), _POSITIVE)
+mills_gap_slope = _from_function("mills_gap_slope", lambda u: 1 - mills(u) * mills_gap(u), _UNIT)
 
 loggamma = _twin(sp.loggamma, latex=r"\log\Gamma")
-digamma = _runtime("digamma", lambda u: sp.polygamma(0, u), latex=r"\psi")
-trigamma = _runtime("trigamma", lambda u: sp.polygamma(1, u), _POSITIVE, latex=r"\psi_1")
-loggamma_diff = _runtime("loggamma_diff", lambda a, d: loggamma(a + d) - loggamma(a))
-digamma_diff = _runtime("digamma_diff", lambda a, d: digamma(a + d) - digamma(a))
-trigamma_diff = _runtime("trigamma_diff", lambda a, d: trigamma(a + d) - trigamma(a))
+digamma = _from_function("digamma", lambda u: sp.polygamma(0, u), latex=r"\psi")
+trigamma = _from_function("trigamma", lambda u: sp.polygamma(1, u), _POSITIVE, latex=r"\psi_1")
+loggamma_diff = _from_function("loggamma_diff", lambda a, d: loggamma(a + d) - loggamma(a))
+digamma_diff = _from_function("digamma_diff", lambda a, d: digamma(a + d) - digamma(a))
+trigamma_diff = _from_function("trigamma_diff", lambda a, d: trigamma(a + d) - trigamma(a))
 
-binet = _runtime("binet", lambda u: loggamma(u) - (u - sp.S.Half) * log(u) + u - log(2 * pi) / 2)
-binet_slope = _runtime("binet_slope", lambda u: digamma(u) - log(u) + 1 / (2 * u))
-binet_curvature = _runtime("binet_curvature", lambda u: trigamma(u) - 1 / u - 1 / (2 * u**2))
+binet = _from_function(
+    "binet", lambda u: loggamma(u) - (u - sp.S.Half) * log(u) + u - log(2 * pi) / 2
+)
+binet_slope = _from_function("binet_slope", lambda u: digamma(u) - log(u) + 1 / (2 * u))
+binet_curvature = _from_function("binet_curvature", lambda u: trigamma(u) - 1 / u - 1 / (2 * u**2))
 
 logaddexp = new_primitive(
     "logaddexp",

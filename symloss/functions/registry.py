@@ -18,7 +18,8 @@ class Function:
     name: str
     # Branch-free machine operations, for float32, float64 and double-double alike.
     body: Callable[..., Node]
-    # The partial derivatives, as formulas. SymPy differentiates with these too.
+    # The partial derivatives, as formulas. SymPy differentiates with these too, so they may use
+    # only functions and the operations of `derive.primitives._OPERATORS`.
     slopes: Callable[..., Sequence[Operand]]
     # The value for Arb balls, without cancellation, so that extreme arguments resolve.
     exact: Callable[..., Any]

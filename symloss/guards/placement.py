@@ -12,7 +12,14 @@ from functools import cached_property
 import numpy as np
 
 from symloss.accuracy.draws import Draws
-from symloss.accuracy.points import Points, is_flagged, joined, sample_points, screening_points
+from symloss.accuracy.points import (
+    Points,
+    at_defaults,
+    is_flagged,
+    joined,
+    sample_points,
+    screening_points,
+)
 from symloss.guards.candidates import (
     Guard,
     guarded,
@@ -26,7 +33,6 @@ from symloss.guards.failures import Failures, find_failures, suspects, tips
 from symloss.guards.mutation import mutations, rescaled
 from symloss.guards.typical_inputs import Typical, typical_batches
 from symloss.ir import guarding, ops
-from symloss.ir.float_types import rounded
 from symloss.ir.formula import Formula
 from symloss.ir.graph import Node, Type, walk
 from symloss.passes.precision import lower
@@ -184,12 +190,7 @@ class _Search:
 
     def _is_reason_for_guards(self, failing: Points) -> bool:
         """Any guard makes a GPU wait, so beyond the graded range only the defaults start one."""
-        at_defaults = np.ones(len(failing), bool)
-        for x in self._formula.signature.parameters:
-            if x.default is not None and x.name in failing.inputs:
-                default = rounded(x.default, failing.type)
-                at_defaults &= (failing.inputs[x.name] == default).all(axis=1)
-        return bool((failing.graded | at_defaults).any())
+        return bool((failing.graded | at_defaults(self._formula.signature, failing)).any())
 
     def _slipping(self, nodes: Sequence[Node]) -> list[Failures]:
         """Failures that the guards let pass, among the pools' suspects and among mutations."""

@@ -34,6 +34,8 @@ def evaluate(
 
     `rough` leaves float64 products unfused: many times as fast, and a few digits worse.
     """
+    if any(node.type is Type.REAL for node in outputs):
+        raise TypeError("the interpreter takes machine nodes: call passes.precision.lower first")
     columns = max((np.shape(x)[-1] for x in inputs.values() if np.ndim(x)), default=1)
     values: dict[Node, Any] = {}
     folded: dict[tuple[Fold, tuple[Node, ...]], list[np.ndarray]] = {}

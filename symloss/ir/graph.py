@@ -78,17 +78,21 @@ class Op:
 
     # A simpler node for these operands, or None.
     simplify: Callable[..., Node | None] | None = None
-    # Its value for `Fraction`s, NumPy arrays of floats, and NumPy arrays of Arb balls.
+    # Its value for `Fraction`s, NumPy arrays of floats, and NumPy arrays of Arb balls. Arb has
+    # NaN at a pole, which the functions of `ball_arrays.py` turn into an infinity.
     rational: Callable[..., Any] | None = None
     floats: Callable[..., Any] | None = None
     balls: Callable[..., Any] | None = None
     # (printer, *operands): its LLVM IR, written with a `backends.llvm_printer.LlvmPrinter`.
+    # Its `constant_like` makes constants.
     llvm: Callable[..., Any] | None = None
-    # (arithmetic, *operands): its value for (high, low) pairs, with `passes.precision.pairs`.
+    # (pairs, *operands): its double-double value. `pairs` is the module `passes.precision.pairs`,
+    # and each operand is (high, low).
     pairs: Callable[..., tuple[Node, ...]] | None = None
     # (result, operands, their changes): the result's change, to first order.
     tangent: Callable[[Node, Sequence[Node], Sequence[Node]], Node] | None = None
-    # (bounds, node, *the operands' errors): a bound on its error, with `ErrorBounds`.
+    # (bounds, node, *the operands' absolute errors): a node that bounds its absolute error. See
+    # `size` and `rounding` in `passes/precision/error_bounds.py`.
     error: Callable[..., Node] | None = None
 
     def __post_init__(self) -> None:

@@ -5,8 +5,10 @@ from fractions import Fraction
 
 from symloss.functions import FUNCTIONS
 from symloss.ir import ops
+from symloss.ir.float_types import rounded
 from symloss.ir.formula import Formula
-from symloss.ir.graph import Node, constant, rebuild, transform
+from symloss.ir.graph import Node, Type, constant, rebuild, transform
+from symloss.ir.signature import Parameter, Signature
 
 _SMALL_POWERS = range(5)
 
@@ -15,6 +17,14 @@ _EXPONENTIALS: dict[str, tuple[int, Callable[[Node], Node]]] = {
     "softplus": (-1, lambda x: FUNCTIONS["sigmoid"](-x)),
     "log1mexp": (1, lambda x: -FUNCTIONS["expm1"](-x)),
 }
+
+
+def defaults_of(signature: Signature, type: Type) -> dict[str, float]:
+    return {
+        x.name: rounded(x.default, type)
+        for x in signature.inputs
+        if isinstance(x, Parameter) and x.default is not None
+    }
 
 
 def specialise(formula: Formula, constants: Mapping[str, float]) -> Formula:

@@ -82,7 +82,7 @@ FAULTS = {
     ),
     "rewrite: a complement, off in the sixth digit": (
         logistic,
-        rewritten(rules.sums.sigmoid_complement, lambda x: x * sp.Rational(100001, 100000)),
+        rewritten(rules.cancellation.sigmoid_complement, lambda x: x * sp.Rational(100001, 100000)),
     ),
     "rewrite: noise, whose own slope would excuse it": (
         logistic,
@@ -152,6 +152,17 @@ def test_a_term_that_is_dropped_must_be_a_constant(isolated):
 
     with pytest.raises(sl.AccuracyError, match="in exact arithmetic"):
         normal([1.0], [2.0])
+
+
+def test_a_fault_in_specialising_stops_the_first_call(isolated):
+    isolated.setattr("symloss.passes.specialise._as_small_power", lambda name, args: args[0])
+
+    @sl.loss
+    def powered(x: sl.Positive, *, power: sl.Positive = 2.0):
+        return x**power
+
+    with pytest.raises(sl.AccuracyError):
+        powered([3.0])
 
 
 def altered(kernel, method, change):

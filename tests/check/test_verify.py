@@ -30,7 +30,7 @@ Z, Y = map(input_node, RIGHT.signature.arrays)
 
 
 def check(**changes):
-    checks = verify(Kernel(replace(RIGHT, **changes)), REFERENCES, seed=7)
+    checks = verify(Kernel(replace(RIGHT, outputs=RIGHT.outputs | changes)), REFERENCES, seed=7)
     return checks, {(x.against, x.dtype, x.output) for x in checks.results if x.grade != "full"}
 
 

@@ -2,7 +2,7 @@
 
 A leaf's value is -Σ gradient / Σ curvature. The Hessian is the right curvature unless it is
 negative, zero or so small that the step overshoots, and no booster notices any of those. So the
-loss is probed on the training data, and a `CurvatureRule` that mends its Hessian is compiled into a kernel.
+loss is probed on the training data, and a rule that mends its Hessian is compiled into a kernel.
 """
 
 import functools

@@ -23,7 +23,8 @@ from symloss.ir.ops import equal, minimum, row_max, row_sum, where
 _FLOOR = 2**18
 # Large inputs or slopes raise it, up to so many times.
 _MOST_FLOORS = 2**10
-# A value has a floor only where its squared gradient is below this multiple of its curvature.
+# A value has a floor where its predictions are all 0, or its squared gradient is below this
+# multiple of its curvature.
 _NEAR_OPTIMUM = Fraction(1, 2**8)
 # The inputs' rounding that counts, in eps. Derivatives are evaluated in float64 with no error
 # bound, so for float64 it is little enough that their own noise excuses nothing.
@@ -71,7 +72,8 @@ def tolerances(formula: Formula, name: str, type: Type) -> list[Tolerance]:
         share = curvature + minimum(_MOST_FLOORS, parts.second_order)
         if name == "value":
             steepness = parts.total(g * g for g in parts.gradient)
-            share = where(steepness <= _NEAR_OPTIMUM * curvature, share, 0)
+            at_start = equal(parts.second_order, 0)
+            share = where((steepness <= _NEAR_OPTIMUM * curvature) | at_start, share, 0)
         shares = [share] * len(moved)
     else:
         shares = [minimum(_MOST_FLOORS, _sum(row.values())) for row in parts.hessian]

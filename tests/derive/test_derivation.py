@@ -125,7 +125,10 @@ def outputs_at(loss, **inputs):
     """The value, gradient and Hessian of the stable form, after comparing with the written one."""
     references = References(derive(loss.definition))
     stable, written = (
-        [x.item() for x in exact.evaluate([f.value, *f.gradient, *f.hessian_diagonal], inputs)]
+        [
+            x.item()
+            for x in exact.evaluate([f.value, *f.gradient, *f.outputs["hessian_diagonal"]], inputs)
+        ]
         for f in (references.stable, references.written)
     )
     assert math.isinf(stable[0]) or stable == pytest.approx(written, rel=1e-14)

@@ -113,7 +113,7 @@ def iterated(steps):
 
 
 def test_derivatives_grow_with_the_formula_and_not_with_its_tree():
-    sizes = [len(walk(formula_of(iterated(n)).hessian_diagonal)) for n in (5, 10)]
+    sizes = [len(walk(formula_of(iterated(n)).outputs["hessian_diagonal"])) for n in (5, 10)]
     assert sizes[1] < 3 * sizes[0]
     x, slope, bend = 0.5, 1.0, 0.0
     for _ in range(10):

@@ -257,8 +257,8 @@ def test_the_differences_share_three_logarithms():
 def test_deriving_coefficients_needs_no_other_library():
     script = """
 import sys
-from symloss.runtime import functions as f
-from symloss.runtime.graph import Type, Varies, variable
+from symloss import functions as f
+from symloss.ir.graph import Type, Varies, variable
 x = variable("x", Varies.BY_SAMPLE, Type.FLOAT64)
 f.log_ndtr(x), f.loggamma(x), f.digamma_diff(x, x), f.sin(x)
 assert not {"flint", "mpmath", "scipy"} & set(sys.modules)

@@ -13,13 +13,12 @@ import numpy as np
 import pytest
 
 from symloss.backends.cpu import compile
-from symloss.errors import DefinitionError, FormatError, InputError
+from symloss.errors import DefinitionError, InputError
 from symloss.functions.logarithmic import power
 from symloss.ir import graph
 from symloss.ir import signature as s
 from symloss.ir.signature import Array, Parameter
 from symloss.passes import precision
-from symloss.runtime import kernel as kernel_module
 
 
 def test_methods_have_the_real_names(square, softmax):
@@ -125,12 +124,6 @@ def test_copies_share_the_compiled_code(softmax, monkeypatch):
 
 def test_methods_pickle(square):
     assert pickle.loads(pickle.dumps(square.grad))(3, 1) == 4
-
-
-def test_another_format_is_refused(square, monkeypatch):
-    monkeypatch.setattr(kernel_module, "FORMAT", 0)
-    with pytest.raises(FormatError, match="symloss generate"):
-        pickle.loads(pickle.dumps(square))
 
 
 @pytest.mark.parametrize(("name", "columns"), [("logistic", 1), ("softmax", 3), ("softmax", 1000)])

@@ -51,7 +51,7 @@ def test_a_notebook_shows_the_stages_under_the_cell(monkeypatch):
 
     cell = """
 import sympy as sp, symloss as sl
-from symloss.runtime import progress
+from symloss.system import progress
 progress._DELAY = 0
 @sl.loss
 def in_a_cell(x: sl.Real): return sp.cosh(3 * x)

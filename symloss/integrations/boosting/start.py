@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from symloss.integrations.boosting.curvature import Curvature
+from symloss.integrations.boosting.curvature import ClassCurvature, Curvature
 from symloss.integrations.scores.constant import best_constant, merged
 from symloss.integrations.scores.loss import Samples, ScoreLoss, spread_rows
 
@@ -27,7 +27,7 @@ def is_within_reach(loss: ScoreLoss, samples: Samples, scores: np.ndarray) -> bo
     base = np.zeros((len(few), scores.shape[1])) if offset is None else offset.astype(np.float64)
     reached = base + scores[0] * is_constant
     best = base + best_constant(loss, few, scores.shape[1], offset)
-    curvature = Curvature(loss, few, best)
+    curvature = Curvature(loss, few, best, ClassCurvature())
     if curvature.is_flat:
         return True
     with np.errstate(all="ignore"):

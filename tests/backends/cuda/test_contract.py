@@ -107,7 +107,9 @@ def test_arrays_on_the_host_or_another_device_are_refused(target, monkeypatch):
         kernels.mse(here, ONES)
     with pytest.raises(InputTypeError, match="`out` is on the host"):
         kernels.mse.grad(here, here, out=ONES.copy())
-    monkeypatch.setattr(cuda.driver, "ordinal_of", lambda address: int(address == there.address))
+    monkeypatch.setattr(
+        "symloss.backends.cuda.driver.ordinal_of", lambda address: int(address == there.address)
+    )
     with pytest.raises(InputError, match="`target` is on cuda:1, but `prediction` is on cuda:0"):
         kernels.mse(here, there)
 

@@ -226,7 +226,7 @@ def test_flagged_samples_get_more_precision(target, sweeps, cancelling, smallest
 
 
 def test_more_samples_for_the_host_than_there_is_room_to_list(target, cancelling, monkeypatch):
-    monkeypatch.setattr(cuda.pipeline, "_USUAL_ROOM", 2)
+    monkeypatch.setattr("symloss.backends.cuda.launch_order._USUAL_ROOM", 2)
     x = np.arange(1, 6) * 1e-40
     assert_as_on_cpu(target, cancelling.value_and_grad, x, sample_weight=np.arange(5) * 1e30)
 

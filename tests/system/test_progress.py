@@ -57,6 +57,7 @@ progress._DELAY = 0
 def in_a_cell(x: sl.Real): return sp.cosh(3 * x)
 in_a_cell([0.0]);
 """
+    monkeypatch.delenv(progress.QUIET, raising=False)
     manager, client = start_new_kernel()
     shown = []
     try:

@@ -1,4 +1,4 @@
-"""How long it takes to build a new loss, to load it again, and to regenerate."""
+"""The seconds that `symloss generate` takes after an edit, and with nothing to do."""
 
 import os
 import subprocess
@@ -18,22 +18,6 @@ def edited(x: sl.Real, y: sl.Real):
     return {}
 """
 EDITS = ("sp.log(1 + (x - y) ** 2)", "sp.log(1 + sp.exp(x - y))", "sp.sqrt(1 + (x - y) ** 2) - 1")
-BUILD = """
-import runpy, sys, time
-loss = runpy.run_path(sys.argv[1])[sys.argv[2]]
-start = time.perf_counter()
-loss.kernel
-print(time.perf_counter() - start)
-"""
-NEW_LOSSES = (
-    *("welsch", "softplus_poisson", "cloglog", "right_censored_normal", "zero_inflated_poisson"),
-    *("entropy", "brier", "beta_regression"),
-)
-
-
-def build(name):
-    command = [sys.executable, "-c", BUILD, ROOT / "tests/losses/textbook.py", name]
-    return float(subprocess.run(command, capture_output=True, check=True).stdout)
 
 
 def saves(folder):
@@ -65,10 +49,10 @@ def check():
 def main():
     with tempfile.TemporaryDirectory() as folder:
         os.environ["SYMLOSS_CACHE_DIR"] = folder
-        print(f"{'seconds to a checked kernel':30}{'new':>7}{'cached':>8}")
-        for name in NEW_LOSSES:
-            print(f"{name:30}{build(name):7.1f}{build(name):8.2f}")
-        print("from a save under --watch:", ", ".join(f"{x:.1f}" for x in saves(Path(folder))))
+        print(
+            "seconds from a save to its checked kernel, under --watch:",
+            ", ".join(f"{x:.1f}" for x in saves(Path(folder))),
+        )
         print(f"generate --check on the catalogue: {min(check() for _ in range(3)):.1f}")
 
 

@@ -138,3 +138,12 @@ def test_where_the_rewritten_form_has_no_value_the_written_one_is_used():
 
     loss = of_x_and_y(lambda x, y, a: distance(x - y))
     assert loss([1.0, 5.0], [3.0, 1.0], reduction="none").tolist() == pytest.approx([2, 4])
+
+
+def test_the_logarithm_of_0_outweighs_any_finite_scale():
+    @sl.loss
+    def below(log_scale: sl.Real, bound: sl.NonNegative):
+        return sp.erf(sp.log(bound) / sp.exp(log_scale))
+
+    (limit,) = exact.evaluate([formula_of(below).value], {"log_scale": 77.0, "bound": 0.0})
+    assert limit == -1

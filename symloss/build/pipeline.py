@@ -1,6 +1,7 @@
 """The driver: derive, lower, guard, emit, compile, check."""
 
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,6 +26,8 @@ from symloss.runtime.kernel import Kernel
 Progress = Callable[[str], None]
 # Grades a kernel at the points that a seed draws.
 Check = Callable[[Kernel, int], Checks]
+# Gives one output of a formula surer guards.
+Remedy = Callable[[Formula, str], Formula]
 
 
 @dataclass(frozen=True)
@@ -114,18 +117,23 @@ class Pipeline:
             source = module_source(_with_forms(formula, others), self.definition.name)
             return check(load(source), seed)
 
+        remedies: dict[str, list[Remedy]] = {
+            name: [self._search_again, track, widen] for name in names
+        }
         # Each attempt is checked at points that played no part in placing its guards.
-        checks = checked(seed=2)
-        for seed, remedy in enumerate((self._search_again, track, widen), start=4):
-            if escaped := _outputs(checks, lambda x: x.escaped):
-                formula = functools.reduce(remedy, escaped, formula)
-                checks = checked(seed)
-        if lacking := _outputs(checks, lambda x: x.lacks_value):
-            for name in lacking:
+        checks, seeds = checked(seed=2), itertools.count(4)
+        while True:
+            escaped = [x for x in _outputs(checks, lambda x: x.escaped) if remedies[x]]
+            lacking = _outputs(checks, lambda x: x.lacks_value)
+            lacking = [x for x in lacking if references.written not in others[x]]
+            if not (escaped or lacking):
+                return _with_forms(formula, others), checks
+            for name in escaped:
+                formula = remedies[name].pop(0)(formula, name)
+            # More precision may supply the value, so the written form comes last.
+            for name in () if escaped else lacking:
                 others[name].append(references.written)
-            checks = checked(seed=7)
-
-        return _with_forms(formula, others), checks
+            checks = checked(next(seeds))
 
     def _built(self, formula: Formula, checks: Checks, names: Mapping[Node, str]) -> Built:
         grades = {x.dtype: checks.grade_in(x.dtype) for x in checks.results}

@@ -32,7 +32,7 @@ class Result:
     escaped: bool = False
     # Of the samples compared, those at which the rewritten formula stood in for the definition.
     stand_ins: int = 0
-    # The rewritten formula has no value at a sample where the definition has one.
+    # The rewritten formula has no value at a graded sample where the definition has one.
     lacks_value: bool = False
 
 

@@ -113,7 +113,8 @@ def _by_definition(
             yield replace(result, grade="fails", message=cause)
         else:
             escaped = _escaped(formula, name, points[wrong], references)
-            yield replace(result, escaped=escaped, lacks_value=bool((wrong & lacking).any()))
+            lacks_value = bool((wrong & lacking & points.graded).any())
+            yield replace(result, escaped=escaped, lacks_value=lacks_value)
 
 
 def _wrong_formula(

@@ -20,6 +20,8 @@ PRECISIONS = (128, 512, 1536, 4096, 16384)
 
 # Infinities whose logarithms dwarf every float too, and nearer ones, beside which one is not lost.
 _FARTHEST = [Approach(infinity=2**power, finite_logarithms=True) for power in (1100, 1101)]
+# With fewer bits than its exponent has, Arb gives a number no logarithm.
+_FARTHEST_BITS = (1280, 4096)
 _FAR = [Approach(infinity=power) for power in (1100, 1200)]
 
 Inputs = Mapping[str, Any]
@@ -99,7 +101,7 @@ def evaluate(
             result[~infinite] = part
     if continuous_in:
         fill(singular, from_both_sides)
-    fill(infinite | singular, lambda samples: limit(samples, _FARTHEST, precisions[:3]))
+    fill(infinite | singular, lambda samples: limit(samples, _FARTHEST, _FARTHEST_BITS))
     fill(infinite, lambda samples: limit(samples, _FAR, precisions))
     for form in other_forms:
         fill(np.ones(count, bool), functools.partial(in_form, form))

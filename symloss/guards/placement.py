@@ -7,6 +7,7 @@ error bound, which catches any failure at several times the arithmetic.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -52,6 +53,8 @@ _MAX_ROUNDS = 16
 _CERTIFIED_PER_ROUND = 64
 _MUTATED_PER_ROUND = 400
 _STRAGGLERS = 4
+# So many of float32's failures are certified in float64 too.
+_REPLAYED = 1000
 _MUTATION_ELEMENTS = 16_000
 # Mutations crowd where errors are largest, so they leave less room for points that were not drawn.
 _MUTATION_MARGIN = 0.9
@@ -157,6 +160,7 @@ class _Search:
     def __init__(self, formula: Formula, name: str, pools: Sequence[Points], draws: Draws) -> None:
         self._formula, self._name, self._draws = formula, name, draws
         self._unexplained = [suspects(formula, name, pool) for pool in pools]
+        self._suspects = self._unexplained[0]
         self._ordinary = [points[points.ordinary] for points in self._unexplained]
         # For each pool, the failures that came from it or are mutations of those, oldest first.
         self._lines: list[list[Points]] = [[] for _ in pools]
@@ -179,10 +183,9 @@ class _Search:
             is_hard = attempt >= 2
             if is_hard and _count(failures) <= _STRAGGLERS:
                 failures += self._slipping(nodes)
-            if not failures:
-                return cover.guards
-            if attempt >= 4 and _count(failures) <= _STRAGGLERS:
-                return cover.guards if cover.patch(failures) else None
+            if not failures or (attempt >= 4 and _count(failures) <= _STRAGGLERS):
+                failures += self._in_float64(nodes)
+                return cover.guards if not failures or cover.patch(failures) else None
             # Guards that keep missing failures are too narrow, so broad ones grow more attractive.
             if is_hard and _count(failures) > 5 * _STRAGGLERS:
                 caution *= 1.375 if attempt < _MAX_ROUNDS // 2 else 2
@@ -191,6 +194,18 @@ class _Search:
     def _is_reason_for_guards(self, failing: Points) -> bool:
         """Any guard makes a GPU wait, so beyond the graded range only the defaults start one."""
         return bool((failing.graded | at_defaults(self._formula.signature, failing)).any())
+
+    def _in_float64(self, nodes: Sequence[Node]) -> list[Failures]:
+        """Float32's failures that float64 has too, but whose guards test for float32's range."""
+        points = replace(self._suspects, type=Type.FLOAT64)
+        if self._formula.signature.has_rows or not len(points):
+            return []
+        points = points[~is_flagged(nodes, points) & points.graded]
+        if not len(points):
+            return []
+        points = points[:: 1 + len(points) // _REPLAYED]
+        found = find_failures(self._formula, [self._name], points, _MUTATION_MARGIN)[self._name]
+        return [found] if len(found.points) else []
 
     def _slipping(self, nodes: Sequence[Node]) -> list[Failures]:
         """Failures that the guards let pass, among the pools' suspects and among mutations."""

@@ -75,3 +75,15 @@ def test_points_are_drawn_where_an_exponential_turns_subnormal():
     outer = [x for x in walk([plain.value]) if x.data == "exp" and x.args[0].op is not ops.INPUT]
     (size,) = values(outer, screening_points(plain, seed=9)[0])
     assert ((size > 0) & (size < np.finfo(np.float32).tiny)).sum() > 600
+
+
+def test_a_cancellation_that_float32s_range_test_hides_is_caught_in_float64():
+    @sl.likelihood
+    def pareto(s: sl.Real, shape: sl.Positive, y: sl.NonNegative):
+        return (1 + shape * y / sp.exp(s)) ** (-1 / shape - 1) / sp.exp(s)
+
+    _, guarded = formulas(pareto)
+    point = typical_points(guarded.signature, Type.FLOAT64, count=1)
+    for name, value in {"s": -101.5, "shape": 77.6, "y": 0.007}.items():
+        point.inputs[name][:] = value
+    assert is_flagged([guarded.value], point).all()

@@ -9,47 +9,60 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import log, log1p
-from symloss.stored import Kernel
-from symloss.stored import equal, finite, times, where
-from symloss.stored import require_format
-from symloss.stored import PROBABILITY, Array, Signature
+from symloss.stored import (
+    PROBABILITY,
+    Array,
+    Formula,
+    Kernel,
+    Signature,
+    equal,
+    finite,
+    log,
+    log1p,
+    require_format,
+    times,
+    where,
+)
 
 require_format(2)
 
 
 def value(probability, target):
-    term = times(1 - target, log1p(-probability))
-    return -(times(target, log(probability)) + term)
+    loss_part = times(1 - target, log1p(-probability))
+    return -(times(target, log(probability)) + loss_part)
 
 
 def gradient(probability, target):
     one_minus_target = 1 - target
-    quotient = one_minus_target / (1 - probability)
-    case = where(equal(target, 0), 0, target / probability)
-    return [where(equal(one_minus_target, 0), 0, quotient) - case]
+    d_probability_part = one_minus_target / (1 - probability)
+    d_probability_part_2 = where(equal(one_minus_target, 0), 0, d_probability_part)
+    d_probability_part_3 = where(equal(target, 0), 0, target / probability)
+    return [d_probability_part_2 - d_probability_part_3]
 
 
 def hessian_diagonal(probability, target):
-    quotient = target / probability / probability
+    d2_probability_part = target / probability / probability
     one_minus_target = 1 - target
     one_minus_probability = 1 - probability
-    quotient_2 = one_minus_target / one_minus_probability
-    quotient_3 = quotient_2 / one_minus_probability
-    case = where(equal(one_minus_target, 0), 0, quotient_3)
-    return [where(equal(target, 0), 0, quotient) + case]
+    d2_probability_part_2 = one_minus_target / one_minus_probability
+    d2_probability_part_3 = d2_probability_part_2 / one_minus_probability
+    one_minus_target_is_0 = equal(one_minus_target, 0)
+    d2_probability_part_4 = where(one_minus_target_is_0, 0, d2_probability_part_3)
+    d2_probability_part_5 = where(equal(target, 0), 0, d2_probability_part)
+    return [d2_probability_part_5 + d2_probability_part_4]
 
 
 def hessian_product(probability, target, v):
-    quotient = target / probability / probability
+    hvp_probability_part = target / probability / probability
     one_minus_target = 1 - target
     one_minus_probability = 1 - probability
-    quotient_2 = one_minus_target / one_minus_probability
-    quotient_3 = quotient_2 / one_minus_probability
-    case = where(equal(one_minus_target, 0), 0, quotient_3)
-    term = times(v, where(equal(target, 0), 0, quotient) + case)
-    return [finite(term)]
+    hvp_probability_part_2 = one_minus_target / one_minus_probability
+    hvp_probability_part_3 = hvp_probability_part_2 / one_minus_probability
+    one_minus_target_is_0 = equal(one_minus_target, 0)
+    hvp_probability_part_4 = where(one_minus_target_is_0, 0, hvp_probability_part_3)
+    hvp_probability_part_5 = where(equal(target, 0), 0, hvp_probability_part)
+    hvp_probability = times(v, hvp_probability_part_5 + hvp_probability_part_4)
+    return [finite(hvp_probability)]
 
 
 signature = Signature(

@@ -13,35 +13,46 @@ Each positive counts as pos_weight samples.
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import sigmoid, softplus
-from symloss.stored import Kernel
-from symloss.stored import finite, times, unless
-from symloss.stored import require_format
-from symloss.stored import NON_NEGATIVE, PROBABILITY, REAL, Array, Parameter, Signature
+from symloss.stored import (
+    NON_NEGATIVE,
+    PROBABILITY,
+    REAL,
+    Array,
+    Formula,
+    Kernel,
+    Parameter,
+    Signature,
+    finite,
+    require_format,
+    sigmoid,
+    softplus,
+    times,
+    unless,
+)
 
 require_format(2)
 
 
 def value(logit, target, pos_weight):
-    term = times(pos_weight, times(target, softplus(-logit)))
-    return term + times(1 - target, softplus(logit))
+    loss_part = times(pos_weight, times(target, softplus(-logit)))
+    return loss_part + times(1 - target, softplus(logit))
 
 
 def gradient(logit, target, pos_weight):
-    product = pos_weight * (target * sigmoid(-logit))
-    return [(1 - target) * sigmoid(logit) - product]
+    p = sigmoid(logit)
+    return [(1 - target) * p - pos_weight * (target * sigmoid(-logit))]
 
 
 def hessian_diagonal(logit, target, pos_weight):
-    total = 1 - target + pos_weight * target
-    return [total * (sigmoid(-logit) * sigmoid(logit))]
+    p = sigmoid(logit)
+    return [(1 - target + pos_weight * target) * (sigmoid(-logit) * p)]
 
 
 def hessian_product(logit, target, pos_weight, v):
-    total = 1 - target + pos_weight * target
-    product = finite(v * (total * (sigmoid(-logit) * sigmoid(logit))))
-    return [unless(product, (abs(v) > 128) & (abs(pos_weight) > 1024))]
+    p = sigmoid(logit)
+    hvp_logit_part = (1 - target + pos_weight * target) * (sigmoid(-logit) * p)
+    hvp_logit_test = (abs(v) > 128) & (abs(pos_weight) > 1024)
+    return [unless(finite(v * hvp_logit_part), hvp_logit_test)]
 
 
 signature = Signature(

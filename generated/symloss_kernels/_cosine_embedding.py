@@ -16,9 +16,14 @@ A zero vector has cosine 0 and gradient 0.
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import Kernel
 from symloss.stored import (
+    REAL,
+    SIGN,
+    Array,
+    Formula,
+    Kernel,
+    Parameter,
+    Signature,
     balanced,
     equal,
     finite,
@@ -26,6 +31,7 @@ from symloss.stored import (
     not_huge,
     not_zero,
     ratio,
+    require_format,
     row_sum,
     sqrt,
     times,
@@ -34,8 +40,6 @@ from symloss.stored import (
     unless,
     where,
 )
-from symloss.stored import require_format
-from symloss.stored import REAL, SIGN, Array, Parameter, Signature
 
 require_format(2)
 
@@ -43,12 +47,13 @@ require_format(2)
 def value(a, b, label, margin):
     norm = not_huge(sqrt(not_zero(row_sum(a**2))))
     norm_2 = not_huge(sqrt(not_zero(row_sum(b**2))))
-    condition = (norm > 0) & (norm_2 > 0)
-    quotient = row_sum(a * b) / norm / norm_2
-    total = 1 + where(condition, -quotient, 0)
-    maximum_term = maximum(0, where(condition, quotient, 0) - margin)
-    total_2 = uncancelled(total, ratio(1, 16))
-    return finite(where(equal(label, 1), total_2, maximum_term))
+    loss_test = (norm > 0) & (norm_2 > 0)
+    cosine = row_sum(a * b) / norm / norm_2
+    loss_part = 1 + where(loss_test, -cosine, 0)
+    cosine_2 = where(loss_test, cosine, 0)
+    loss_part_2 = uncancelled(loss_part, ratio(1, 16))
+    loss_part_3 = maximum(0, cosine_2 - margin)
+    return finite(where(equal(label, 1), loss_part_2, loss_part_3))
 
 
 def gradient(a, b, label, margin):
@@ -60,27 +65,32 @@ def gradient(a, b, label, margin):
     b_dot_b = not_zero(row_sum(b_squared))
     b_dot_b_2 = balanced(b_dot_b, b_squared, ratio(63, 64))
     norm_2 = not_huge(sqrt(b_dot_b_2))
-    condition = (norm > 0) & (norm_2 > 0)
-    quotient = 1 / norm / norm_2
-    quotient_2 = row_sum(a * b) / norm
-    quotient_3 = quotient_2 / norm_2
-    condition_2 = where(condition, quotient_3, 0) - margin >= 0
-    case = where(condition_2, where(condition, quotient, 0), 0)
-    case_2 = where(label_is_1, where(condition, -quotient, 0), case)
-    product = b * case_2
-    product_2 = 0.5 * (quotient_2 / a_dot_a / norm_2)
-    case_3 = where(condition_2, where(condition, -product_2, 0), 0)
-    case_4 = where(label_is_1, where(condition, product_2, 0), case_3)
-    total = product + 2 * case_4 * a
-    condition_3 = abs(total) < abs(product * ratio(1, 16))
-    condition_4 = (0.875 * a_dot_a < a_squared) & condition_3
-    product_3 = 0.5 * (quotient_3 / b_dot_b_2)
-    case_5 = where(condition_2, where(condition, -product_3, 0), 0)
-    case_6 = where(label_is_1, where(condition, product_3, 0), case_5)
-    return [
-        unless(finite(total), condition_4),
-        unless(finite(a * case_2 + 2 * case_6 * b), condition_4),
-    ]
+    common_condition = (norm > 0) & (norm_2 > 0)
+    common_quotient = 1 / norm / norm_2
+    common_quotient_2 = row_sum(a * b) / norm
+    cosine = common_quotient_2 / norm_2
+    cosine_2 = where(common_condition, cosine, 0)
+    common_condition_2 = cosine_2 - margin >= 0
+    common_case = where(common_condition, common_quotient, 0)
+    common_case_2 = where(common_condition, -common_quotient, 0)
+    common_case_3 = where(common_condition_2, common_case, 0)
+    common_case_4 = where(label_is_1, common_case_2, common_case_3)
+    common_product = b * common_case_4
+    common_product_2 = 0.5 * (common_quotient_2 / a_dot_a / norm_2)
+    common_case_5 = where(common_condition, -common_product_2, 0)
+    common_case_6 = where(common_condition, common_product_2, 0)
+    common_case_7 = where(common_condition_2, common_case_5, 0)
+    common_product_3 = 2 * where(label_is_1, common_case_6, common_case_7) * a
+    common_total = common_product + common_product_3
+    common_condition_3 = abs(common_total) < abs(common_product * ratio(1, 16))
+    common_condition_4 = (0.875 * a_dot_a < a_squared) & common_condition_3
+    d_b_part = 0.5 * (cosine / b_dot_b_2)
+    d_b_part_2 = where(common_condition, -d_b_part, 0)
+    d_b_part_3 = where(common_condition_2, d_b_part_2, 0)
+    d_b_part_4 = where(common_condition, d_b_part, 0)
+    d_b_part_5 = 2 * where(label_is_1, d_b_part_4, d_b_part_3) * b
+    d_b = finite(a * common_case_4 + d_b_part_5)
+    return [unless(finite(common_total), common_condition_4), unless(d_b, common_condition_4)]
 
 
 def hessian_diagonal(a, b, label, margin):
@@ -92,39 +102,55 @@ def hessian_diagonal(a, b, label, margin):
     b_dot_b = not_zero(row_sum(b_squared))
     b_dot_b_2 = balanced(b_dot_b, b_squared, ratio(63, 64))
     norm_2 = not_huge(sqrt(b_dot_b_2))
-    condition = (norm > 0) & (norm_2 > 0)
-    product = a * b
-    quotient = row_sum(product) / norm
-    quotient_2 = quotient / a_dot_a
-    product_2 = 0.5 * (quotient_2 / norm_2)
-    quotient_3 = quotient / norm_2
-    condition_2 = where(condition, quotient_3, 0) - margin >= 0
-    case = where(condition_2, where(condition, -product_2, 0), 0)
+    common_condition = (norm > 0) & (norm_2 > 0)
+    a_times_b = a * b
+    common_quotient = row_sum(a_times_b) / norm
+    common_quotient_2 = common_quotient / a_dot_a
+    common_product = 0.5 * (common_quotient_2 / norm_2)
+    cosine = common_quotient / norm_2
+    cosine_2 = where(common_condition, cosine, 0)
+    common_condition_2 = cosine_2 - margin >= 0
+    common_case = where(common_condition, -common_product, 0)
+    common_case_2 = where(common_condition, common_product, 0)
+    common_case_3 = where(common_condition_2, common_case, 0)
     inverse_norm = 1 / norm
-    product_3 = 0.5 * (inverse_norm / a_dot_a / norm_2)
-    case_2 = where(condition_2, where(condition, -product_3, 0), 0)
-    case_3 = where(label_is_1, where(condition, product_3, 0), case_2)
-    case_4 = where(label_is_1, where(condition, product_2, 0), case)
-    total = case_4 + product * case_3
-    product_4 = 0.75 * (quotient_2 / a_dot_a / norm_2)
-    case_5 = where(condition_2, where(condition, product_4, 0), 0)
-    case_6 = where(label_is_1, where(condition, -product_4, 0), case_5)
-    total_2 = total + (b * case_3 + 2 * case_6 * a) * a
-    condition_3 = abs(total_2) < abs(total * 0.25)
-    condition_4 = (0.875 * a_dot_a < a_squared) & condition_3
-    quotient_4 = quotient_3 / b_dot_b_2
-    product_5 = 0.5 * quotient_4
-    case_7 = where(condition_2, where(condition, -product_5, 0), 0)
-    product_6 = 0.5 * (inverse_norm / norm_2 / b_dot_b_2)
-    case_8 = where(condition_2, where(condition, -product_6, 0), 0)
-    case_9 = where(label_is_1, where(condition, product_6, 0), case_8)
-    case_10 = where(label_is_1, where(condition, product_5, 0), case_7)
-    product_7 = 0.75 * (quotient_4 / b_dot_b_2)
-    case_11 = where(condition_2, where(condition, product_7, 0), 0)
-    case_12 = where(condition, -product_7, 0)
-    total_3 = a * case_9 + 2 * where(label_is_1, case_12, case_11) * b
-    product_8 = finite(2 * (case_10 + product * case_9 + total_3 * b))
-    return [unless(finite(2 * total_2), condition_4), unless(product_8, condition_4)]
+    common_product_2 = 0.5 * (inverse_norm / a_dot_a / norm_2)
+    common_case_4 = where(common_condition, -common_product_2, 0)
+    common_case_5 = where(common_condition, common_product_2, 0)
+    common_case_6 = where(common_condition_2, common_case_4, 0)
+    common_case_7 = where(label_is_1, common_case_5, common_case_6)
+    common_case_8 = where(label_is_1, common_case_2, common_case_3)
+    common_total = common_case_8 + a_times_b * common_case_7
+    common_product_3 = 0.75 * (common_quotient_2 / a_dot_a / norm_2)
+    common_case_9 = where(common_condition, common_product_3, 0)
+    common_case_10 = where(common_condition, -common_product_3, 0)
+    common_case_11 = where(common_condition_2, common_case_9, 0)
+    common_product_4 = 2 * where(label_is_1, common_case_10, common_case_11) * a
+    common_total_2 = common_total + (b * common_case_7 + common_product_4) * a
+    common_condition_3 = abs(common_total_2) < abs(common_total * 0.25)
+    common_condition_4 = (0.875 * a_dot_a < a_squared) & common_condition_3
+    d2_b_part = cosine / b_dot_b_2
+    d2_b_part_2 = 0.5 * d2_b_part
+    d2_b_part_3 = where(common_condition, -d2_b_part_2, 0)
+    d2_b_part_4 = where(common_condition_2, d2_b_part_3, 0)
+    d2_b_part_5 = where(common_condition, d2_b_part_2, 0)
+    d2_b_part_6 = 0.5 * (inverse_norm / norm_2 / b_dot_b_2)
+    d2_b_part_7 = where(common_condition, -d2_b_part_6, 0)
+    d2_b_part_8 = where(common_condition_2, d2_b_part_7, 0)
+    d2_b_part_9 = where(common_condition, d2_b_part_6, 0)
+    d2_b_part_10 = where(label_is_1, d2_b_part_9, d2_b_part_8)
+    d2_b_part_11 = where(label_is_1, d2_b_part_5, d2_b_part_4)
+    d2_b_part_12 = 0.75 * (d2_b_part / b_dot_b_2)
+    d2_b_part_13 = where(common_condition, d2_b_part_12, 0)
+    d2_b_part_14 = where(common_condition_2, d2_b_part_13, 0)
+    d2_b_part_15 = where(common_condition, -d2_b_part_12, 0)
+    d2_b_part_16 = 2 * where(label_is_1, d2_b_part_15, d2_b_part_14) * b
+    d2_b_part_17 = d2_b_part_11 + a_times_b * d2_b_part_10
+    d2_b = 2 * (d2_b_part_17 + (a * d2_b_part_10 + d2_b_part_16) * b)
+    return [
+        unless(finite(2 * common_total_2), common_condition_4),
+        unless(finite(d2_b), common_condition_4),
+    ]
 
 
 def hessian_product(a, b, label, margin, v_a, v_b):
@@ -133,53 +159,73 @@ def hessian_product(a, b, label, margin, v_a, v_b):
     norm = sqrt(a_dot_a)
     b_dot_b = row_sum(b**2)
     norm_2 = sqrt(b_dot_b)
-    condition = (norm > 0) & (norm_2 > 0)
+    common_condition = (norm > 0) & (norm_2 > 0)
     inverse_norm = 1 / norm
-    quotient = inverse_norm / norm_2
-    quotient_2 = row_sum(a * b) / norm
-    quotient_3 = quotient_2 / norm_2
-    condition_2 = where(condition, quotient_3, 0) - margin >= 0
-    case = where(condition_2, where(condition, quotient, 0), 0)
-    case_2 = where(label_is_1, where(condition, -quotient, 0), case)
-    quotient_4 = quotient_2 / a_dot_a
-    quotient_5 = quotient_4 / norm_2
-    product = 0.5 * quotient_5
-    case_3 = where(condition_2, where(condition, -product, 0), 0)
-    case_4 = where(label_is_1, where(condition, product, 0), case_3)
-    total = row_sum(times(v_b, a) + times(v_a, b))
-    product_2 = 0.5 * (inverse_norm / a_dot_a / norm_2)
-    case_5 = where(condition_2, where(condition, -product_2, 0), 0)
-    case_6 = where(label_is_1, where(condition, product_2, 0), case_5)
-    product_3 = 0.75 * (quotient_4 / a_dot_a / norm_2)
-    case_7 = where(condition_2, where(condition, product_3, 0), 0)
-    case_8 = where(label_is_1, where(condition, -product_3, 0), case_7)
-    total_2 = row_sum(times(v_a, a))
-    total_3 = times(v_a, case_4) + total * case_6 * a
-    product_4 = 0.5 * (quotient / b_dot_b)
-    case_9 = where(condition_2, where(condition, -product_4, 0), 0)
-    case_10 = where(label_is_1, where(condition, product_4, 0), case_9)
-    product_5 = 0.25 * (quotient_5 / b_dot_b)
-    case_11 = where(condition_2, where(condition, product_5, 0), 0)
-    case_12 = where(condition, -product_5, 0)
-    product_6 = 2 * where(label_is_1, case_12, case_11)
-    total_4 = row_sum(times(v_b, b))
-    total_5 = total_3 + (b * case_6 + 2 * case_8 * a) * total_2
-    product_7 = 2 * (total_5 + (b * case_10 + product_6 * a) * total_4)
-    total_6 = times(v_b, case_2) + product_7
-    quotient_6 = quotient_3 / b_dot_b
-    product_8 = 0.5 * quotient_6
-    case_13 = where(condition_2, where(condition, -product_8, 0), 0)
-    case_14 = where(label_is_1, where(condition, product_8, 0), case_13)
-    total_7 = times(v_b, case_14) + total * case_10 * b
-    product_9 = 0.75 * (quotient_6 / b_dot_b)
-    case_15 = where(condition_2, where(condition, product_9, 0), 0)
-    case_16 = where(condition, -product_9, 0)
-    total_8 = a * case_10 + 2 * where(label_is_1, case_16, case_15) * b
-    total_9 = total_7 + (a * case_6 + product_6 * b) * total_2
-    total_10 = times(v_a, case_2) + 2 * (total_9 + total_8 * total_4)
+    common_quotient = inverse_norm / norm_2
+    common_quotient_2 = row_sum(a * b) / norm
+    cosine = common_quotient_2 / norm_2
+    cosine_2 = where(common_condition, cosine, 0)
+    common_condition_2 = cosine_2 - margin >= 0
+    common_case = where(common_condition, common_quotient, 0)
+    common_case_2 = where(common_condition, -common_quotient, 0)
+    common_case_3 = where(common_condition_2, common_case, 0)
+    common_case_4 = where(label_is_1, common_case_2, common_case_3)
+    common_quotient_3 = common_quotient_2 / a_dot_a
+    common_quotient_4 = common_quotient_3 / norm_2
+    hvp_a_part = 0.5 * common_quotient_4
+    hvp_a_part_2 = where(common_condition, -hvp_a_part, 0)
+    hvp_a_part_3 = where(common_condition_2, hvp_a_part_2, 0)
+    hvp_a_part_4 = where(common_condition, hvp_a_part, 0)
+    common_total = row_sum(times(v_b, a) + times(v_a, b))
+    common_product = 0.5 * (inverse_norm / a_dot_a / norm_2)
+    common_case_5 = where(common_condition, -common_product, 0)
+    common_case_6 = where(common_condition_2, common_case_5, 0)
+    common_case_7 = where(common_condition, common_product, 0)
+    common_case_8 = where(label_is_1, common_case_7, common_case_6)
+    hvp_a_part_5 = times(v_a, where(label_is_1, hvp_a_part_4, hvp_a_part_3))
+    hvp_a_part_6 = 0.75 * (common_quotient_3 / a_dot_a / norm_2)
+    hvp_a_part_7 = where(common_condition, hvp_a_part_6, 0)
+    hvp_a_part_8 = where(common_condition_2, hvp_a_part_7, 0)
+    hvp_a_part_9 = where(common_condition, -hvp_a_part_6, 0)
+    hvp_a_part_10 = 2 * where(label_is_1, hvp_a_part_9, hvp_a_part_8) * a
+    common_total_2 = row_sum(times(v_a, a))
+    hvp_a_part_11 = (b * common_case_8 + hvp_a_part_10) * common_total_2
+    hvp_a_part_12 = hvp_a_part_5 + common_total * common_case_8 * a
+    common_product_2 = 0.5 * (common_quotient / b_dot_b)
+    common_case_9 = where(common_condition, -common_product_2, 0)
+    common_case_10 = where(common_condition, common_product_2, 0)
+    common_case_11 = where(common_condition_2, common_case_9, 0)
+    common_case_12 = where(label_is_1, common_case_10, common_case_11)
+    common_product_3 = 0.25 * (common_quotient_4 / b_dot_b)
+    common_case_13 = where(common_condition, common_product_3, 0)
+    common_case_14 = where(common_condition, -common_product_3, 0)
+    common_case_15 = where(common_condition_2, common_case_13, 0)
+    common_product_4 = 2 * where(label_is_1, common_case_14, common_case_15)
+    common_total_3 = row_sum(times(v_b, b))
+    hvp_a_part_13 = b * common_case_12 + common_product_4 * a
+    hvp_a_part_14 = hvp_a_part_13 * common_total_3
+    hvp_a_part_15 = 2 * (hvp_a_part_12 + hvp_a_part_11 + hvp_a_part_14)
+    hvp_a = times(v_b, common_case_4) + hvp_a_part_15
+    cosine_over_b_dot_b = cosine / b_dot_b
+    hvp_b_part = 0.5 * cosine_over_b_dot_b
+    hvp_b_part_2 = where(common_condition, -hvp_b_part, 0)
+    hvp_b_part_3 = where(common_condition_2, hvp_b_part_2, 0)
+    hvp_b_part_4 = where(common_condition, hvp_b_part, 0)
+    hvp_b_part_5 = times(v_b, where(label_is_1, hvp_b_part_4, hvp_b_part_3))
+    hvp_b_part_6 = a * common_case_8 + common_product_4 * b
+    hvp_b_part_7 = hvp_b_part_5 + common_total * common_case_12 * b
+    hvp_b_part_8 = 0.75 * (cosine_over_b_dot_b / b_dot_b)
+    hvp_b_part_9 = where(common_condition, hvp_b_part_8, 0)
+    hvp_b_part_10 = where(common_condition_2, hvp_b_part_9, 0)
+    hvp_b_part_11 = where(common_condition, -hvp_b_part_8, 0)
+    hvp_b_part_12 = 2 * where(label_is_1, hvp_b_part_11, hvp_b_part_10) * b
+    hvp_b_part_13 = (a * common_case_12 + hvp_b_part_12) * common_total_3
+    hvp_b_part_14 = hvp_b_part_7 + hvp_b_part_6 * common_total_2
+    hvp_b_part_15 = 2 * (hvp_b_part_14 + hvp_b_part_13)
+    hvp_b = times(v_a, common_case_4) + hvp_b_part_15
     return [
-        tracked(total_6, [a, b, margin, v_a, v_b], []),
-        tracked(total_10, [a, b, margin, v_a, v_b], []),
+        tracked(hvp_a, [a, b, margin, v_a, v_b], []),
+        tracked(hvp_b, [a, b, margin, v_a, v_b], []),
     ]
 
 

@@ -16,23 +16,6 @@ Smoothing moves a share of each observation from its label to all classes alike.
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import exp, log1p
-from symloss.stored import Kernel
-from symloss.stored import (
-    at_label,
-    balanced,
-    below_max,
-    finite,
-    others,
-    pick,
-    row_length,
-    row_rest,
-    row_sum,
-    times,
-    where,
-)
-from symloss.stored import require_format
 from symloss.stored import (
     IGNORED_LABEL,
     LABEL,
@@ -40,79 +23,101 @@ from symloss.stored import (
     PROBABILITY,
     REAL,
     Array,
+    Formula,
+    Kernel,
     Parameter,
     Signature,
+    at_label,
+    balanced,
+    below_max,
+    exp,
+    finite,
+    log1p,
+    others,
+    pick,
+    require_format,
+    row_length,
+    row_rest,
+    row_sum,
+    times,
+    where,
 )
 
 require_format(2)
 
 
 def value(logits, label, class_weight, label_smoothing):
-    shifted = below_max(logits)
-    log_softmax = shifted - log1p(row_rest(exp(shifted)))
-    total = row_sum(times(class_weight, log_softmax))
-    term = times(pick(class_weight, label), pick(log_softmax, label))
-    term_2 = times(label_smoothing, total * (1 / row_length()))
-    return finite(-(term_2 + times(1 - label_smoothing, term)))
+    loss_part = below_max(logits)
+    log_softmax = loss_part - log1p(row_rest(exp(loss_part)))
+    loss_part_2 = row_sum(times(class_weight, log_softmax))
+    loss_part_3 = times(pick(class_weight, label), pick(log_softmax, label))
+    loss_part_4 = times(label_smoothing, loss_part_2 * (1 / row_length()))
+    return -(loss_part_4 + times(1 - label_smoothing, loss_part_3))
 
 
 def gradient(logits, label, class_weight, label_smoothing):
     other_class_weight = others(class_weight)
     exp_shifted = exp(below_max(logits))
     normaliser = 1 / (1 + row_rest(exp_shifted))
-    softmax = exp_shifted * normaliser
+    p = exp_shifted * normaliser
     class_weight_at_label = pick(class_weight, label)
     one_minus_softmax = others(exp_shifted) * normaliser
-    product = class_weight_at_label * pick(one_minus_softmax, label)
-    product_2 = pick(other_class_weight, label) * pick(softmax, label)
+    d_logits_part = class_weight_at_label * pick(one_minus_softmax, label)
+    d_logits_part_2 = pick(other_class_weight, label) * pick(p, label)
     inverse_length = 1 / row_length()
-    product_3 = (product_2 - product) * inverse_length
+    d_logits_part_3 = (d_logits_part_2 - d_logits_part) * inverse_length
     one_minus_label_smoothing = 1 - label_smoothing
-    product_4 = one_minus_label_smoothing * product
-    product_5 = one_minus_label_smoothing * class_weight_at_label
-    product_6 = class_weight * one_minus_softmax
-    difference = other_class_weight * softmax - product_6
-    term = times(label_smoothing * inverse_length, difference)
-    difference_2 = times(label_smoothing, product_3) - product_4
-    total = times(product_5, softmax) + term
-    return [where(at_label(label), difference_2, total)]
+    d_logits_part_4 = one_minus_label_smoothing * d_logits_part
+    d_logits_part_5 = one_minus_label_smoothing * class_weight_at_label
+    d_logits_part_6 = other_class_weight * p - class_weight * one_minus_softmax
+    d_logits_part_7 = times(label_smoothing * inverse_length, d_logits_part_6)
+    d_logits_part_8 = times(label_smoothing, d_logits_part_3) - d_logits_part_4
+    d_logits_part_9 = times(d_logits_part_5, p) + d_logits_part_7
+    return [where(at_label(label), d_logits_part_8, d_logits_part_9)]
 
 
 def hessian_diagonal(logits, label, class_weight, label_smoothing):
     class_weight_at_label = pick(class_weight, label)
-    product = (1 - label_smoothing) * class_weight_at_label
+    d2_logits_part = (1 - label_smoothing) * class_weight_at_label
     inverse_length = 1 / row_length()
-    total = class_weight_at_label + pick(others(class_weight), label)
+    d2_logits_part_2 = class_weight_at_label + pick(others(class_weight), label)
+    d2_logits_part_3 = label_smoothing * (d2_logits_part_2 * inverse_length)
     exp_shifted = exp(below_max(logits))
     normaliser = 1 / (1 + row_rest(exp_shifted))
-    softmax = exp_shifted * normaliser
+    p = exp_shifted * normaliser
     one_minus_softmax = others(exp_shifted) * normaliser
-    product_2 = pick(softmax, label) * pick(one_minus_softmax, label)
-    total_2 = product + label_smoothing * (total * inverse_length)
-    product_3 = label_smoothing * (row_sum(class_weight) * inverse_length)
-    product_4 = (product_3 + product) * (softmax * one_minus_softmax)
-    return [where(at_label(label), total_2 * product_2, product_4)]
+    d2_logits_part_4 = pick(p, label) * pick(one_minus_softmax, label)
+    d2_logits_part_5 = label_smoothing * (row_sum(class_weight) * inverse_length)
+    d2_logits_part_6 = d2_logits_part_5 + d2_logits_part
+    d2_logits_part_7 = (d2_logits_part + d2_logits_part_3) * d2_logits_part_4
+    d2_logits_part_8 = d2_logits_part_6 * (p * one_minus_softmax)
+    return [where(at_label(label), d2_logits_part_7, d2_logits_part_8)]
 
 
 def hessian_product(logits, label, class_weight, label_smoothing, v):
     class_weight_at_label = pick(class_weight, label)
-    product = (1 - label_smoothing) * class_weight_at_label
+    hvp_logits_part = (1 - label_smoothing) * class_weight_at_label
     inverse_length = 1 / row_length()
-    total = class_weight_at_label + pick(others(class_weight), label)
+    hvp_logits_part_2 = class_weight_at_label + pick(others(class_weight), label)
+    hvp_logits_part_3 = label_smoothing * (hvp_logits_part_2 * inverse_length)
     exp_shifted = exp(below_max(logits))
     normaliser = 1 / (1 + row_rest(exp_shifted))
-    softmax = exp_shifted * normaliser
-    others_term = others(v * softmax)
+    p = exp_shifted * normaliser
+    hvp_logits_part_4 = others(v * p)
     one_minus_softmax = others(exp_shifted) * normaliser
-    product_2 = pick(v, label) * pick(one_minus_softmax, label)
-    difference = pick(others_term, label) - product_2
-    total_2 = product + label_smoothing * (total * inverse_length)
-    total_3 = balanced(row_sum(class_weight), class_weight, 0.5)
-    total_4 = label_smoothing * (total_3 * inverse_length) + product
-    term = times(softmax, others_term - v * one_minus_softmax)
-    term_2 = -times(total_2, times(pick(softmax, label), difference))
-    case = where(at_label(label), term_2, -times(total_4, term))
-    return [finite(case)]
+    hvp_logits_part_5 = pick(v, label) * pick(one_minus_softmax, label)
+    hvp_logits_part_6 = pick(hvp_logits_part_4, label) - hvp_logits_part_5
+    hvp_logits_part_7 = times(pick(p, label), hvp_logits_part_6)
+    hvp_logits_part_8 = hvp_logits_part + hvp_logits_part_3
+    hvp_logits_part_9 = balanced(row_sum(class_weight), class_weight, 0.5)
+    hvp_logits_part_10 = label_smoothing * (hvp_logits_part_9 * inverse_length)
+    hvp_logits_part_11 = times(p, hvp_logits_part_4 - v * one_minus_softmax)
+    hvp_logits_part_12 = hvp_logits_part_10 + hvp_logits_part
+    hvp_logits_part_13 = -times(hvp_logits_part_12, hvp_logits_part_11)
+    hvp_logits_part_14 = -times(hvp_logits_part_8, hvp_logits_part_7)
+    hvp_logits_test = at_label(label)
+    hvp_logits = where(hvp_logits_test, hvp_logits_part_14, hvp_logits_part_13)
+    return [finite(hvp_logits)]
 
 
 def mean_weight(logits, label, class_weight, label_smoothing):

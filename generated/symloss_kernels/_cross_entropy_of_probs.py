@@ -9,12 +9,19 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import log
-from symloss.stored import Kernel
-from symloss.stored import equal, row_sum, times, where
-from symloss.stored import require_format
-from symloss.stored import PROBABILITY, Array, Signature
+from symloss.stored import (
+    PROBABILITY,
+    Array,
+    Formula,
+    Kernel,
+    Signature,
+    equal,
+    log,
+    require_format,
+    row_sum,
+    times,
+    where,
+)
 
 require_format(2)
 
@@ -28,14 +35,14 @@ def gradient(probabilities, target):
 
 
 def hessian_diagonal(probabilities, target):
-    quotient = target / probabilities / probabilities
-    return [where(equal(target, 0), 0, quotient)]
+    d2_probabilities_part = target / probabilities / probabilities
+    return [where(equal(target, 0), 0, d2_probabilities_part)]
 
 
 def hessian_product(probabilities, target, v):
-    quotient = v / probabilities * target / probabilities
-    case = where(equal(v, 0), 0, quotient)
-    return [where(equal(target, 0), 0, case)]
+    hvp_probabilities_part = v / probabilities * target / probabilities
+    hvp_probabilities_part_2 = where(equal(v, 0), 0, hvp_probabilities_part)
+    return [where(equal(target, 0), 0, hvp_probabilities_part_2)]
 
 
 signature = Signature(

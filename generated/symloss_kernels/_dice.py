@@ -11,55 +11,87 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import Kernel
-from symloss.stored import equal, finite, ratio, row_sum, times, unless, where
-from symloss.stored import require_format
-from symloss.stored import NON_NEGATIVE, PROBABILITY, Array, Parameter, Signature
+from symloss.stored import (
+    NON_NEGATIVE,
+    PROBABILITY,
+    Array,
+    Formula,
+    Kernel,
+    Parameter,
+    Signature,
+    equal,
+    finite,
+    ratio,
+    require_format,
+    row_sum,
+    times,
+    unless,
+    where,
+)
 
 require_format(2)
 
 
 def value(probabilities, target, smooth):
-    total = row_sum(target)
-    total_2 = row_sum(probabilities)
-    difference = total + total_2 - 2 * row_sum(target * probabilities)
-    return finite(difference / (smooth + total + total_2))
+    loss_part = row_sum(target)
+    loss_part_2 = row_sum(probabilities)
+    loss_part_3 = 2 * row_sum(target * probabilities)
+    loss_part_4 = loss_part + loss_part_2 - loss_part_3
+    return finite(loss_part_4 / (smooth + loss_part + loss_part_2))
 
 
 def gradient(probabilities, target, smooth):
-    total = smooth + row_sum(target)
-    total_2 = unless(total, abs(total) < ratio(1, 16))
-    total_3 = total_2 + row_sum(probabilities)
-    quotient = (smooth + 2 * row_sum(target * probabilities)) / total_3
-    return [finite(quotient / total_3 - 2 * (1 / total_3) * target)]
+    overlap = smooth + 2 * row_sum(target * probabilities)
+    d_probabilities_part = smooth + row_sum(target)
+    d_probabilities_test = abs(d_probabilities_part) < ratio(1, 16)
+    d_probabilities_part_2 = unless(d_probabilities_part, d_probabilities_test)
+    d_probabilities_part_3 = d_probabilities_part_2 + row_sum(probabilities)
+    d_probabilities_part_4 = overlap / d_probabilities_part_3 / d_probabilities_part_3
+    d_probabilities_part_5 = 2 * (1 / d_probabilities_part_3) * target
+    return [finite(d_probabilities_part_4 - d_probabilities_part_5)]
 
 
 def hessian_diagonal(probabilities, target, smooth):
-    total = smooth + row_sum(target)
-    total_2 = unless(total, abs(total) < ratio(1, 16))
-    total_3 = total_2 + row_sum(probabilities)
-    quotient = (smooth + 2 * row_sum(target * probabilities)) / total_3
-    product = 4 * (1 / total_3 / total_3) * target
-    return [finite(product - 2 * (quotient / total_3 / total_3))]
+    d2_probabilities_part = smooth + row_sum(target)
+    d2_probabilities_test = abs(d2_probabilities_part) < ratio(1, 16)
+    d2_probabilities_part_2 = unless(d2_probabilities_part, d2_probabilities_test)
+    d2_probabilities_part_3 = d2_probabilities_part_2 + row_sum(probabilities)
+    d2_probabilities_part_4 = 1 / d2_probabilities_part_3 / d2_probabilities_part_3
+    overlap = smooth + 2 * row_sum(target * probabilities)
+    d2_probabilities_part_5 = overlap / d2_probabilities_part_3
+    d2_probabilities_part_6 = d2_probabilities_part_5 / d2_probabilities_part_3
+    d2_probabilities_part_7 = 2 * (d2_probabilities_part_6 / d2_probabilities_part_3)
+    d2_probabilities_part_8 = 4 * d2_probabilities_part_4 * target
+    return [finite(d2_probabilities_part_8 - d2_probabilities_part_7)]
 
 
 def hessian_product(probabilities, target, smooth, v):
     v_dot_target = row_sum(v * target)
-    total = row_sum(probabilities)
-    total_2 = smooth + row_sum(target) + total
-    quotient = v_dot_target / total_2 / total_2
-    product = 1 / total_2 / total_2 * target
-    quotient_2 = (smooth + 2 * row_sum(target * probabilities)) / total_2
-    difference = product - quotient_2 / total_2 / total_2
-    case = where(equal(v_dot_target, 0), 0, quotient)
-    magnitude = abs(smooth)
-    condition = abs(difference) < abs(product * ratio(1, 16))
-    product_2 = finite(2 * (case + times(row_sum(v), difference)))
-    condition_2 = ratio(15, 16) * abs(total) < abs(probabilities)
-    product_3 = unless(product_2, (magnitude > 4) & condition)
-    condition_3 = condition_2 & (magnitude < ratio(1, 256))
-    return [unless(product_3, condition_3)]
+    hvp_probabilities_part = row_sum(probabilities)
+    hvp_probabilities_part_2 = smooth + row_sum(target) + hvp_probabilities_part
+    hvp_probabilities_part_3 = v_dot_target / hvp_probabilities_part_2
+    hvp_probabilities_part_4 = hvp_probabilities_part_3 / hvp_probabilities_part_2
+    hvp_probabilities_part_5 = 1 / hvp_probabilities_part_2 / hvp_probabilities_part_2
+    hvp_probabilities_part_6 = hvp_probabilities_part_5 * target
+    overlap = smooth + 2 * row_sum(target * probabilities)
+    hvp_probabilities_part_7 = overlap / hvp_probabilities_part_2
+    hvp_probabilities_part_8 = hvp_probabilities_part_7 / hvp_probabilities_part_2
+    hvp_probabilities_part_9 = hvp_probabilities_part_8 / hvp_probabilities_part_2
+    hvp_probabilities_part_10 = hvp_probabilities_part_6 - hvp_probabilities_part_9
+    hvp_probabilities_part_11 = where(equal(v_dot_target, 0), 0, hvp_probabilities_part_4)
+    hvp_probabilities_part_12 = times(row_sum(v), hvp_probabilities_part_10)
+    hvp_probabilities_part_13 = hvp_probabilities_part_11 + hvp_probabilities_part_12
+    hvp_probabilities_part_14 = abs(smooth)
+    hvp_probabilities_part_15 = abs(hvp_probabilities_part_6 * ratio(1, 16))
+    hvp_probabilities_test = abs(hvp_probabilities_part_10) < hvp_probabilities_part_15
+    hvp_probabilities_test_2 = (hvp_probabilities_part_14 > 4) & hvp_probabilities_test
+    hvp_probabilities = finite(2 * hvp_probabilities_part_13)
+    hvp_probabilities_part_16 = ratio(15, 16) * abs(hvp_probabilities_part)
+    hvp_probabilities_test_3 = hvp_probabilities_part_16 < abs(probabilities)
+    hvp_probabilities_test_4 = hvp_probabilities_part_14 < ratio(1, 256)
+    hvp_probabilities_2 = unless(hvp_probabilities, hvp_probabilities_test_2)
+    hvp_probabilities_test_5 = hvp_probabilities_test_3 & hvp_probabilities_test_4
+    return [unless(hvp_probabilities_2, hvp_probabilities_test_5)]
 
 
 signature = Signature(

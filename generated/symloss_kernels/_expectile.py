@@ -11,31 +11,41 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import Kernel
-from symloss.stored import finite, where
-from symloss.stored import require_format
-from symloss.stored import REAL, Array, Parameter, Signature, interval
+from symloss.stored import (
+    REAL,
+    Array,
+    Formula,
+    Kernel,
+    Parameter,
+    Signature,
+    interval,
+    require_format,
+    tracked,
+    where,
+)
 
 require_format(2)
 
 
 def value(prediction, target, level):
-    case = where(prediction < target, level, 1 - level)
-    return finite((prediction - target) ** 2 * case)
+    weight = where(prediction < target, level, 1 - level)
+    loss = (prediction - target) ** 2 * weight
+    return tracked(loss, [prediction, level], [target])
 
 
 def gradient(prediction, target, level):
-    case = where(prediction < target, level, 1 - level)
-    return [finite(2 * ((prediction - target) * case))]
+    weight = where(prediction < target, level, 1 - level)
+    return [2 * ((prediction - target) * weight)]
 
 
 def hessian_diagonal(prediction, target, level):
-    return [2 * where(prediction < target, level, 1 - level)]
+    weight = where(prediction < target, level, 1 - level)
+    return [2 * weight]
 
 
 def hessian_product(prediction, target, level, v):
-    return [2 * (v * where(prediction < target, level, 1 - level))]
+    weight = where(prediction < target, level, 1 - level)
+    return [2 * (v * weight)]
 
 
 signature = Signature(

@@ -13,69 +13,86 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import exp, sigmoid, softplus
-from symloss.stored import Kernel
-from symloss.stored import equal, finite, maximum, times, unless, where
-from symloss.stored import require_format
-from symloss.stored import BINARY, NON_NEGATIVE, REAL, Array, Parameter, Signature
+from symloss.stored import (
+    BINARY,
+    NON_NEGATIVE,
+    REAL,
+    Array,
+    Formula,
+    Kernel,
+    Parameter,
+    Signature,
+    equal,
+    exp,
+    finite,
+    maximum,
+    require_format,
+    sigmoid,
+    softplus,
+    times,
+    unless,
+    where,
+)
 
 require_format(2)
 
 
 def value(logit, label, gamma, pos_weight):
     label_is_1 = equal(label, 1)
-    product = logit * where(label_is_1, 1, -1)
-    exp_term = exp(-times(gamma, softplus(product)))
-    term = times(exp_term, softplus(-product))
-    return times(where(label_is_1, pos_weight, 1), term)
+    loss_part = logit * where(label_is_1, 1, -1)
+    exp_term = exp(-times(gamma, softplus(loss_part)))
+    loss_part_2 = times(exp_term, softplus(-loss_part))
+    return times(where(label_is_1, pos_weight, 1), loss_part_2)
 
 
 def gradient(logit, label, gamma, pos_weight):
     label_is_1 = equal(label, 1)
-    case = where(label_is_1, 1, -1)
-    product = logit * case
-    product_2 = -product
-    term = times(gamma, times(sigmoid(product), softplus(product_2)))
-    exp_term = exp(-times(gamma, softplus(product)))
-    term_2 = times(exp_term, (sigmoid(product_2) + term) * case)
-    return [-times(where(label_is_1, pos_weight, 1), term_2)]
+    d_logit_part = where(label_is_1, 1, -1)
+    d_logit_part_2 = logit * d_logit_part
+    d_logit_part_3 = -d_logit_part_2
+    p_true = sigmoid(d_logit_part_2)
+    d_logit_part_4 = times(gamma, times(p_true, softplus(d_logit_part_3)))
+    d_logit_part_5 = (sigmoid(d_logit_part_3) + d_logit_part_4) * d_logit_part
+    exp_term = exp(-times(gamma, softplus(d_logit_part_2)))
+    d_logit_part_6 = where(label_is_1, pos_weight, 1)
+    return [-times(d_logit_part_6, times(exp_term, d_logit_part_5))]
 
 
 def hessian_diagonal(logit, label, gamma, pos_weight):
     label_is_1 = equal(label, 1)
-    product = logit * where(label_is_1, 1, -1)
-    sigmoid_product = sigmoid(product)
-    product_2 = -product
-    sigmoid_neg_product = sigmoid(product_2)
-    softplus_neg_product = softplus(product_2)
-    term = times(sigmoid_neg_product, softplus_neg_product)
-    total = sigmoid_neg_product + 2 * (gamma * sigmoid_neg_product)
-    term_2 = times(sigmoid_product, softplus_neg_product)
-    total_2 = total - times(gamma, term) + times(gamma**2, term_2)
-    term_3 = times(exp(-times(gamma, softplus(product))), total_2)
-    case = where(label_is_1, pos_weight, 1)
-    product_3 = maximum(abs(gamma), 1) * maximum(abs(pos_weight), 1)
-    term_4 = finite(times(case, times(sigmoid_product, term_3)))
-    return [unless(term_4, product_3 > 524288)]
+    d2_logit_part = logit * where(label_is_1, 1, -1)
+    p_true = sigmoid(d2_logit_part)
+    d2_logit_part_2 = -d2_logit_part
+    sigmoid_term = sigmoid(d2_logit_part_2)
+    softplus_term = softplus(d2_logit_part_2)
+    d2_logit_part_3 = times(gamma, times(sigmoid_term, softplus_term))
+    d2_logit_part_4 = sigmoid_term + 2 * (gamma * sigmoid_term)
+    d2_logit_part_5 = times(gamma**2, times(p_true, softplus_term))
+    d2_logit_part_6 = d2_logit_part_4 - d2_logit_part_3 + d2_logit_part_5
+    exp_term = exp(-times(gamma, softplus(d2_logit_part)))
+    d2_logit_part_7 = times(p_true, times(exp_term, d2_logit_part_6))
+    d2_logit = times(where(label_is_1, pos_weight, 1), d2_logit_part_7)
+    d2_logit_part_8 = maximum(abs(gamma), 1) * maximum(abs(pos_weight), 1)
+    return [unless(finite(d2_logit), d2_logit_part_8 > 524288)]
 
 
 def hessian_product(logit, label, gamma, pos_weight, v):
     label_is_1 = equal(label, 1)
-    product = logit * where(label_is_1, 1, -1)
-    sigmoid_product = sigmoid(product)
-    product_2 = -product
-    sigmoid_neg_product = sigmoid(product_2)
-    softplus_neg_product = softplus(product_2)
-    term = times(sigmoid_neg_product, softplus_neg_product)
-    total = sigmoid_neg_product + 2 * (gamma * sigmoid_neg_product)
-    term_2 = times(sigmoid_product, softplus_neg_product)
-    total_2 = total - times(gamma, term) + times(gamma**2, term_2)
-    term_3 = times(exp(-times(gamma, softplus(product))), total_2)
-    case = where(label_is_1, pos_weight, 1)
-    term_4 = times(v, times(case, times(sigmoid_product, term_3)))
-    product_3 = maximum(abs(gamma), 1) * maximum(abs(pos_weight), 1)
-    return [unless(finite(term_4), product_3 * abs(v) > 524288)]
+    hvp_logit_part = logit * where(label_is_1, 1, -1)
+    p_true = sigmoid(hvp_logit_part)
+    hvp_logit_part_2 = -hvp_logit_part
+    sigmoid_term = sigmoid(hvp_logit_part_2)
+    softplus_term = softplus(hvp_logit_part_2)
+    hvp_logit_part_3 = times(gamma, times(sigmoid_term, softplus_term))
+    hvp_logit_part_4 = sigmoid_term + 2 * (gamma * sigmoid_term)
+    hvp_logit_part_5 = times(gamma**2, times(p_true, softplus_term))
+    hvp_logit_part_6 = hvp_logit_part_4 - hvp_logit_part_3 + hvp_logit_part_5
+    exp_term = exp(-times(gamma, softplus(hvp_logit_part)))
+    hvp_logit_part_7 = times(p_true, times(exp_term, hvp_logit_part_6))
+    hvp_logit_part_8 = times(where(label_is_1, pos_weight, 1), hvp_logit_part_7)
+    hvp_logit_part_9 = maximum(abs(gamma), 1) * maximum(abs(pos_weight), 1)
+    hvp_logit = finite(times(v, hvp_logit_part_8))
+    return [unless(hvp_logit, hvp_logit_part_9 * abs(v) > 524288)]
 
 
 signature = Signature(

@@ -9,12 +9,22 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import exp, expm1
-from symloss.stored import Kernel
-from symloss.stored import equal, finite, not_zero, times, where
-from symloss.stored import require_format
-from symloss.stored import POSITIVE, REAL, Array, Signature
+from symloss.stored import (
+    POSITIVE,
+    REAL,
+    Array,
+    Formula,
+    Kernel,
+    Signature,
+    equal,
+    exp,
+    expm1,
+    finite,
+    not_zero,
+    require_format,
+    times,
+    where,
+)
 
 require_format(2)
 
@@ -24,9 +34,11 @@ def value(log_mean, target):
 
 
 def gradient(log_mean, target):
-    difference = 1 - target * exp(-log_mean)
-    case = where(equal(target, 1), -expm1(-log_mean), difference)
-    return [finite(case)]
+    d_log_mean_part = 1 - target * exp(-log_mean)
+    expm1_neg_log_mean = -expm1(-log_mean)
+    target_is_1 = equal(target, 1)
+    d_log_mean = where(target_is_1, expm1_neg_log_mean, d_log_mean_part)
+    return [finite(d_log_mean)]
 
 
 def hessian_diagonal(log_mean, target):

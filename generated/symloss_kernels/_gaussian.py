@@ -10,31 +10,39 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import exp
-from symloss.stored import Kernel
-from symloss.stored import equal, finite, not_huge, not_zero, ratio, times, unless
-from symloss.stored import require_format
-from symloss.stored import REAL, Array, Signature
+from symloss.stored import (
+    REAL,
+    Array,
+    Formula,
+    Kernel,
+    Signature,
+    equal,
+    exp,
+    finite,
+    not_huge,
+    not_zero,
+    ratio,
+    require_format,
+    times,
+    unless,
+)
 
 require_format(2)
 
 
 def value(location, log_scale, target):
     exp_term = not_zero(exp(-(2 * log_scale)))
-    product = 0.5 * times(exp_term, (location - target) ** 2)
-    return finite(log_scale + product)
+    loss_part = 0.5 * times(exp_term, (location - target) ** 2)
+    return finite(log_scale + loss_part)
 
 
 def gradient(location, log_scale, target):
     exp_term = not_zero(exp(-(2 * log_scale)))
-    residual = location - target
-    difference = 1 - times(exp_term, residual**2)
-    condition = (abs(difference) < ratio(1, 16)) & equal(target, 1)
-    return [
-        unless(finite(times(exp_term, residual)), condition),
-        unless(finite(difference), condition),
-    ]
+    location_minus_target = location - target
+    d_log_scale = 1 - times(exp_term, location_minus_target**2)
+    common_condition = (abs(d_log_scale) < ratio(1, 16)) & equal(target, 1)
+    d_location = finite(times(exp_term, location_minus_target))
+    return [unless(d_location, common_condition), unless(finite(d_log_scale), common_condition)]
 
 
 def hessian_diagonal(location, log_scale, target):
@@ -44,10 +52,13 @@ def hessian_diagonal(location, log_scale, target):
 
 def hessian_product(location, log_scale, target, v_location, v_log_scale):
     exp_term = not_zero(exp(-(2 * log_scale)))
-    residual = location - target
-    term = times(v_log_scale, residual)
-    product = -(2 * times(exp_term, residual * (v_location - term)))
-    return [finite(times(exp_term, v_location - 2 * term)), finite(product)]
+    location_minus_target = location - target
+    common_term = times(v_log_scale, location_minus_target)
+    hvp_log_scale_part = location_minus_target * (v_location - common_term)
+    return [
+        finite(times(exp_term, v_location - 2 * common_term)),
+        finite(-(2 * times(exp_term, hvp_log_scale_part))),
+    ]
 
 
 signature = Signature(

@@ -10,11 +10,18 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import Kernel
-from symloss.stored import maximum, where
-from symloss.stored import require_format
-from symloss.stored import REAL, SIGN, Array, Parameter, Signature
+from symloss.stored import (
+    REAL,
+    SIGN,
+    Array,
+    Formula,
+    Kernel,
+    Parameter,
+    Signature,
+    maximum,
+    require_format,
+    where,
+)
 
 require_format(2)
 

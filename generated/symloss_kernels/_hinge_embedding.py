@@ -10,23 +10,31 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import Kernel
-from symloss.stored import equal, maximum, where
-from symloss.stored import require_format
-from symloss.stored import REAL, SIGN, Array, Parameter, Signature
+from symloss.stored import (
+    REAL,
+    SIGN,
+    Array,
+    Formula,
+    Kernel,
+    Parameter,
+    Signature,
+    equal,
+    maximum,
+    require_format,
+    where,
+)
 
 require_format(2)
 
 
 def value(distance, label, margin):
-    maximum_term = maximum(0, margin - distance)
-    return where(equal(label, 1), distance, maximum_term)
+    loss_part = maximum(0, margin - distance)
+    return where(equal(label, 1), distance, loss_part)
 
 
 def gradient(distance, label, margin):
-    case = where(margin - distance >= 0, -1, 0)
-    return [where(equal(label, 1), 1, case)]
+    d_distance_part = where(margin - distance >= 0, -1, 0)
+    return [where(equal(label, 1), 1, d_distance_part)]
 
 
 def hessian_diagonal(distance, label, margin):

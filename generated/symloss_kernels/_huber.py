@@ -11,34 +11,43 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import Kernel
-from symloss.stored import where
-from symloss.stored import require_format
-from symloss.stored import POSITIVE, REAL, Array, Parameter, Signature
+from symloss.stored import (
+    POSITIVE,
+    REAL,
+    Array,
+    Formula,
+    Kernel,
+    Parameter,
+    Signature,
+    require_format,
+    where,
+)
 
 require_format(2)
 
 
 def value(prediction, target, delta):
     residual = prediction - target
-    magnitude = abs(residual)
-    product = -((0.5 * delta - magnitude) * delta)
-    return where(magnitude < delta, 0.5 * residual**2, product)
+    r = abs(residual)
+    loss_part = -((0.5 * delta - r) * delta)
+    return where(r < delta, 0.5 * residual**2, loss_part)
 
 
 def gradient(prediction, target, delta):
     residual = prediction - target
-    product = delta * where(residual > 0, 1, where(residual < 0, -1, 0))
-    return [where(abs(residual) < delta, residual, product)]
+    r = abs(residual)
+    d_prediction_part = delta * where(residual > 0, 1, where(residual < 0, -1, 0))
+    return [where(r < delta, residual, d_prediction_part)]
 
 
 def hessian_diagonal(prediction, target, delta):
-    return [where(abs(prediction - target) < delta, 1, 0)]
+    r = abs(prediction - target)
+    return [where(r < delta, 1, 0)]
 
 
 def hessian_product(prediction, target, delta, v):
-    return [where(abs(prediction - target) < delta, v, 0)]
+    r = abs(prediction - target)
+    return [where(r < delta, v, 0)]
 
 
 signature = Signature(

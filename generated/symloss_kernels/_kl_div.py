@@ -9,12 +9,18 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import log
-from symloss.stored import Kernel
-from symloss.stored import row_sum, times
-from symloss.stored import require_format
-from symloss.stored import LOG_PROBABILITY, PROBABILITY, Array, Signature
+from symloss.stored import (
+    LOG_PROBABILITY,
+    PROBABILITY,
+    Array,
+    Formula,
+    Kernel,
+    Signature,
+    log,
+    require_format,
+    row_sum,
+    times,
+)
 
 require_format(2)
 

@@ -10,47 +10,56 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import exp
-from symloss.stored import Kernel
-from symloss.stored import equal, finite, not_zero, ratio, times, unless, where
-from symloss.stored import require_format
-from symloss.stored import REAL, Array, Signature
+from symloss.stored import (
+    REAL,
+    Array,
+    Formula,
+    Kernel,
+    Signature,
+    equal,
+    exp,
+    finite,
+    not_zero,
+    ratio,
+    require_format,
+    times,
+    unless,
+    where,
+)
 
 require_format(2)
 
 
 def value(location, log_scale, target):
-    total = log_scale + times(exp(-log_scale), abs(location - target))
-    return finite(total)
+    loss_part = times(not_zero(exp(-log_scale)), abs(location - target))
+    return finite(log_scale + loss_part)
 
 
 def gradient(location, log_scale, target):
-    residual = location - target
-    exp_neg_log_scale = exp(-log_scale)
-    case = where(residual > 0, 1, where(residual < 0, -1, 0))
-    difference = 1 - times(exp_neg_log_scale, abs(residual))
-    condition = equal(target, 1) & (abs(difference) < ratio(1, 16))
-    return [
-        unless(finite(case * exp_neg_log_scale), condition),
-        unless(finite(difference), condition),
-    ]
+    location_minus_target = location - target
+    d_location_part = where(location_minus_target < 0, -1, 0)
+    exp_neg_log_scale = not_zero(exp(-log_scale))
+    d_location_part_2 = where(location_minus_target > 0, 1, d_location_part)
+    d_log_scale = 1 - times(exp_neg_log_scale, abs(location_minus_target))
+    common_condition = equal(target, 1) & (abs(d_log_scale) < ratio(1, 16))
+    d_location = finite(d_location_part_2 * exp_neg_log_scale)
+    return [unless(d_location, common_condition), unless(finite(d_log_scale), common_condition)]
 
 
 def hessian_diagonal(location, log_scale, target):
-    term = times(not_zero(exp(-log_scale)), abs(location - target))
-    return [finite(0), finite(term)]
+    d2_log_scale = times(not_zero(exp(-log_scale)), abs(location - target))
+    return [finite(0), finite(d2_log_scale)]
 
 
 def hessian_product(location, log_scale, target, v_location, v_log_scale):
-    residual = location - target
-    case = where(residual > 0, 1, where(residual < 0, -1, 0))
+    location_minus_target = location - target
+    common_case = where(location_minus_target < 0, -1, 0)
+    common_case_2 = where(location_minus_target > 0, 1, common_case)
     exp_neg_log_scale = not_zero(exp(-log_scale))
-    difference = v_location * case - times(v_log_scale, abs(residual))
-    return [
-        finite(-times(v_log_scale, case * exp_neg_log_scale)),
-        finite(-times(exp_neg_log_scale, difference)),
-    ]
+    hvp_location = -times(v_log_scale, common_case_2 * exp_neg_log_scale)
+    hvp_log_scale_part = times(v_log_scale, abs(location_minus_target))
+    hvp_log_scale_part_2 = v_location * common_case_2 - hvp_log_scale_part
+    return [finite(hvp_location), finite(-times(exp_neg_log_scale, hvp_log_scale_part_2))]
 
 
 signature = Signature(

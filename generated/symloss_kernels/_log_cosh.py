@@ -9,11 +9,17 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import logcosh, sech, tanh
-from symloss.stored import Kernel
-from symloss.stored import require_format
-from symloss.stored import REAL, Array, Signature
+from symloss.stored import (
+    REAL,
+    Array,
+    Formula,
+    Kernel,
+    Signature,
+    logcosh,
+    require_format,
+    sech,
+    tanh,
+)
 
 require_format(2)
 

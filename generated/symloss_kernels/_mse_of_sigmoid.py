@@ -9,47 +9,57 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import sigmoid
-from symloss.stored import Kernel
-from symloss.stored import equal, where
-from symloss.stored import require_format
-from symloss.stored import PROBABILITY, REAL, Array, Signature
+from symloss.stored import (
+    PROBABILITY,
+    REAL,
+    Array,
+    Formula,
+    Kernel,
+    Signature,
+    equal,
+    require_format,
+    sigmoid,
+    where,
+)
 
 require_format(2)
 
 
 def value(logit, target):
-    difference = target - sigmoid(logit)
-    return where(equal(target, 1), sigmoid(-logit), difference) ** 2
+    loss_part = target - sigmoid(logit)
+    return where(equal(target, 1), sigmoid(-logit), loss_part) ** 2
 
 
 def gradient(logit, target):
     sigmoid_neg_logit = sigmoid(-logit)
     sigmoid_logit = sigmoid(logit)
-    difference = target - sigmoid_logit
-    case = where(equal(target, 1), sigmoid_neg_logit, difference)
-    return [-(2 * (case * sigmoid_neg_logit * sigmoid_logit))]
+    d_logit_part = target - sigmoid_logit
+    d_logit_part_2 = where(equal(target, 1), sigmoid_neg_logit, d_logit_part)
+    d_logit = 2 * (d_logit_part_2 * sigmoid_neg_logit * sigmoid_logit)
+    return [-d_logit]
 
 
 def hessian_diagonal(logit, target):
     sigmoid_neg_logit = sigmoid(-logit)
     sigmoid_logit = sigmoid(logit)
-    difference = target - sigmoid_logit
-    case = where(equal(target, 1), sigmoid_neg_logit, difference)
-    total = sigmoid_neg_logit * sigmoid_logit + case * sigmoid_logit
-    product = (total - case * sigmoid_neg_logit) * sigmoid_neg_logit
-    return [2 * (product * sigmoid_logit)]
+    d2_logit_part = target - sigmoid_logit
+    d2_logit_part_2 = where(equal(target, 1), sigmoid_neg_logit, d2_logit_part)
+    d2_logit_part_3 = sigmoid_neg_logit * sigmoid_logit
+    d2_logit_part_4 = d2_logit_part_3 + d2_logit_part_2 * sigmoid_logit
+    d2_logit_part_5 = d2_logit_part_4 - d2_logit_part_2 * sigmoid_neg_logit
+    return [2 * (d2_logit_part_5 * sigmoid_neg_logit * sigmoid_logit)]
 
 
 def hessian_product(logit, target, v):
     sigmoid_neg_logit = sigmoid(-logit)
     sigmoid_logit = sigmoid(logit)
-    difference = target - sigmoid_logit
-    case = where(equal(target, 1), sigmoid_neg_logit, difference)
-    total = sigmoid_neg_logit * sigmoid_logit + case * sigmoid_logit
-    product = (total - case * sigmoid_neg_logit) * sigmoid_neg_logit
-    return [2 * (v * (product * sigmoid_logit))]
+    hvp_logit_part = target - sigmoid_logit
+    hvp_logit_part_2 = where(equal(target, 1), sigmoid_neg_logit, hvp_logit_part)
+    hvp_logit_part_3 = sigmoid_neg_logit * sigmoid_logit
+    hvp_logit_part_4 = hvp_logit_part_3 + hvp_logit_part_2 * sigmoid_logit
+    hvp_logit_part_5 = hvp_logit_part_4 - hvp_logit_part_2 * sigmoid_neg_logit
+    hvp_logit_part_6 = v * (hvp_logit_part_5 * sigmoid_neg_logit * sigmoid_logit)
+    return [2 * hvp_logit_part_6]
 
 
 signature = Signature(

@@ -9,199 +9,262 @@
     log_size: real numbers
     count: counts: whole numbers that are 0 or more
 
-Accuracy: absolute in float32, absolute in float64.
+Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
 from symloss.stored import (
+    COUNT,
+    REAL,
+    Array,
+    Formula,
+    Kernel,
+    Signature,
     binet_curvature,
     binet_slope,
     digamma_diff,
+    equal,
+    estimated,
     exp,
     expm1,
+    finite,
     log1pmx,
     log1pmx_slope,
     loggamma_diff,
+    or_else,
+    require_format,
     sigmoid,
     softplus,
     tanh,
+    times,
     trigamma_diff,
+    unless,
+    where,
 )
-from symloss.stored import Kernel
-from symloss.stored import equal, estimated, finite, or_else, times, unless, where
-from symloss.stored import require_format
-from symloss.stored import COUNT, REAL, Array, Signature
 
 require_format(2)
 
 
 def value(log_mean, log_size, count):
     safe_log_size = unless(log_size, abs(log_size) > 128)
-    exp_safe_log_size = exp(safe_log_size)
-    term = times(count, softplus(safe_log_size - log_mean))
-    softplus_difference = softplus(log_mean - safe_log_size)
-    difference = term - loggamma_diff(exp_safe_log_size, count)
-    total = difference + times(exp_safe_log_size, softplus_difference)
-    return finite(estimated(total, 18, [log_mean, log_size], []))
+    size = exp(safe_log_size)
+    loss_part = times(count, softplus(safe_log_size - log_mean))
+    loss_part_2 = times(size, softplus(log_mean - safe_log_size))
+    loss = loss_part - loggamma_diff(size, count) + loss_part_2
+    return finite(estimated(loss, 18, [log_mean, log_size], []))
 
 
 def gradient(log_mean, log_size, count):
-    exp_log_size = exp(log_size)
+    size = exp(log_size)
     residual = log_mean - log_size
     sigmoid_residual = sigmoid(residual)
-    product = exp_log_size * sigmoid_residual
-    product_2 = count * sigmoid(log_size - log_mean)
-    difference = product - product_2
-    difference_2 = estimated(difference, 18, [log_mean, log_size], [])
-    exp_log_mean = exp(log_mean)
+    common_product = size * sigmoid_residual
+    common_product_2 = count * sigmoid(log_size - log_mean)
+    common_difference = common_product - common_product_2
+    common_difference_2 = estimated(common_difference, 18, [log_mean, log_size], [])
+    common_magnitude = abs((common_product + abs(common_product_2)) * 0.25)
+    common_difference_3 = common_product_2 - times(size, digamma_diff(size, count))
+    common_term = times(size, softplus(residual))
+    d_log_size = common_difference_3 - common_product + common_term
+    d_log_size_2 = estimated(d_log_size, 18, [log_mean, log_size], [])
+    common_condition = abs(common_difference_2) < common_magnitude
+    common_condition_2 = common_condition & (abs(d_log_size_2) < 0.25)
+    common_condition_3 = abs(common_difference_3) < abs(common_product_2 * 0.125)
+    common_condition_4 = common_condition_3 & (abs(common_term) < 0.25)
+    d_log_mean = unless(finite(common_difference_2), common_condition_2)
+    mean = exp(log_mean)
     exp_residual = exp(residual)
-    term = times(exp_log_mean, log1pmx_slope(exp_residual))
-    total = exp_log_mean - product_2 + term
-    term_2 = times(exp_log_size, digamma_diff(exp_log_size, count))
-    term_3 = times(exp_log_size, softplus(residual))
-    total_2 = product_2 - term_2 - product + term_3
-    term_4 = times(exp_log_size, binet_slope(exp_log_size))
-    term_5 = times(exp_log_size, binet_slope(count + exp_log_size))
+    common_term_2 = times(mean, log1pmx_slope(exp_residual))
+    d_log_mean_part = mean - common_product_2 + common_term_2
+    d_log_mean_2 = unless(d_log_mean, common_condition_4)
+    d_log_size_3 = unless(finite(d_log_size_2), common_condition_2)
+    d_log_size_part = times(size, binet_slope(size)) - count * sigmoid_residual
     exp_neg_log_size = exp(-log_size)
-    term_6 = times(count, exp_neg_log_size)
-    difference_3 = term_4 - count * sigmoid_residual - term_5
-    difference_4 = difference_3 + times(count, log1pmx_slope(term_6)) - term
-    difference_5 = difference_4 - times(exp_log_size, log1pmx(term_6))
-    product_3 = (count - 0.5) * (1 / (1 + term_6)) * exp_neg_log_size
-    total_3 = difference_5 + times(exp_log_size, log1pmx(exp_residual))
-    total_4 = finite(estimated(total_2, 18, [log_mean, log_size], []))
-    return [
-        or_else(finite(difference_2), total),
-        or_else(total_4, total_3 + times(count, product_3)),
-    ]
+    d_log_size_part_2 = times(count, exp_neg_log_size)
+    d_log_size_part_3 = d_log_size_part - times(size, binet_slope(count + size))
+    d_log_size_part_4 = times(count, log1pmx_slope(d_log_size_part_2))
+    d_log_size_part_5 = d_log_size_part_3 + d_log_size_part_4 - common_term_2
+    d_log_size_part_6 = times(size, log1pmx(d_log_size_part_2))
+    d_log_size_part_7 = d_log_size_part_5 - d_log_size_part_6
+    d_log_size_part_8 = (count - 0.5) * (1 / (1 + d_log_size_part_2))
+    d_log_size_part_9 = d_log_size_part_7 + times(size, log1pmx(exp_residual))
+    d_log_size_part_10 = times(count, d_log_size_part_8 * exp_neg_log_size)
+    d_log_size_4 = unless(d_log_size_3, common_condition_4)
+    d_log_size_part_11 = d_log_size_part_9 + d_log_size_part_10
+    return [or_else(d_log_mean_2, d_log_mean_part), or_else(d_log_size_4, d_log_size_part_11)]
 
 
 def hessian_diagonal(log_mean, log_size, count):
     residual = log_mean - log_size
     sigmoid_residual = sigmoid(residual)
     sigmoid_difference = sigmoid(log_size - log_mean)
-    exp_log_size = exp(log_size)
-    total = count + exp_log_size
-    term = times(sigmoid_residual, times(sigmoid_difference, total))
+    size = exp(log_size)
+    count_plus_size = count + size
+    d2_log_mean_part = times(sigmoid_difference, count_plus_size)
+    d2_log_mean = times(sigmoid_residual, d2_log_mean_part)
+    d2_log_mean_2 = estimated(d2_log_mean, 18, [log_mean, log_size], [])
     count_is_1 = equal(count, 1)
-    exp_log_mean = exp(log_mean)
+    mean = exp(log_mean)
     exp_residual = exp(residual)
-    term_2 = times(exp_log_mean, log1pmx_slope(exp_residual))
-    total_2 = exp_log_mean + term_2
-    term_3 = times(sigmoid_difference, expm1(log_mean))
-    term_4 = times(sigmoid_residual, term_3)
-    product = count * (sigmoid_difference * sigmoid_residual)
-    product_2 = exp_log_mean * sigmoid_difference * sigmoid_residual
-    difference = total_2 + product - product_2
-    term_5 = finite(estimated(term, 18, [log_mean, log_size], []))
-    case = where(count_is_1, total_2 - term_4, difference)
-    term_6 = times(exp_log_size, digamma_diff(exp_log_size, count))
-    total_3 = term_6 + 2 * (exp_log_size * sigmoid_residual)
-    exp_log_size_squared = exp_log_size**2
-    trigamma_diff_exp_log_size = trigamma_diff(exp_log_size, count)
-    term_7 = times(exp_log_size_squared, trigamma_diff_exp_log_size)
-    difference_2 = times(exp_log_size, softplus(residual)) - total_3 - term_7
-    product_3 = exp_log_size * sigmoid_difference * sigmoid_residual
-    total_4 = difference_2 + product + product_3
+    common_term = times(mean, log1pmx_slope(exp_residual))
+    d2_log_mean_part_2 = mean + common_term
+    common_term_2 = times(sigmoid_difference, expm1(log_mean))
+    common_term_3 = times(sigmoid_residual, common_term_2)
+    common_product = count * (sigmoid_difference * sigmoid_residual)
+    common_product_2 = mean * sigmoid_difference * sigmoid_residual
+    d2_log_mean_part_3 = d2_log_mean_part_2 + common_product - common_product_2
+    d2_log_mean_part_4 = d2_log_mean_part_2 - common_term_3
+    d2_log_mean_part_5 = where(count_is_1, d2_log_mean_part_4, d2_log_mean_part_3)
+    d2_log_size_part = times(size, digamma_diff(size, count))
+    d2_log_size_part_2 = d2_log_size_part + 2 * (size * sigmoid_residual)
+    size_squared = size**2
+    d2_log_size_part_3 = times(size, softplus(residual)) - d2_log_size_part_2
+    d2_log_size_part_4 = times(size_squared, trigamma_diff(size, count))
+    d2_log_size_part_5 = d2_log_size_part_3 - d2_log_size_part_4 + common_product
+    d2_log_size_part_6 = size * sigmoid_difference * sigmoid_residual
+    d2_log_size = d2_log_size_part_5 + d2_log_size_part_6
+    d2_log_size_2 = estimated(d2_log_size, 18, [log_mean, log_size], [])
     exp_neg_log_size = exp(-log_size)
-    term_8 = times(exp_log_size, binet_slope(exp_log_size))
-    total_5 = 1 + exp_log_size
-    term_9 = times(exp_log_size, binet_slope(total_5))
-    difference_3 = log1pmx_slope(exp_neg_log_size) + term_8 - term_9
-    term_10 = times(exp_log_size, log1pmx(exp_neg_log_size))
-    term_11 = times(exp_log_size_squared, binet_curvature(exp_log_size))
+    d2_log_size_part_7 = times(size, binet_slope(size))
+    one_plus_size = 1 + size
+    d2_log_size_part_8 = log1pmx_slope(exp_neg_log_size) + d2_log_size_part_7
+    d2_log_size_part_9 = times(size, binet_slope(one_plus_size))
+    d2_log_size_part_10 = d2_log_size_part_8 - d2_log_size_part_9
+    d2_log_size_part_11 = times(size, log1pmx(exp_neg_log_size))
+    d2_log_size_part_12 = times(size_squared, binet_curvature(size))
+    d2_log_size_part_13 = d2_log_size_part_10 - d2_log_size_part_11
     sigmoid_neg_log_size = sigmoid(-log_size)
-    product_4 = sigmoid_neg_log_size * tanh(0.5 * log_size)
-    product_5 = 0.5 * (sigmoid_neg_log_size**2 + product_4)
-    term_12 = times(exp_log_size, log1pmx(exp_residual))
-    difference_4 = difference_3 - term_10 + term_11 + product_5 - term_2
-    term_13 = times(exp_log_size_squared, binet_curvature(total_5))
-    term_14 = times(count, exp_neg_log_size)
-    total_6 = term_8 - times(exp_log_size, binet_slope(total)) + term_11
-    difference_5 = total_6 + times(count, log1pmx_slope(term_14)) - term_2
-    difference_6 = difference_5 - times(exp_log_size, log1pmx(term_14))
-    term_15 = times(exp_log_size_squared, binet_curvature(total))
+    d2_log_size_part_14 = sigmoid_neg_log_size * tanh(0.5 * log_size)
+    d2_log_size_part_15 = 0.5 * (sigmoid_neg_log_size**2 + d2_log_size_part_14)
+    d2_log_size_part_16 = d2_log_size_part_13 + d2_log_size_part_12
+    d2_log_size_part_17 = times(size, log1pmx(exp_residual))
+    d2_log_size_part_18 = d2_log_size_part_16 + d2_log_size_part_15 - common_term
+    d2_log_size_part_19 = times(size_squared, binet_curvature(one_plus_size))
+    d2_log_size_part_20 = d2_log_size_part_18 + d2_log_size_part_17
+    d2_log_size_part_21 = times(size, binet_slope(count_plus_size))
+    d2_log_size_part_22 = d2_log_size_part_7 - d2_log_size_part_21
+    d2_log_size_part_23 = times(count, exp_neg_log_size)
+    d2_log_size_part_24 = times(count, log1pmx_slope(d2_log_size_part_23))
+    d2_log_size_part_25 = d2_log_size_part_22 + d2_log_size_part_12
+    d2_log_size_part_26 = d2_log_size_part_25 + d2_log_size_part_24 - common_term
+    d2_log_size_part_27 = times(size, log1pmx(d2_log_size_part_23))
+    d2_log_size_part_28 = d2_log_size_part_26 - d2_log_size_part_27
+    d2_log_size_part_29 = times(size_squared, binet_curvature(count_plus_size))
+    d2_log_size_part_30 = d2_log_size_part_28 + d2_log_size_part_17
+    d2_log_size_part_31 = d2_log_size_part_30 - d2_log_size_part_29 + common_product
     count_squared = count**2
-    inverse_total = 1 / (1 + term_14)
-    product_6 = exp_neg_log_size * inverse_total * inverse_total
-    difference_7 = difference_6 + term_12 - term_15 + product - product_2
-    product_7 = (count - 0.5) * inverse_total
-    total_7 = difference_7 + times(count_squared, product_6)
-    product_8 = product_7 * exp_neg_log_size**2 * inverse_total
-    difference_8 = total_7 - times(count, product_7 * exp_neg_log_size)
-    total_8 = difference_8 + times(count_squared, product_8)
-    difference_9 = difference_4 + term_12 - term_13 - term_4
-    total_9 = finite(estimated(total_4, 18, [log_mean, log_size], []))
-    return [or_else(term_5, case), or_else(total_9, where(count_is_1, difference_9, total_8))]
+    inverse_total = 1 / (1 + d2_log_size_part_23)
+    d2_log_size_part_32 = exp_neg_log_size * inverse_total * inverse_total
+    d2_log_size_part_33 = times(count_squared, d2_log_size_part_32)
+    d2_log_size_part_34 = d2_log_size_part_31 - common_product_2
+    d2_log_size_part_35 = (count - 0.5) * inverse_total
+    d2_log_size_part_36 = times(count, d2_log_size_part_35 * exp_neg_log_size)
+    d2_log_size_part_37 = d2_log_size_part_34 + d2_log_size_part_33
+    d2_log_size_part_38 = d2_log_size_part_35 * exp_neg_log_size**2 * inverse_total
+    d2_log_size_part_39 = d2_log_size_part_37 - d2_log_size_part_36
+    d2_log_size_part_40 = times(count_squared, d2_log_size_part_38)
+    d2_log_size_part_41 = d2_log_size_part_20 - d2_log_size_part_19 - common_term_3
+    d2_log_size_part_42 = d2_log_size_part_39 + d2_log_size_part_40
+    d2_log_size_part_43 = where(count_is_1, d2_log_size_part_41, d2_log_size_part_42)
+    return [
+        or_else(finite(d2_log_mean_2), d2_log_mean_part_5),
+        or_else(finite(d2_log_size_2), d2_log_size_part_43),
+    ]
 
 
 def hessian_product(log_mean, log_size, count, v_log_mean, v_log_size):
     residual = log_mean - log_size
     sigmoid_residual = sigmoid(residual)
     sigmoid_difference = sigmoid(log_size - log_mean)
-    exp_log_size = exp(log_size)
-    total = count + exp_log_size
-    product = exp_log_size * sigmoid_residual
-    difference = count * sigmoid_difference - product
-    term = times(v_log_mean, times(sigmoid_difference, total))
-    difference_2 = term - times(v_log_size, difference)
-    term_2 = times(sigmoid_residual, difference_2)
-    term_3 = estimated(term_2, 18, [log_mean, log_size, v_log_mean, v_log_size], [])
+    size = exp(log_size)
+    count_plus_size = count + size
+    hvp_log_mean_part = times(sigmoid_difference, count_plus_size)
+    common_product = size * sigmoid_residual
+    common_difference = count * sigmoid_difference - common_product
+    hvp_log_mean_part_2 = times(v_log_mean, hvp_log_mean_part)
+    hvp_log_mean_part_3 = hvp_log_mean_part_2 - times(v_log_size, common_difference)
+    hvp_log_mean = times(sigmoid_residual, hvp_log_mean_part_3)
+    hvp_log_mean_2 = estimated(hvp_log_mean, 18, [log_mean, log_size, v_log_mean, v_log_size], [])
     count_is_1 = equal(count, 1)
-    term_4 = times(sigmoid_difference, expm1(log_mean))
-    term_5 = times(sigmoid_residual, term_4)
-    exp_log_mean = exp(log_mean)
-    product_2 = exp_log_mean * sigmoid_difference * sigmoid_residual
-    product_3 = count * (sigmoid_difference * sigmoid_residual)
-    case = where(count_is_1, term_5, product_2 - product_3)
+    common_term = times(sigmoid_difference, expm1(log_mean))
+    common_term_2 = times(sigmoid_residual, common_term)
+    mean = exp(log_mean)
+    common_product_2 = mean * sigmoid_difference * sigmoid_residual
+    common_product_3 = count * (sigmoid_difference * sigmoid_residual)
+    common_difference_2 = common_product_2 - common_product_3
+    common_case = where(count_is_1, common_term_2, common_difference_2)
     exp_residual = exp(residual)
-    term_6 = times(exp_log_mean, log1pmx_slope(exp_residual))
-    total_2 = exp_log_mean + term_6
-    difference_3 = total_2 + product_3 - product_2
-    case_2 = where(count_is_1, total_2 - term_5, difference_3)
-    total_3 = times(v_log_size, case) + times(v_log_mean, case_2)
-    term_7 = times(exp_log_size, digamma_diff(exp_log_size, count))
-    term_8 = times(exp_log_size, softplus(residual))
-    exp_log_size_squared = exp_log_size**2
-    trigamma_diff_exp_log_size = trigamma_diff(exp_log_size, count)
-    term_9 = times(exp_log_size_squared, trigamma_diff_exp_log_size)
-    total_4 = term_8 - (term_7 + 2 * product) - term_9 + product_3
-    product_4 = exp_log_size * sigmoid_difference * sigmoid_residual
-    term_10 = times(v_log_mean, times(sigmoid_residual, difference))
-    difference_4 = times(v_log_size, total_4 + product_4) - term_10
-    difference_5 = estimated(difference_4, 18, [log_mean, log_size, v_log_mean, v_log_size], [])
+    common_term_3 = times(mean, log1pmx_slope(exp_residual))
+    hvp_log_mean_part_4 = mean + common_term_3
+    hvp_log_mean_part_5 = hvp_log_mean_part_4 + common_product_3 - common_product_2
+    hvp_log_mean_part_6 = hvp_log_mean_part_4 - common_term_2
+    hvp_log_mean_part_7 = where(count_is_1, hvp_log_mean_part_6, hvp_log_mean_part_5)
+    hvp_log_mean_part_8 = times(v_log_mean, hvp_log_mean_part_7)
+    hvp_log_mean_part_9 = times(v_log_size, common_case) + hvp_log_mean_part_8
+    hvp_log_size_part = times(size, digamma_diff(size, count))
+    hvp_log_size_part_2 = hvp_log_size_part + 2 * common_product
+    size_squared = size**2
+    hvp_log_size_part_3 = times(size, softplus(residual)) - hvp_log_size_part_2
+    hvp_log_size_part_4 = times(size_squared, trigamma_diff(size, count))
+    hvp_log_size_part_5 = hvp_log_size_part_3 - hvp_log_size_part_4
+    hvp_log_size_part_6 = size * sigmoid_difference * sigmoid_residual
+    hvp_log_size_part_7 = hvp_log_size_part_5 + common_product_3
+    hvp_log_size_part_8 = hvp_log_size_part_7 + hvp_log_size_part_6
+    hvp_log_size_part_9 = times(sigmoid_residual, common_difference)
+    hvp_log_size_part_10 = times(v_log_size, hvp_log_size_part_8)
+    hvp_log_size_part_11 = times(v_log_mean, hvp_log_size_part_9)
+    hvp_log_size = hvp_log_size_part_10 - hvp_log_size_part_11
+    hvp_log_size_2 = estimated(hvp_log_size, 18, [log_mean, log_size, v_log_mean, v_log_size], [])
     exp_neg_log_size = exp(-log_size)
-    term_11 = times(exp_log_size, binet_slope(exp_log_size))
-    total_5 = 1 + exp_log_size
-    total_6 = log1pmx_slope(exp_neg_log_size) + term_11
-    difference_6 = total_6 - times(exp_log_size, binet_slope(total_5))
-    term_12 = times(exp_log_size, log1pmx(exp_neg_log_size))
-    term_13 = times(exp_log_size_squared, binet_curvature(exp_log_size))
+    hvp_log_size_part_12 = times(size, binet_slope(size))
+    one_plus_size = 1 + size
+    hvp_log_size_part_13 = log1pmx_slope(exp_neg_log_size) + hvp_log_size_part_12
+    hvp_log_size_part_14 = times(size, binet_slope(one_plus_size))
+    hvp_log_size_part_15 = hvp_log_size_part_13 - hvp_log_size_part_14
+    hvp_log_size_part_16 = times(size, log1pmx(exp_neg_log_size))
+    hvp_log_size_part_17 = times(size_squared, binet_curvature(size))
+    hvp_log_size_part_18 = hvp_log_size_part_15 - hvp_log_size_part_16
     sigmoid_neg_log_size = sigmoid(-log_size)
-    product_5 = sigmoid_neg_log_size * tanh(0.5 * log_size)
-    product_6 = 0.5 * (sigmoid_neg_log_size**2 + product_5)
-    term_14 = times(exp_log_size, log1pmx(exp_residual))
-    difference_7 = difference_6 - term_12 + term_13 + product_6 - term_6
-    term_15 = times(exp_log_size_squared, binet_curvature(total_5))
-    difference_8 = term_11 - times(exp_log_size, binet_slope(total))
-    term_16 = times(count, exp_neg_log_size)
-    term_17 = times(count, log1pmx_slope(term_16))
-    difference_9 = difference_8 + term_13 + term_17 - term_6
-    difference_10 = difference_9 - times(exp_log_size, log1pmx(term_16))
-    term_18 = times(exp_log_size_squared, binet_curvature(total))
+    hvp_log_size_part_19 = sigmoid_neg_log_size * tanh(0.5 * log_size)
+    hvp_log_size_part_20 = 0.5 * (sigmoid_neg_log_size**2 + hvp_log_size_part_19)
+    hvp_log_size_part_21 = hvp_log_size_part_18 + hvp_log_size_part_17
+    hvp_log_size_part_22 = hvp_log_size_part_21 + hvp_log_size_part_20
+    hvp_log_size_part_23 = times(size, log1pmx(exp_residual))
+    hvp_log_size_part_24 = hvp_log_size_part_22 - common_term_3
+    hvp_log_size_part_25 = times(size_squared, binet_curvature(one_plus_size))
+    hvp_log_size_part_26 = hvp_log_size_part_24 + hvp_log_size_part_23
+    hvp_log_size_part_27 = hvp_log_size_part_26 - hvp_log_size_part_25
+    hvp_log_size_part_28 = times(size, binet_slope(count_plus_size))
+    hvp_log_size_part_29 = hvp_log_size_part_12 - hvp_log_size_part_28
+    hvp_log_size_part_30 = times(count, exp_neg_log_size)
+    hvp_log_size_part_31 = times(count, log1pmx_slope(hvp_log_size_part_30))
+    hvp_log_size_part_32 = hvp_log_size_part_29 + hvp_log_size_part_17
+    hvp_log_size_part_33 = hvp_log_size_part_32 + hvp_log_size_part_31
+    hvp_log_size_part_34 = times(size, log1pmx(hvp_log_size_part_30))
+    hvp_log_size_part_35 = hvp_log_size_part_33 - common_term_3
+    hvp_log_size_part_36 = hvp_log_size_part_35 - hvp_log_size_part_34
+    hvp_log_size_part_37 = times(size_squared, binet_curvature(count_plus_size))
+    hvp_log_size_part_38 = hvp_log_size_part_36 + hvp_log_size_part_23
+    hvp_log_size_part_39 = hvp_log_size_part_38 - hvp_log_size_part_37
     count_squared = count**2
-    inverse_total = 1 / (1 + term_16)
-    product_7 = exp_neg_log_size * inverse_total * inverse_total
-    difference_11 = difference_10 + term_14 - term_18 + product_3 - product_2
-    product_8 = (count - 0.5) * inverse_total
-    total_7 = difference_11 + times(count_squared, product_7)
-    product_9 = product_8 * exp_neg_log_size**2 * inverse_total
-    difference_12 = total_7 - times(count, product_8 * exp_neg_log_size)
-    total_8 = difference_12 + times(count_squared, product_9)
-    difference_13 = difference_7 + term_14 - term_15 - term_5
-    case_3 = where(count_is_1, difference_13, total_8)
-    total_9 = times(v_log_mean, case) + times(v_log_size, case_3)
-    return [or_else(finite(term_3), total_3), or_else(finite(difference_5), total_9)]
+    inverse_total = 1 / (1 + hvp_log_size_part_30)
+    hvp_log_size_part_40 = exp_neg_log_size * inverse_total * inverse_total
+    hvp_log_size_part_41 = hvp_log_size_part_39 + common_product_3 - common_product_2
+    hvp_log_size_part_42 = times(count_squared, hvp_log_size_part_40)
+    hvp_log_size_part_43 = (count - 0.5) * inverse_total
+    hvp_log_size_part_44 = times(count, hvp_log_size_part_43 * exp_neg_log_size)
+    hvp_log_size_part_45 = hvp_log_size_part_41 + hvp_log_size_part_42
+    hvp_log_size_part_46 = hvp_log_size_part_43 * exp_neg_log_size**2 * inverse_total
+    hvp_log_size_part_47 = hvp_log_size_part_45 - hvp_log_size_part_44
+    hvp_log_size_part_48 = times(count_squared, hvp_log_size_part_46)
+    hvp_log_size_part_49 = hvp_log_size_part_47 + hvp_log_size_part_48
+    hvp_log_size_part_50 = hvp_log_size_part_27 - common_term_2
+    hvp_log_size_part_51 = where(count_is_1, hvp_log_size_part_50, hvp_log_size_part_49)
+    hvp_log_size_part_52 = times(v_log_size, hvp_log_size_part_51)
+    hvp_log_size_part_53 = times(v_log_mean, common_case) + hvp_log_size_part_52
+    return [
+        or_else(finite(hvp_log_mean_2), hvp_log_mean_part_9),
+        or_else(finite(hvp_log_size_2), hvp_log_size_part_53),
+    ]
 
 
 signature = Signature(

@@ -18,7 +18,7 @@ class _negative_binomial(Kernel):
         log_size: real numbers
         count: counts: whole numbers that are 0 or more
 
-    Accuracy: absolute in float32, absolute in float64.
+    Accuracy: full in float32, full in float64.
     """
 
     def __call__(
@@ -42,7 +42,7 @@ class _negative_binomial(Kernel):
             log_size: real numbers
             count: counts: whole numbers that are 0 or more
 
-        Accuracy: absolute in float32, absolute in float64.
+        Accuracy: full in float32, full in float64.
         """
 
     @staticmethod

@@ -11,18 +11,21 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import Kernel
-from symloss.stored import at_label, pick, times, where
-from symloss.stored import require_format
 from symloss.stored import (
     IGNORED_LABEL,
     LABEL,
     NON_NEGATIVE,
     REAL,
     Array,
+    Formula,
+    Kernel,
     Parameter,
     Signature,
+    at_label,
+    pick,
+    require_format,
+    times,
+    where,
 )
 
 require_format(2)

@@ -10,28 +10,38 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import Kernel
-from symloss.stored import maximum, times, where
-from symloss.stored import require_format
-from symloss.stored import REAL, Array, Parameter, Signature, interval
+from symloss.stored import (
+    REAL,
+    Array,
+    Formula,
+    Kernel,
+    Parameter,
+    Signature,
+    interval,
+    maximum,
+    require_format,
+    times,
+    where,
+)
 
 require_format(2)
 
 
 def value(prediction, target, level):
     residual = prediction - target
-    term = times(1 - level, residual)
-    return maximum(term, -times(level, residual))
+    loss_part = times(1 - level, residual)
+    return maximum(loss_part, -times(level, residual))
 
 
 def gradient(prediction, target, level):
     one_minus_level = 1 - level
     residual = prediction - target
-    term = times(one_minus_level, residual)
-    term_2 = -times(level, residual)
-    case = where(term_2 < term, one_minus_level, 0.5 - level)
-    return [where(term < term_2, -level, case)]
+    d_prediction_part = times(one_minus_level, residual)
+    level_times_residual = -times(level, residual)
+    d_prediction_test = level_times_residual < d_prediction_part
+    d_prediction_part_2 = where(d_prediction_test, one_minus_level, 0.5 - level)
+    d_prediction_test_2 = d_prediction_part < level_times_residual
+    return [where(d_prediction_test_2, -level, d_prediction_part_2)]
 
 
 def hessian_diagonal(prediction, target, level):

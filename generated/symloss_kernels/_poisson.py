@@ -9,31 +9,43 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import exp, expm1
-from symloss.stored import Kernel
-from symloss.stored import equal, finite, times, where
-from symloss.stored import require_format
-from symloss.stored import NON_NEGATIVE, REAL, Array, Signature
+from symloss.stored import (
+    NON_NEGATIVE,
+    REAL,
+    Array,
+    Formula,
+    Kernel,
+    Signature,
+    equal,
+    exp,
+    expm1,
+    finite,
+    require_format,
+    times,
+    where,
+)
 
 require_format(2)
 
 
 def value(log_mean, target):
-    return finite(exp(log_mean) - times(target, log_mean))
+    mean = exp(log_mean)
+    return finite(mean - times(target, log_mean))
 
 
 def gradient(log_mean, target):
-    difference = exp(log_mean) - target
-    return [where(equal(target, 1), expm1(log_mean), difference)]
+    mean = exp(log_mean)
+    return [where(equal(target, 1), expm1(log_mean), mean - target)]
 
 
 def hessian_diagonal(log_mean, target):
-    return [exp(log_mean)]
+    mean = exp(log_mean)
+    return [mean]
 
 
 def hessian_product(log_mean, target, v):
-    return [finite(times(v, exp(log_mean)))]
+    mean = exp(log_mean)
+    return [finite(times(v, mean))]
 
 
 signature = Signature(

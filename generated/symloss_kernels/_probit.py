@@ -10,12 +10,22 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import log_ndtr, mills, mills_gap
-from symloss.stored import Kernel
-from symloss.stored import equal, finite, times, where
-from symloss.stored import require_format
-from symloss.stored import BINARY, REAL, Array, Signature
+from symloss.stored import (
+    BINARY,
+    REAL,
+    Array,
+    Formula,
+    Kernel,
+    Signature,
+    equal,
+    finite,
+    log_ndtr,
+    mills,
+    mills_gap,
+    require_format,
+    times,
+    where,
+)
 
 require_format(2)
 
@@ -25,19 +35,20 @@ def value(score, label):
 
 
 def gradient(score, label):
-    case = where(equal(label, 1), 1, -1)
-    return [-(case * mills(score * case))]
+    d_score_part = where(equal(label, 1), 1, -1)
+    return [-(d_score_part * mills(score * d_score_part))]
 
 
 def hessian_diagonal(score, label):
-    product = score * where(equal(label, 1), 1, -1)
-    return [finite(times(mills(product), mills_gap(product)))]
+    d2_score_part = score * where(equal(label, 1), 1, -1)
+    d2_score = times(mills(d2_score_part), mills_gap(d2_score_part))
+    return [finite(d2_score)]
 
 
 def hessian_product(score, label, v):
-    product = score * where(equal(label, 1), 1, -1)
-    term = times(v, times(mills(product), mills_gap(product)))
-    return [finite(term)]
+    hvp_score_part = score * where(equal(label, 1), 1, -1)
+    hvp_score_part_2 = times(mills(hvp_score_part), mills_gap(hvp_score_part))
+    return [finite(times(v, hvp_score_part_2))]
 
 
 signature = Signature(

@@ -10,11 +10,20 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import Kernel
-from symloss.stored import finite, not_tiny, not_zero, sqrt
-from symloss.stored import require_format
-from symloss.stored import POSITIVE, REAL, Array, Parameter, Signature
+from symloss.stored import (
+    POSITIVE,
+    REAL,
+    Array,
+    Formula,
+    Kernel,
+    Parameter,
+    Signature,
+    finite,
+    not_tiny,
+    not_zero,
+    require_format,
+    sqrt,
+)
 
 require_format(2)
 
@@ -22,24 +31,26 @@ require_format(2)
 def value(prediction, target, delta):
     safe_delta = not_tiny(delta)
     square = not_tiny((prediction - target) / safe_delta) ** 2
-    product = safe_delta**2 * (square * (1 / (1 + sqrt(1 + square))))
-    return finite(product)
+    loss = safe_delta**2 * (square * (1 / (1 + sqrt(1 + square))))
+    return finite(loss)
 
 
 def gradient(prediction, target, delta):
     residual = prediction - target
-    product = residual * not_zero(1 / sqrt(1 + (residual / delta) ** 2))
-    return [finite(product)]
+    d_prediction = residual * not_zero(1 / sqrt(1 + (residual / delta) ** 2))
+    return [finite(d_prediction)]
 
 
 def hessian_diagonal(prediction, target, delta):
-    total = 1 + ((prediction - target) / delta) ** 2
-    return [finite(1 / sqrt(total) * (1 / total))]
+    d2_prediction_part = 1 + ((prediction - target) / delta) ** 2
+    d2_prediction = 1 / sqrt(d2_prediction_part) * (1 / d2_prediction_part)
+    return [finite(d2_prediction)]
 
 
 def hessian_product(prediction, target, delta, v):
-    total = 1 + ((prediction - target) / delta) ** 2
-    return [finite(v * (1 / sqrt(total) * (1 / total)))]
+    hvp_prediction_part = 1 + ((prediction - target) / delta) ** 2
+    hvp_prediction_part_2 = 1 / sqrt(hvp_prediction_part) * (1 / hvp_prediction_part)
+    return [finite(v * hvp_prediction_part_2)]
 
 
 signature = Signature(

@@ -11,35 +11,44 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import Kernel
-from symloss.stored import equal, where
-from symloss.stored import require_format
-from symloss.stored import NON_NEGATIVE, REAL, Array, Parameter, Signature
+from symloss.stored import (
+    NON_NEGATIVE,
+    REAL,
+    Array,
+    Formula,
+    Kernel,
+    Parameter,
+    Signature,
+    equal,
+    require_format,
+    where,
+)
 
 require_format(2)
 
 
 def value(prediction, target, beta):
     residual = prediction - target
-    magnitude = abs(residual)
-    product = 0.5 * (residual / beta * residual)
-    return where(magnitude < beta, product, magnitude - 0.5 * beta)
+    r = abs(residual)
+    loss_part = 0.5 * (residual / beta * residual)
+    return where(r < beta, loss_part, r - 0.5 * beta)
 
 
 def gradient(prediction, target, beta):
     residual = prediction - target
-    case = where(residual > 0, 1, where(residual < 0, -1, 0))
-    return [where(abs(residual) < beta, residual / beta, case)]
+    r = abs(residual)
+    d_prediction_part = where(residual > 0, 1, where(residual < 0, -1, 0))
+    return [where(r < beta, residual / beta, d_prediction_part)]
 
 
 def hessian_diagonal(prediction, target, beta):
-    return [where(abs(prediction - target) < beta, 1 / beta, 0)]
+    r = abs(prediction - target)
+    return [where(r < beta, 1 / beta, 0)]
 
 
 def hessian_product(prediction, target, beta, v):
-    condition = abs(prediction - target) < beta
-    return [where(condition, where(equal(v, 0), 0, v / beta), 0)]
+    r = abs(prediction - target)
+    return [where(r < beta, where(equal(v, 0), 0, v / beta), 0)]
 
 
 signature = Signature(

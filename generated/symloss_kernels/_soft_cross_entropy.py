@@ -12,53 +12,70 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import exp, log1p
-from symloss.stored import Kernel
-from symloss.stored import below_max, others, row_length, row_rest, row_sum, times
-from symloss.stored import require_format
-from symloss.stored import NON_NEGATIVE, PROBABILITY, REAL, Array, Parameter, Signature
+from symloss.stored import (
+    NON_NEGATIVE,
+    PROBABILITY,
+    REAL,
+    Array,
+    Formula,
+    Kernel,
+    Parameter,
+    Signature,
+    below_max,
+    exp,
+    log1p,
+    others,
+    require_format,
+    row_length,
+    row_rest,
+    row_sum,
+    times,
+)
 
 require_format(2)
 
 
 def value(logits, target, class_weight, label_smoothing):
-    product = label_smoothing * (1 / row_length())
-    shifted = below_max(logits)
-    total = product + (1 - label_smoothing) * target
-    term = times(total, shifted - log1p(row_rest(exp(shifted))))
-    return -row_sum(times(class_weight, term))
+    loss_part = label_smoothing * (1 / row_length())
+    loss_part_2 = below_max(logits)
+    log_softmax = loss_part_2 - log1p(row_rest(exp(loss_part_2)))
+    loss_part_3 = loss_part + (1 - label_smoothing) * target
+    loss_part_4 = times(class_weight, times(loss_part_3, log_softmax))
+    return -row_sum(loss_part_4)
 
 
 def gradient(logits, target, class_weight, label_smoothing):
-    product = label_smoothing * (1 / row_length())
-    total = product + (1 - label_smoothing) * target
+    d_logits_part = label_smoothing * (1 / row_length())
+    d_logits_part_2 = d_logits_part + (1 - label_smoothing) * target
     exp_shifted = exp(below_max(logits))
     normaliser = 1 / (1 + row_rest(exp_shifted))
-    product_2 = total * (others(exp_shifted) * normaliser)
-    product_3 = others(class_weight * total) * (exp_shifted * normaliser)
-    return [product_3 - class_weight * product_2]
+    d_logits_part_3 = others(class_weight * d_logits_part_2)
+    d_logits_part_4 = d_logits_part_2 * (others(exp_shifted) * normaliser)
+    d_logits_part_5 = d_logits_part_3 * (exp_shifted * normaliser)
+    return [d_logits_part_5 - class_weight * d_logits_part_4]
 
 
 def hessian_diagonal(logits, target, class_weight, label_smoothing):
-    product = label_smoothing * (1 / row_length())
-    product_2 = class_weight * (product + (1 - label_smoothing) * target)
+    d2_logits_part = label_smoothing * (1 / row_length())
+    d2_logits_part_2 = d2_logits_part + (1 - label_smoothing) * target
     exp_shifted = exp(below_max(logits))
     normaliser = 1 / (1 + row_rest(exp_shifted))
     one_minus_softmax = others(exp_shifted) * normaliser
-    product_3 = exp_shifted * normaliser * one_minus_softmax
-    return [row_sum(product_2) * product_3]
+    d2_logits_part_3 = exp_shifted * normaliser * one_minus_softmax
+    d2_logits_part_4 = row_sum(class_weight * d2_logits_part_2)
+    return [d2_logits_part_4 * d2_logits_part_3]
 
 
 def hessian_product(logits, target, class_weight, label_smoothing, v):
-    product = label_smoothing * (1 / row_length())
-    product_2 = class_weight * (product + (1 - label_smoothing) * target)
+    hvp_logits_part = label_smoothing * (1 / row_length())
+    hvp_logits_part_2 = hvp_logits_part + (1 - label_smoothing) * target
     exp_shifted = exp(below_max(logits))
     normaliser = 1 / (1 + row_rest(exp_shifted))
     softmax = exp_shifted * normaliser
-    product_3 = v * (others(exp_shifted) * normaliser)
-    term = times(softmax, others(v * softmax) - product_3)
-    return [-times(row_sum(product_2), term)]
+    hvp_logits_part_3 = v * (others(exp_shifted) * normaliser)
+    hvp_logits_part_4 = times(softmax, others(v * softmax) - hvp_logits_part_3)
+    hvp_logits_part_5 = row_sum(class_weight * hvp_logits_part_2)
+    return [-times(hvp_logits_part_5, hvp_logits_part_4)]
 
 
 signature = Signature(

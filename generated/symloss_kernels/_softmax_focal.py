@@ -11,109 +11,132 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import exp, invexpm1, log1mexp, log1p
-from symloss.stored import Kernel
 from symloss.stored import (
+    LABEL,
+    NON_NEGATIVE,
+    REAL,
+    Array,
+    Formula,
+    Kernel,
+    Parameter,
+    Signature,
     at_label,
     below_max,
+    exp,
     finite,
+    invexpm1,
+    log1mexp,
+    log1p,
     not_zero,
     others,
     pick,
     ratio,
+    require_format,
     row_rest,
     times,
     uncancelled,
     unless,
     where,
 )
-from symloss.stored import require_format
-from symloss.stored import LABEL, NON_NEGATIVE, REAL, Array, Parameter, Signature
 
 require_format(2)
 
 
 def value(logits, label, gamma):
-    shifted = finite(below_max(logits))
-    pick_term = pick(shifted - log1p(row_rest(exp(shifted))), label)
-    term = -times(exp(times(gamma, log1mexp(-pick_term))), pick_term)
-    return finite(term)
+    loss_part = below_max(logits)
+    loss_part_2 = pick(loss_part - log1p(row_rest(exp(loss_part))), label)
+    exp_term = exp(times(gamma, log1mexp(-loss_part_2)))
+    return -times(exp_term, loss_part_2)
 
 
 def gradient(logits, label, gamma):
-    shifted = finite(below_max(logits))
-    exp_shifted = exp(shifted)
-    rest = row_rest(exp_shifted)
-    pick_term = pick(shifted - log1p(rest), label)
-    pick_term_2 = -pick_term
-    exp_term = exp(times(gamma, log1mexp(pick_term_2)))
-    difference = 1 - times(gamma, times(invexpm1(pick_term_2), pick_term))
-    normaliser = 1 / (1 + rest)
-    product = difference * pick(others(exp_shifted) * normaliser, label)
-    product_2 = times(exp_term, difference) * (exp_shifted * normaliser)
-    term = -times(exp_term, product)
-    return [finite(where(at_label(label), term, product_2))]
+    d_logits_part = finite(below_max(logits))
+    exp_shifted = exp(d_logits_part)
+    d_logits_part_2 = row_rest(exp_shifted)
+    d_logits_part_3 = pick(d_logits_part - log1p(d_logits_part_2), label)
+    d_logits_part_4 = -d_logits_part_3
+    exp_term = exp(times(gamma, log1mexp(d_logits_part_4)))
+    d_logits_part_5 = times(invexpm1(d_logits_part_4), d_logits_part_3)
+    d_logits_part_6 = 1 - times(gamma, d_logits_part_5)
+    normaliser = 1 / (1 + d_logits_part_2)
+    d_logits_part_7 = pick(others(exp_shifted) * normaliser, label)
+    d_logits_part_8 = times(exp_term, d_logits_part_6)
+    d_logits_part_9 = -times(exp_term, d_logits_part_6 * d_logits_part_7)
+    d_logits_part_10 = d_logits_part_8 * (exp_shifted * normaliser)
+    d_logits = where(at_label(label), d_logits_part_9, d_logits_part_10)
+    return [finite(d_logits)]
 
 
 def hessian_diagonal(logits, label, gamma):
-    shifted = finite(below_max(logits))
-    exp_shifted = exp(shifted)
-    rest = row_rest(exp_shifted)
-    pick_term = pick(shifted - log1p(rest), label)
-    pick_term_2 = -pick_term
-    exp_term = exp(times(gamma, log1mexp(pick_term_2)))
-    normaliser = 1 / (1 + rest)
+    d2_logits_part = finite(below_max(logits))
+    exp_shifted = exp(d2_logits_part)
+    d2_logits_part_2 = row_rest(exp_shifted)
+    d2_logits_part_3 = pick(d2_logits_part - log1p(d2_logits_part_2), label)
+    d2_logits_part_4 = -d2_logits_part_3
+    exp_term = exp(times(gamma, log1mexp(d2_logits_part_4)))
+    normaliser = 1 / (1 + d2_logits_part_2)
     softmax = exp_shifted * normaliser
-    invexpm1_neg_pick_term = invexpm1(pick_term_2)
-    term = times(gamma, times(invexpm1_neg_pick_term, pick_term))
-    one_minus_term = 1 - term
-    total = times(invexpm1(pick_term), pick_term) - 2 + term
+    p_true = pick(softmax, label)
+    invexpm1_term = invexpm1(d2_logits_part_4)
+    d2_logits_part_5 = times(gamma, times(invexpm1_term, d2_logits_part_3))
+    d2_logits_part_6 = 1 - d2_logits_part_5
+    d2_logits_part_7 = times(invexpm1(d2_logits_part_3), d2_logits_part_3) - 2
+    d2_logits_part_8 = d2_logits_part_7 + d2_logits_part_5
     one_minus_softmax = others(exp_shifted) * normaliser
     one_minus_softmax_at_label = pick(one_minus_softmax, label)
-    product = not_zero(total * one_minus_softmax_at_label)
-    term_2 = times(gamma, times(invexpm1_neg_pick_term, product))
-    difference = times(pick(softmax, label), one_minus_term) - term_2
-    term_3 = times(gamma, times(invexpm1_neg_pick_term, total))
-    term_4 = times(softmax, one_minus_term * one_minus_softmax)
-    term_5 = times(exp_term, difference * one_minus_softmax_at_label)
-    term_6 = -times(exp_term, times(term_3, softmax**2) - term_4)
-    return [finite(where(at_label(label), term_5, term_6))]
+    d2_logits_part_9 = not_zero(d2_logits_part_8 * one_minus_softmax_at_label)
+    d2_logits_part_10 = times(gamma, times(invexpm1_term, d2_logits_part_9))
+    d2_logits_part_11 = times(p_true, d2_logits_part_6) - d2_logits_part_10
+    d2_logits_part_12 = d2_logits_part_11 * one_minus_softmax_at_label
+    d2_logits_part_13 = times(gamma, times(invexpm1_term, d2_logits_part_8))
+    d2_logits_part_14 = times(softmax, d2_logits_part_6 * one_minus_softmax)
+    d2_logits_part_15 = times(d2_logits_part_13, softmax**2) - d2_logits_part_14
+    d2_logits_part_16 = -times(exp_term, d2_logits_part_15)
+    d2_logits_part_17 = times(exp_term, d2_logits_part_12)
+    d2_logits_test = at_label(label)
+    d2_logits = where(d2_logits_test, d2_logits_part_17, d2_logits_part_16)
+    return [finite(d2_logits)]
 
 
 def hessian_product(logits, label, gamma, v):
     safe_gamma = unless(gamma, abs(gamma) > 16384)
-    shifted = finite(below_max(logits))
-    exp_shifted = exp(shifted)
-    rest = row_rest(exp_shifted)
-    pick_term = pick(shifted - log1p(rest), label)
-    pick_term_2 = -pick_term
-    exp_term = exp(times(safe_gamma, log1mexp(pick_term_2)))
-    normaliser = 1 / (1 + rest)
+    hvp_logits_part = finite(below_max(logits))
+    exp_shifted = exp(hvp_logits_part)
+    hvp_logits_part_2 = row_rest(exp_shifted)
+    hvp_logits_part_3 = pick(hvp_logits_part - log1p(hvp_logits_part_2), label)
+    hvp_logits_part_4 = -hvp_logits_part_3
+    exp_term = exp(times(safe_gamma, log1mexp(hvp_logits_part_4)))
+    normaliser = 1 / (1 + hvp_logits_part_2)
     softmax = exp_shifted * normaliser
-    invexpm1_neg_pick_term = invexpm1(pick_term_2)
-    term = times(invexpm1_neg_pick_term, pick_term)
-    term_2 = times(safe_gamma, term)
-    one_minus_term_2 = 1 - term_2
-    total = times(invexpm1(pick_term), pick_term) - 2 + term_2
+    p_true = pick(softmax, label)
+    invexpm1_term = invexpm1(hvp_logits_part_4)
+    hvp_logits_part_5 = times(safe_gamma, times(invexpm1_term, hvp_logits_part_3))
+    hvp_logits_part_6 = 1 - hvp_logits_part_5
+    hvp_logits_part_7 = times(invexpm1(hvp_logits_part_3), hvp_logits_part_3) - 2
+    hvp_logits_part_8 = hvp_logits_part_7 + hvp_logits_part_5
     one_minus_softmax = others(exp_shifted) * normaliser
     one_minus_softmax_at_label = pick(one_minus_softmax, label)
-    product = total * one_minus_softmax_at_label
-    term_3 = times(safe_gamma, times(invexpm1_neg_pick_term, product))
-    others_term = others(v * softmax)
-    others_term_at_label = pick(others_term, label)
-    product_2 = pick(v, label) * one_minus_softmax_at_label
-    product_3 = unless(product_2, abs(product_2) > 1024)
-    product_4 = others_term_at_label * ratio(1, 64)
-    difference = uncancelled(others_term_at_label - product_3, product_4)
-    difference_2 = times(pick(softmax, label), one_minus_term_2) - term_3
-    term_4 = times(invexpm1_neg_pick_term, difference * total)
-    product_5 = one_minus_term_2 * (others_term - v * one_minus_softmax)
-    term_5 = times(exp_term, times(safe_gamma, term_4) + product_5)
-    term_6 = -times(exp_term, difference_2 * difference)
-    case = where(at_label(label), term_6, -times(softmax, term_5))
-    condition = (abs(safe_gamma) > 1024) & (abs(product_3) > 24)
-    return [unless(finite(case), condition)]
+    hvp_logits_part_9 = hvp_logits_part_8 * one_minus_softmax_at_label
+    hvp_logits_part_10 = times(safe_gamma, times(invexpm1_term, hvp_logits_part_9))
+    hvp_logits_part_11 = others(v * softmax)
+    hvp_logits_part_12 = pick(hvp_logits_part_11, label)
+    hvp_logits_part_13 = pick(v, label) * one_minus_softmax_at_label
+    hvp_logits_part_14 = unless(hvp_logits_part_13, abs(hvp_logits_part_13) > 1024)
+    hvp_logits_part_15 = hvp_logits_part_12 - hvp_logits_part_14
+    hvp_logits_part_16 = hvp_logits_part_12 * ratio(1, 64)
+    hvp_logits_part_17 = uncancelled(hvp_logits_part_15, hvp_logits_part_16)
+    hvp_logits_part_18 = times(p_true, hvp_logits_part_6) - hvp_logits_part_10
+    hvp_logits_part_19 = hvp_logits_part_17 * hvp_logits_part_8
+    hvp_logits_part_20 = times(invexpm1_term, hvp_logits_part_19)
+    hvp_logits_part_21 = hvp_logits_part_11 - v * one_minus_softmax
+    hvp_logits_part_22 = hvp_logits_part_6 * hvp_logits_part_21
+    hvp_logits_part_23 = times(safe_gamma, hvp_logits_part_20) + hvp_logits_part_22
+    hvp_logits_part_24 = -times(exp_term, hvp_logits_part_18 * hvp_logits_part_17)
+    hvp_logits_part_25 = -times(softmax, times(exp_term, hvp_logits_part_23))
+    hvp_logits_test = at_label(label)
+    hvp_logits = where(hvp_logits_test, hvp_logits_part_24, hvp_logits_part_25)
+    hvp_logits_test_2 = (abs(safe_gamma) > 1024) & (abs(hvp_logits_part_14) > 24)
+    return [unless(finite(hvp_logits), hvp_logits_test_2)]
 
 
 signature = Signature(

@@ -10,11 +10,18 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import Kernel
-from symloss.stored import maximum, where
-from symloss.stored import require_format
-from symloss.stored import REAL, SIGN, Array, Parameter, Signature
+from symloss.stored import (
+    REAL,
+    SIGN,
+    Array,
+    Formula,
+    Kernel,
+    Parameter,
+    Signature,
+    maximum,
+    require_format,
+    where,
+)
 
 require_format(2)
 
@@ -24,9 +31,9 @@ def value(score, label, margin):
 
 
 def gradient(score, label, margin):
-    difference = margin - score * label
-    product = -(2 * (maximum(0, difference) * label))
-    return [where(difference >= 0, product, 0)]
+    d_score_part = margin - score * label
+    d_score_part_2 = -(2 * (maximum(0, d_score_part) * label))
+    return [where(d_score_part >= 0, d_score_part_2, 0)]
 
 
 def hessian_diagonal(score, label, margin):

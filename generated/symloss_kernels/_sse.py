@@ -9,10 +9,7 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import Kernel
-from symloss.stored import require_format
-from symloss.stored import REAL, Array, Signature
+from symloss.stored import REAL, Array, Formula, Kernel, Signature, require_format
 
 require_format(2)
 

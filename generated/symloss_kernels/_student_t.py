@@ -11,75 +11,89 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import exp, log1p
-from symloss.stored import Kernel
 from symloss.stored import (
+    POSITIVE,
+    REAL,
+    Array,
+    Formula,
+    Kernel,
+    Parameter,
+    Signature,
     equal,
+    exp,
     finite,
+    log1p,
     not_huge,
     not_tiny,
     not_zero,
     ratio,
+    require_format,
     times,
     unless,
     where,
 )
-from symloss.stored import require_format
-from symloss.stored import POSITIVE, REAL, Array, Parameter, Signature
 
 require_format(2)
 
 
 def value(location, log_scale, target, df):
-    residual = location - target
-    product = not_huge(not_zero(exp(-(2 * log_scale)))) / df * residual
-    total = log_scale + 0.5 * ((1 + df) * log1p(product * residual))
-    return finite(total)
+    location_minus_target = location - target
+    loss_part = not_huge(not_zero(exp(-(2 * log_scale)))) / df
+    loss_part_2 = loss_part * location_minus_target * location_minus_target
+    return finite(log_scale + 0.5 * ((1 + df) * log1p(loss_part_2)))
 
 
 def gradient(location, log_scale, target, df):
     exp_term = not_huge(exp(-(2 * log_scale)))
-    residual = location - target
-    inverse_total = 1 / (1 + exp_term / df * residual * residual)
-    quotient = not_zero(exp_term * inverse_total * (1 + df)) / df
-    term = times(exp_term, residual**2)
-    difference = term - 1
-    condition = abs(difference) < abs(term * ratio(1, 16))
-    condition_2 = condition & equal(target, 1)
-    return [
-        unless(finite(quotient * residual), condition_2),
-        unless(finite(-(difference * inverse_total)), condition_2),
-    ]
+    location_minus_target = location - target
+    common_product = exp_term / df * location_minus_target
+    inverse_total = 1 / (1 + common_product * location_minus_target)
+    d_location_part = not_zero(exp_term * inverse_total * (1 + df)) / df
+    common_term = times(exp_term, location_minus_target**2)
+    common_difference = common_term - 1
+    common_condition = abs(common_difference) < abs(common_term * ratio(1, 16))
+    common_condition_2 = common_condition & equal(target, 1)
+    d_location = finite(d_location_part * location_minus_target)
+    d_log_scale = finite(-(common_difference * inverse_total))
+    return [unless(d_location, common_condition_2), unless(d_log_scale, common_condition_2)]
 
 
 def hessian_diagonal(location, log_scale, target, df):
-    total = 1 + df
+    one_plus_df = 1 + df
     exp_term = exp(-(2 * log_scale))
-    quotient = exp_term / df
-    residual = location - target
-    inverse_total = 1 / (1 + quotient * residual * residual)
-    difference = df * exp_term - times(exp_term**2, residual**2)
-    product = not_zero(total * inverse_total * difference)
-    product_2 = quotient * not_tiny(residual * inverse_total) ** 2 * total
-    return [finite(product * inverse_total / df / df), finite(2 * product_2)]
+    exp_term_over_df = exp_term / df
+    location_minus_target = location - target
+    common_product = exp_term_over_df * location_minus_target
+    inverse_total = 1 / (1 + common_product * location_minus_target)
+    d2_location_part = times(exp_term**2, location_minus_target**2)
+    d2_location_part_2 = df * exp_term - d2_location_part
+    d2_location_part_3 = not_zero(one_plus_df * inverse_total * d2_location_part_2)
+    square = not_tiny(location_minus_target * inverse_total) ** 2
+    return [
+        finite(d2_location_part_3 * inverse_total / df / df),
+        finite(2 * (exp_term_over_df * square * one_plus_df)),
+    ]
 
 
 def hessian_product(location, log_scale, target, df, v_location, v_log_scale):
-    total = 1 + df
+    one_plus_df = 1 + df
     exp_term = exp(-(2 * log_scale))
-    quotient = exp_term / df
-    residual = location - target
-    inverse_total = 1 / (1 + quotient * residual * residual)
-    product = quotient * v_log_scale * residual
-    difference = df * exp_term - times(exp_term**2, residual**2)
-    quotient_2 = v_location / df * difference / df
-    product_2 = 2 * where(equal(v_log_scale, 0), 0, product)
-    difference_2 = product_2 - where(equal(v_location, 0), 0, quotient_2)
-    product_3 = -(total * inverse_total * difference_2 * inverse_total)
-    product_4 = not_zero(exp_term * inverse_total * total) * inverse_total
-    difference_3 = v_location - times(v_log_scale, residual)
-    return [finite(product_3), finite(-(2 * (product_4 * residual / df * difference_3)))]
+    exp_term_over_df = exp_term / df
+    location_minus_target = location - target
+    common_product = exp_term_over_df * location_minus_target
+    inverse_total = 1 / (1 + common_product * location_minus_target)
+    hvp_location_part = exp_term_over_df * v_log_scale * location_minus_target
+    hvp_location_part_2 = times(exp_term**2, location_minus_target**2)
+    hvp_location_part_3 = v_location / df * (df * exp_term - hvp_location_part_2)
+    hvp_location_part_4 = where(equal(v_location, 0), 0, hvp_location_part_3 / df)
+    hvp_location_part_5 = 2 * where(equal(v_log_scale, 0), 0, hvp_location_part)
+    hvp_location_part_6 = hvp_location_part_5 - hvp_location_part_4
+    hvp_location_part_7 = one_plus_df * inverse_total * hvp_location_part_6
+    hvp_log_scale_part = not_zero(exp_term * inverse_total * one_plus_df)
+    hvp_log_scale_part_2 = hvp_log_scale_part * inverse_total * location_minus_target
+    hvp_log_scale_part_3 = v_location - times(v_log_scale, location_minus_target)
+    hvp_log_scale = -(2 * (hvp_log_scale_part_2 / df * hvp_log_scale_part_3))
+    return [finite(-(hvp_location_part_7 * inverse_total)), finite(hvp_log_scale)]
 
 
 signature = Signature(

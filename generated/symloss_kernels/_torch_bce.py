@@ -13,58 +13,75 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import log, log1p
-from symloss.stored import Kernel
-from symloss.stored import equal, finite, maximum, not_tiny, ratio, times, where
-from symloss.stored import require_format
-from symloss.stored import PROBABILITY, REAL, Array, Signature
+from symloss.stored import (
+    PROBABILITY,
+    REAL,
+    Array,
+    Formula,
+    Kernel,
+    Signature,
+    equal,
+    finite,
+    log,
+    log1p,
+    maximum,
+    not_tiny,
+    ratio,
+    require_format,
+    times,
+    where,
+)
 
 require_format(2)
 
 
-def value(input, held, target, weight):
+def value(input_, held, target, weight):
     one_minus_target = 1 - target
-    product = maximum(-100, log1p(-held)) * one_minus_target
-    product_2 = (held - input) * not_tiny(held - 2 * target + input)
-    total = target * maximum(-100, log(held)) + product
-    term = times(one_minus_target, log1p(-input))
-    condition = held * (1 - held) < ratio(1, 1000000000000)
-    total_2 = -(total + 500000000000 * product_2)
-    total_3 = -(times(target, log(input)) + term)
-    return finite(times(weight, where(condition, total_2, total_3)))
+    loss_part = maximum(-100, log1p(-held)) * one_minus_target
+    loss_part_2 = (held - input_) * not_tiny(held - 2 * target + input_)
+    loss_part_3 = target * maximum(-100, log(held)) + loss_part
+    loss_part_4 = times(one_minus_target, log1p(-input_))
+    loss_test = held * (1 - held) < ratio(1, 1000000000000)
+    loss_part_5 = -(loss_part_3 + 500000000000 * loss_part_2)
+    loss_part_6 = -(times(target, log(input_)) + loss_part_4)
+    loss = times(weight, where(loss_test, loss_part_5, loss_part_6))
+    return finite(loss)
 
 
-def gradient(input, held, target, weight):
+def gradient(input_, held, target, weight):
     one_minus_target = 1 - target
-    quotient = one_minus_target / (1 - input)
-    case = where(equal(one_minus_target, 0), 0, quotient)
-    difference = case - where(equal(target, 0), 0, target / input)
-    condition = held * (1 - held) < ratio(1, 1000000000000)
-    product = 1000000000000 * (input - target)
-    return [times(weight, where(condition, product, difference))]
+    d_input_part = one_minus_target / (1 - input_)
+    d_input_part_2 = where(equal(one_minus_target, 0), 0, d_input_part)
+    d_input_part_3 = where(equal(target, 0), 0, target / input_)
+    d_input_test = held * (1 - held) < ratio(1, 1000000000000)
+    d_input_part_4 = 1000000000000 * (input_ - target)
+    d_input_part_5 = d_input_part_2 - d_input_part_3
+    d_input_part_6 = where(d_input_test, d_input_part_4, d_input_part_5)
+    return [times(weight, d_input_part_6)]
 
 
-def hessian_diagonal(input, held, target, weight):
+def hessian_diagonal(input_, held, target, weight):
     one_minus_target = 1 - target
-    one_minus_input = 1 - input
-    quotient = one_minus_target / one_minus_input / one_minus_input
-    case = where(equal(target, 0), 0, target / input / input)
-    total = case + where(equal(one_minus_target, 0), 0, quotient)
-    condition = held * (1 - held) < ratio(1, 1000000000000)
-    term = times(weight, where(condition, 1000000000000, total))
-    return [finite(term)]
+    one_minus_input_ = 1 - input_
+    d2_input_part = one_minus_target / one_minus_input_ / one_minus_input_
+    d2_input_part_2 = where(equal(target, 0), 0, target / input_ / input_)
+    d2_input_part_3 = where(equal(one_minus_target, 0), 0, d2_input_part)
+    d2_input_test = held * (1 - held) < ratio(1, 1000000000000)
+    d2_input_part_4 = d2_input_part_2 + d2_input_part_3
+    d2_input_part_5 = where(d2_input_test, 1000000000000, d2_input_part_4)
+    return [finite(times(weight, d2_input_part_5))]
 
 
-def hessian_product(input, held, target, weight, v):
+def hessian_product(input_, held, target, weight, v):
     one_minus_target = 1 - target
-    one_minus_input = 1 - input
-    quotient = one_minus_target / one_minus_input / one_minus_input
-    case = where(equal(target, 0), 0, target / input / input)
-    total = case + where(equal(one_minus_target, 0), 0, quotient)
-    condition = held * (1 - held) < ratio(1, 1000000000000)
-    term = times(weight, where(condition, 1000000000000, total))
-    return [finite(times(v, term))]
+    one_minus_input_ = 1 - input_
+    hvp_input_part = one_minus_target / one_minus_input_ / one_minus_input_
+    hvp_input_part_2 = where(equal(target, 0), 0, target / input_ / input_)
+    hvp_input_part_3 = where(equal(one_minus_target, 0), 0, hvp_input_part)
+    hvp_input_test = held * (1 - held) < ratio(1, 1000000000000)
+    hvp_input_part_4 = hvp_input_part_2 + hvp_input_part_3
+    hvp_input_part_5 = where(hvp_input_test, 1000000000000, hvp_input_part_4)
+    return [finite(times(v, times(weight, hvp_input_part_5)))]
 
 
 signature = Signature(

@@ -13,56 +13,73 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import log, log1p
-from symloss.stored import Kernel
-from symloss.stored import finite, maximum, not_tiny, ratio, times, where
-from symloss.stored import require_format
-from symloss.stored import PROBABILITY, REAL, Array, Signature
+from symloss.stored import (
+    PROBABILITY,
+    REAL,
+    Array,
+    Formula,
+    Kernel,
+    Signature,
+    finite,
+    log,
+    log1p,
+    maximum,
+    not_tiny,
+    ratio,
+    require_format,
+    times,
+    where,
+)
 
 require_format(2)
 
 
-def value(input, held, target, weight):
-    product = (held - input) * not_tiny(held + input - 2 * target)
+def value(input_, held, target, weight):
+    loss_part = (held - input_) * not_tiny(held + input_ - 2 * target)
+    loss_part_2 = maximum(-100, log(held)) * target
     one_minus_target = 1 - target
-    total = maximum(-100, log(held)) * target + 500000000000 * product
-    total_2 = -(total + maximum(-100, log1p(-held)) * one_minus_target)
-    total_3 = -(target * log(input) + one_minus_target * log1p(-input))
-    condition = held * (1 - held) < ratio(1, 1000000000000)
-    return finite(times(weight, where(condition, total_2, total_3)))
+    loss_part_3 = maximum(-100, log1p(-held)) * one_minus_target
+    loss_part_4 = target * log(input_) + one_minus_target * log1p(-input_)
+    loss_part_5 = -(loss_part_2 + 500000000000 * loss_part + loss_part_3)
+    loss_test = held * (1 - held) < ratio(1, 1000000000000)
+    loss = times(weight, where(loss_test, loss_part_5, -loss_part_4))
+    return finite(loss)
 
 
-def gradient(input, held, target, weight):
-    condition = held * (1 - held) < ratio(1, 1000000000000)
-    difference = (1 - target) / (1 - input) - target / input
-    product = 1000000000000 * (input - target)
-    difference_2 = maximum(-100, log1p(-held)) - maximum(-100, log(held))
-    total = difference_2 + 1000000000000 * (held - input)
-    case = where(condition, total, log1p(-input) - log(input))
-    return [times(weight, where(condition, product, difference)), times(weight, case)]
+def gradient(input_, held, target, weight):
+    common_condition = held * (1 - held) < ratio(1, 1000000000000)
+    d_input_part = (1 - target) / (1 - input_) - target / input_
+    d_input_part_2 = 1000000000000 * (input_ - target)
+    d_input_part_3 = where(common_condition, d_input_part_2, d_input_part)
+    d_target_part = maximum(-100, log1p(-held)) - maximum(-100, log(held))
+    d_target_part_2 = d_target_part + 1000000000000 * (held - input_)
+    d_target_part_3 = log1p(-input_) - log(input_)
+    d_target_part_4 = where(common_condition, d_target_part_2, d_target_part_3)
+    return [times(weight, d_input_part_3), times(weight, d_target_part_4)]
 
 
-def hessian_diagonal(input, held, target, weight):
-    one_minus_input = 1 - input
-    quotient = (1 - target) / one_minus_input / one_minus_input
-    condition = held * (1 - held) < ratio(1, 1000000000000)
-    total = target / input / input + quotient
-    term = times(weight, where(condition, 1000000000000, total))
-    return [finite(term), finite(0)]
+def hessian_diagonal(input_, held, target, weight):
+    one_minus_input_ = 1 - input_
+    d2_input_part = (1 - target) / one_minus_input_ / one_minus_input_
+    d2_input_test = held * (1 - held) < ratio(1, 1000000000000)
+    d2_input_part_2 = target / input_ / input_ + d2_input_part
+    d2_input_part_3 = where(d2_input_test, 1000000000000, d2_input_part_2)
+    return [finite(times(weight, d2_input_part_3)), finite(0)]
 
 
-def hessian_product(input, held, target, weight, v_input, v_target):
-    condition = held * (1 - held) < ratio(1, 1000000000000)
-    one_minus_input = 1 - input
-    quotient = -(1 / one_minus_input / input)
-    case = where(condition, -1000000000000, quotient)
-    quotient_2 = (1 - target) / one_minus_input / one_minus_input
-    total = target / input / input + quotient_2
-    term = times(v_input, where(condition, 1000000000000, total))
+def hessian_product(input_, held, target, weight, v_input, v_target):
+    common_condition = held * (1 - held) < ratio(1, 1000000000000)
+    one_minus_input_ = 1 - input_
+    common_quotient = -(1 / one_minus_input_ / input_)
+    common_case = where(common_condition, -1000000000000, common_quotient)
+    hvp_input_part = (1 - target) / one_minus_input_ / one_minus_input_
+    hvp_input_part_2 = target / input_ / input_ + hvp_input_part
+    hvp_input_part_3 = where(common_condition, 1000000000000, hvp_input_part_2)
+    hvp_input_part_4 = times(v_input, hvp_input_part_3)
+    hvp_input_part_5 = times(v_target, common_case) + hvp_input_part_4
     return [
-        finite(times(weight, times(v_target, case) + term)),
-        finite(times(v_input, times(weight, case))),
+        finite(times(weight, hvp_input_part_5)),
+        finite(times(v_input, times(weight, common_case))),
     ]
 
 

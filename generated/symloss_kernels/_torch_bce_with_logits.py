@@ -12,43 +12,52 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import sigmoid, softplus
-from symloss.stored import Kernel
-from symloss.stored import equal, finite, not_huge, ratio, times, unless
-from symloss.stored import require_format
-from symloss.stored import PROBABILITY, REAL, Array, Signature
+from symloss.stored import (
+    PROBABILITY,
+    REAL,
+    Array,
+    Formula,
+    Kernel,
+    Signature,
+    finite,
+    not_huge,
+    not_zero,
+    require_format,
+    sigmoid,
+    softplus,
+    times,
+    unless,
+)
 
 require_format(2)
 
 
-def value(input, target, weight, pos_weight):
-    softplus_neg_input = softplus(-input)
-    term = times(target, times(pos_weight, softplus_neg_input))
-    total = term + times(1 - target, softplus(input))
-    condition = (softplus_neg_input < ratio(1, 65536)) & equal(target, 1)
-    return unless(finite(times(not_huge(weight), total)), condition)
+def value(input_, target, weight, pos_weight):
+    loss_part = times(not_huge(pos_weight), softplus(-input_))
+    loss_part_2 = times(1 - target, softplus(input_))
+    loss_part_3 = times(target, loss_part) + loss_part_2
+    loss = times(unless(weight, abs(weight) > 16384), loss_part_3)
+    return finite(loss)
 
 
-def gradient(input, target, weight, pos_weight):
-    product = target * (not_huge(pos_weight) * sigmoid(-input))
-    difference = product - (1 - target) * sigmoid(input)
-    term = -times(unless(weight, abs(weight) > 16384), difference)
-    return [finite(term)]
+def gradient(input_, target, weight, pos_weight):
+    d_input_part = target * (pos_weight * sigmoid(-input_))
+    d_input_part_2 = not_zero(d_input_part - (1 - target) * sigmoid(input_))
+    return [finite(-times(weight, d_input_part_2))]
 
 
-def hessian_diagonal(input, target, weight, pos_weight):
-    total = 1 - target + target * pos_weight
-    total_2 = unless(total, abs(total) > 16384)
-    product = total_2 * (sigmoid(-input) * sigmoid(input))
-    return [finite(unless(weight, abs(weight) > 16384) * product)]
+def hessian_diagonal(input_, target, weight, pos_weight):
+    d2_input_part = 1 - target + target * pos_weight
+    d2_input_part_2 = unless(d2_input_part, abs(d2_input_part) > 16384)
+    d2_input_part_3 = d2_input_part_2 * (sigmoid(-input_) * sigmoid(input_))
+    d2_input = unless(weight, abs(weight) > 16384) * d2_input_part_3
+    return [finite(d2_input)]
 
 
-def hessian_product(input, target, weight, pos_weight, v):
-    total = 1 - target + target * pos_weight
-    product = sigmoid(-input) * sigmoid(input)
-    product_2 = unless(total, abs(total) > 24) * product
-    return [finite(v * (unless(weight, abs(weight) > 24) * product_2))]
+def hessian_product(input_, target, weight, pos_weight, v):
+    hvp_input_part = not_zero(sigmoid(-input_) * sigmoid(input_))
+    hvp_input_part_2 = (1 - target + target * pos_weight) * hvp_input_part
+    return [finite(v * (weight * hvp_input_part_2))]
 
 
 signature = Signature(

@@ -12,52 +12,69 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import sigmoid, softplus
-from symloss.stored import Kernel
-from symloss.stored import equal, finite, not_zero, ratio, times, unless, where
-from symloss.stored import require_format
-from symloss.stored import PROBABILITY, REAL, Array, Signature
+from symloss.stored import (
+    PROBABILITY,
+    REAL,
+    Array,
+    Formula,
+    Kernel,
+    Signature,
+    equal,
+    finite,
+    not_zero,
+    ratio,
+    require_format,
+    sigmoid,
+    softplus,
+    times,
+    unless,
+    where,
+)
 
 require_format(2)
 
 
-def value(input, target, weight, pos_weight):
-    term = times(pos_weight, target * softplus(-input))
-    total = not_zero(term + (1 - target) * softplus(input))
-    return finite(times(weight, total))
+def value(input_, target, weight, pos_weight):
+    loss_part = times(pos_weight, target * softplus(-input_))
+    loss_part_2 = not_zero(loss_part + (1 - target) * softplus(input_))
+    return finite(times(weight, loss_part_2))
 
 
-def gradient(input, target, weight, pos_weight):
-    product = pos_weight * (target * sigmoid(-input))
-    difference = not_zero(product - (1 - target) * sigmoid(input))
-    term = times(pos_weight, softplus(-input))
-    difference_2 = term - softplus(input)
-    condition = abs(difference_2) < abs(term * ratio(1, 16))
-    condition_2 = condition & equal(pos_weight, 1)
+def gradient(input_, target, weight, pos_weight):
+    d_input_part = pos_weight * (target * sigmoid(-input_))
+    d_input_part_2 = not_zero(d_input_part - (1 - target) * sigmoid(input_))
+    common_term = times(pos_weight, softplus(-input_))
+    common_difference = common_term - softplus(input_)
+    common_condition = abs(common_difference) < abs(common_term * ratio(1, 16))
+    common_condition_2 = common_condition & equal(pos_weight, 1)
+    d_input = finite(-times(weight, d_input_part_2))
+    d_target = finite(times(weight, common_difference))
+    return [unless(d_input, common_condition_2), unless(d_target, common_condition_2)]
+
+
+def hessian_diagonal(input_, target, weight, pos_weight):
+    common_total = 1 - target + pos_weight * target
+    d2_input_part = times(sigmoid(-input_), common_total)
+    d2_input_part_2 = times(sigmoid(input_), d2_input_part)
+    safe_weight = unless(weight, abs(weight) > 16384)
+    common_condition = (abs(input_) > 24) & (abs(common_total) > 16384)
+    d2_input = finite(times(safe_weight, d2_input_part_2))
+    return [unless(d2_input, common_condition), unless(finite(0), common_condition)]
+
+
+def hessian_product(input_, target, weight, pos_weight, v_input, v_target):
+    sigmoid_input_ = sigmoid(input_)
+    sigmoid_neg_input_ = sigmoid(-input_)
+    hvp_input_part = 1 - target + pos_weight * target
+    hvp_input_part_2 = times(sigmoid_neg_input_, hvp_input_part)
+    common_total = sigmoid_input_ + pos_weight * sigmoid_neg_input_
+    common_case = where(equal(pos_weight, 1), 1, common_total)
+    hvp_input_part_3 = times(v_input, times(sigmoid_input_, hvp_input_part_2))
+    hvp_input_part_4 = not_zero(hvp_input_part_3 - times(v_target, common_case))
     return [
-        unless(finite(-times(weight, difference)), condition_2),
-        unless(finite(times(weight, difference_2)), condition_2),
+        finite(times(weight, hvp_input_part_4)),
+        finite(-times(v_input, times(weight, common_case))),
     ]
-
-
-def hessian_diagonal(input, target, weight, pos_weight):
-    total = 1 - target + pos_weight * target
-    term = times(sigmoid(input), times(sigmoid(-input), total))
-    condition = (abs(input) > 24) & (abs(total) > 16384)
-    term_2 = finite(times(unless(weight, abs(weight) > 16384), term))
-    return [unless(term_2, condition), unless(finite(0), condition)]
-
-
-def hessian_product(input, target, weight, pos_weight, v_input, v_target):
-    sigmoid_input = sigmoid(input)
-    sigmoid_neg_input = sigmoid(-input)
-    term = times(sigmoid_neg_input, 1 - target + pos_weight * target)
-    total = sigmoid_input + pos_weight * sigmoid_neg_input
-    case = where(equal(pos_weight, 1), 1, total)
-    term_2 = times(v_input, times(sigmoid_input, term))
-    term_3 = times(weight, not_zero(term_2 - times(v_target, case)))
-    return [finite(term_3), finite(-times(v_input, times(weight, case)))]
 
 
 signature = Signature(

@@ -11,71 +11,78 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import exp, log1p
-from symloss.stored import Kernel
 from symloss.stored import (
+    IGNORED_LABEL,
+    LABEL,
+    REAL,
+    Array,
+    Formula,
+    Kernel,
+    Parameter,
+    Signature,
     at_label,
     below_max,
+    exp,
     finite,
+    log1p,
     not_tiny,
     others,
     pick,
+    require_format,
     row_rest,
     times,
     where,
 )
-from symloss.stored import require_format
-from symloss.stored import IGNORED_LABEL, LABEL, REAL, Array, Parameter, Signature
 
 require_format(2)
 
 
-def value(input, label, class_weight):
-    shifted = below_max(input)
-    pick_term = pick(shifted - log1p(row_rest(exp(shifted))), label)
-    return -times(pick(class_weight, label), pick_term)
+def value(input_, label, class_weight):
+    loss_part = below_max(input_)
+    loss_part_2 = pick(loss_part - log1p(row_rest(exp(loss_part))), label)
+    return -times(pick(class_weight, label), loss_part_2)
 
 
-def gradient(input, label, class_weight):
+def gradient(input_, label, class_weight):
     class_weight_at_label = pick(class_weight, label)
-    exp_shifted = exp(below_max(input))
+    exp_shifted = exp(below_max(input_))
     normaliser = 1 / (1 + row_rest(exp_shifted))
-    pick_term = pick(others(exp_shifted) * normaliser, label)
-    product = class_weight_at_label * (exp_shifted * normaliser)
-    product_2 = -(class_weight_at_label * pick_term)
-    return [where(at_label(label), product_2, product)]
+    d_input_part = pick(others(exp_shifted) * normaliser, label)
+    d_input_part_2 = class_weight_at_label * (exp_shifted * normaliser)
+    d_input_part_3 = -(class_weight_at_label * d_input_part)
+    return [where(at_label(label), d_input_part_3, d_input_part_2)]
 
 
-def hessian_diagonal(input, label, class_weight):
+def hessian_diagonal(input_, label, class_weight):
     class_weight_at_label = pick(class_weight, label)
-    exp_shifted = exp(below_max(input))
+    exp_shifted = exp(below_max(input_))
     normaliser = 1 / (1 + row_rest(exp_shifted))
     softmax = exp_shifted * normaliser
     one_minus_softmax = others(exp_shifted) * normaliser
-    product = pick(softmax, label) * pick(one_minus_softmax, label)
-    product_2 = class_weight_at_label * (softmax * one_minus_softmax)
-    product_3 = class_weight_at_label * product
-    return [where(at_label(label), product_3, product_2)]
+    d2_input_part = pick(softmax, label) * pick(one_minus_softmax, label)
+    d2_input_part_2 = class_weight_at_label * (softmax * one_minus_softmax)
+    d2_input_part_3 = class_weight_at_label * d2_input_part
+    return [where(at_label(label), d2_input_part_3, d2_input_part_2)]
 
 
-def hessian_product(input, label, class_weight, v):
+def hessian_product(input_, label, class_weight, v):
     class_weight_at_label = pick(class_weight, label)
-    exp_shifted = exp(below_max(input))
+    exp_shifted = exp(below_max(input_))
     normaliser = 1 / (1 + not_tiny(row_rest(exp_shifted)))
     softmax = exp_shifted * normaliser
-    others_term = others(v * softmax)
+    hvp_input_part = others(v * softmax)
     one_minus_softmax = others(exp_shifted) * normaliser
-    product = pick(v, label) * pick(one_minus_softmax, label)
-    difference = pick(others_term, label) - product
-    term = times(pick(softmax, label), difference)
-    term_2 = times(softmax, others_term - v * one_minus_softmax)
-    term_3 = -times(class_weight_at_label, term_2)
-    term_4 = -times(class_weight_at_label, term)
-    return [finite(where(at_label(label), term_4, term_3))]
+    hvp_input_part_2 = pick(v, label) * pick(one_minus_softmax, label)
+    hvp_input_part_3 = pick(hvp_input_part, label) - hvp_input_part_2
+    hvp_input_part_4 = times(pick(softmax, label), hvp_input_part_3)
+    hvp_input_part_5 = times(softmax, hvp_input_part - v * one_minus_softmax)
+    hvp_input_part_6 = -times(class_weight_at_label, hvp_input_part_4)
+    hvp_input_part_7 = -times(class_weight_at_label, hvp_input_part_5)
+    hvp_input = where(at_label(label), hvp_input_part_6, hvp_input_part_7)
+    return [finite(hvp_input)]
 
 
-def mean_weight(input, label, class_weight):
+def mean_weight(input_, label, class_weight):
     return pick(class_weight, label)
 
 

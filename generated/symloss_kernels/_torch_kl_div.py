@@ -9,29 +9,34 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import log
-from symloss.stored import Kernel
-from symloss.stored import times
-from symloss.stored import require_format
-from symloss.stored import NON_NEGATIVE, REAL, Array, Signature
+from symloss.stored import (
+    NON_NEGATIVE,
+    REAL,
+    Array,
+    Formula,
+    Kernel,
+    Signature,
+    log,
+    require_format,
+    times,
+)
 
 require_format(2)
 
 
-def value(input, target):
-    return -times(target, input - log(target))
+def value(input_, target):
+    return -times(target, input_ - log(target))
 
 
-def gradient(input, target):
+def gradient(input_, target):
     return [-target]
 
 
-def hessian_diagonal(input, target):
+def hessian_diagonal(input_, target):
     return [0]
 
 
-def hessian_product(input, target, v):
+def hessian_product(input_, target, v):
     return [0]
 
 

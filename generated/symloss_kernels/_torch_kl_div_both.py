@@ -9,35 +9,46 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import log
-from symloss.stored import Kernel
-from symloss.stored import equal, times, where
-from symloss.stored import require_format
-from symloss.stored import NON_NEGATIVE, REAL, Array, Signature
+from symloss.stored import (
+    NON_NEGATIVE,
+    REAL,
+    Array,
+    Formula,
+    Kernel,
+    Signature,
+    equal,
+    log,
+    require_format,
+    times,
+    where,
+)
 
 require_format(2)
 
 
-def value(input, target):
-    return where(target > 0, -times(target, input - log(target)), 0)
+def value(input_, target):
+    return where(target > 0, -times(target, input_ - log(target)), 0)
 
 
-def gradient(input, target):
-    condition = target > 0
-    return [where(condition, -target, 0), where(condition, 1 - input + log(target), 0)]
+def gradient(input_, target):
+    common_condition = target > 0
+    return [
+        where(common_condition, -target, 0),
+        where(common_condition, 1 - input_ + log(target), 0),
+    ]
 
 
-def hessian_diagonal(input, target):
+def hessian_diagonal(input_, target):
     return [0, where(target > 0, 1 / target, 0)]
 
 
-def hessian_product(input, target, v_input, v_target):
-    condition = target > 0
-    case = where(equal(v_target, 0), 0, v_target / target)
+def hessian_product(input_, target, v_input, v_target):
+    common_condition = target > 0
+    hvp_target_part = where(equal(v_target, 0), 0, v_target / target)
+    hvp_target_part_2 = where(common_condition, hvp_target_part, 0)
     return [
-        where(condition, -v_target, 0),
-        where(condition, -v_input, 0) + where(condition, case, 0),
+        where(common_condition, -v_target, 0),
+        where(common_condition, -v_input, 0) + hvp_target_part_2,
     ]
 
 

@@ -9,32 +9,39 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import exp
-from symloss.stored import Kernel
-from symloss.stored import finite, ratio, times, unless
-from symloss.stored import require_format
-from symloss.stored import REAL, Array, Signature
+from symloss.stored import (
+    REAL,
+    Array,
+    Formula,
+    Kernel,
+    Signature,
+    exp,
+    finite,
+    ratio,
+    require_format,
+    times,
+    unless,
+)
 
 require_format(2)
 
 
-def value(input, target):
+def value(input_, target):
     exp_target = exp(target)
-    condition = (exp_target < ratio(1, 65536)) & (abs(input) > 16384)
-    term = finite(-times(exp_target, input - target))
-    return unless(term, condition)
+    loss_test = (exp_target < ratio(1, 65536)) & (abs(input_) > 16384)
+    loss = finite(-times(exp_target, input_ - target))
+    return unless(loss, loss_test)
 
 
-def gradient(input, target):
+def gradient(input_, target):
     return [-exp(target)]
 
 
-def hessian_diagonal(input, target):
+def hessian_diagonal(input_, target):
     return [0]
 
 
-def hessian_product(input, target, v):
+def hessian_product(input_, target, v):
     return [0]
 
 

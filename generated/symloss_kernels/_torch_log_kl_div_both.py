@@ -9,33 +9,39 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import exp
-from symloss.stored import Kernel
-from symloss.stored import finite, not_zero, times
-from symloss.stored import require_format
-from symloss.stored import REAL, Array, Signature
+from symloss.stored import (
+    REAL,
+    Array,
+    Formula,
+    Kernel,
+    Signature,
+    exp,
+    finite,
+    not_zero,
+    require_format,
+    times,
+)
 
 require_format(2)
 
 
-def value(input, target):
-    return finite(-times(not_zero(exp(target)), input - target))
+def value(input_, target):
+    return finite(-times(not_zero(exp(target)), input_ - target))
 
 
-def gradient(input, target):
+def gradient(input_, target):
     exp_target = not_zero(exp(target))
-    return [finite(-exp_target), finite(times(exp_target, 1 - input + target))]
+    return [finite(-exp_target), finite(times(exp_target, 1 - input_ + target))]
 
 
-def hessian_diagonal(input, target):
-    return [finite(0), finite(times(not_zero(exp(target)), 2 - input + target))]
+def hessian_diagonal(input_, target):
+    return [finite(0), finite(times(not_zero(exp(target)), 2 - input_ + target))]
 
 
-def hessian_product(input, target, v_input, v_target):
+def hessian_product(input_, target, v_input, v_target):
     exp_target = not_zero(exp(target))
-    difference = v_input - times(v_target, 2 - input + target)
-    return [finite(-times(v_target, exp_target)), finite(-times(exp_target, difference))]
+    hvp_target_part = v_input - times(v_target, 2 - input_ + target)
+    return [finite(-times(v_target, exp_target)), finite(-times(exp_target, hvp_target_part))]
 
 
 signature = Signature(

@@ -11,32 +11,42 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import Kernel
-from symloss.stored import at_label, pick, times, where
-from symloss.stored import require_format
-from symloss.stored import IGNORED_LABEL, LABEL, REAL, Array, Parameter, Signature
+from symloss.stored import (
+    IGNORED_LABEL,
+    LABEL,
+    REAL,
+    Array,
+    Formula,
+    Kernel,
+    Parameter,
+    Signature,
+    at_label,
+    pick,
+    require_format,
+    times,
+    where,
+)
 
 require_format(2)
 
 
-def value(input, label, class_weight):
-    return -times(pick(class_weight, label), pick(input, label))
+def value(input_, label, class_weight):
+    return -times(pick(class_weight, label), pick(input_, label))
 
 
-def gradient(input, label, class_weight):
+def gradient(input_, label, class_weight):
     return [where(at_label(label), -pick(class_weight, label), 0)]
 
 
-def hessian_diagonal(input, label, class_weight):
+def hessian_diagonal(input_, label, class_weight):
     return [0]
 
 
-def hessian_product(input, label, class_weight, v):
+def hessian_product(input_, label, class_weight, v):
     return [0]
 
 
-def mean_weight(input, label, class_weight):
+def mean_weight(input_, label, class_weight):
     return pick(class_weight, label)
 
 

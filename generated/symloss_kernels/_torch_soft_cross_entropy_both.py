@@ -12,77 +12,83 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import exp, log1p
-from symloss.stored import Kernel
 from symloss.stored import (
+    PROBABILITY,
+    REAL,
+    Array,
+    Formula,
+    Kernel,
+    Parameter,
+    Signature,
     below_max,
+    exp,
     finite,
+    log1p,
     others,
+    require_format,
     row_length,
     row_rest,
     row_sum,
     times,
     unless,
 )
-from symloss.stored import require_format
-from symloss.stored import PROBABILITY, REAL, Array, Parameter, Signature
 
 require_format(2)
 
 
-def value(input, target, class_weight, label_smoothing):
-    product = label_smoothing * (1 / row_length())
-    shifted = below_max(input)
-    total = product + (1 - label_smoothing) * target
-    product_2 = total * (shifted - log1p(row_rest(exp(shifted))))
-    return finite(-row_sum(times(class_weight, product_2)))
+def value(input_, target, class_weight, label_smoothing):
+    loss_part = label_smoothing * (1 / row_length())
+    loss_part_2 = below_max(input_)
+    log_softmax = loss_part_2 - log1p(row_rest(exp(loss_part_2)))
+    loss_part_3 = (loss_part + (1 - label_smoothing) * target) * log_softmax
+    return -row_sum(times(class_weight, loss_part_3))
 
 
-def gradient(input, target, class_weight, label_smoothing):
-    shifted = below_max(input)
-    exp_shifted = exp(shifted)
-    rest = row_rest(exp_shifted)
-    normaliser = 1 / (1 + rest)
+def gradient(input_, target, class_weight, label_smoothing):
+    common_shifted = below_max(input_)
+    exp_shifted = exp(common_shifted)
+    common_rest = row_rest(exp_shifted)
+    normaliser = 1 / (1 + common_rest)
     one_minus_label_smoothing = 1 - label_smoothing
-    product = label_smoothing * (1 / row_length())
-    total = product + one_minus_label_smoothing * target
-    others_term = others(class_weight * total)
-    product_2 = total * (others(exp_shifted) * normaliser)
-    term = times(exp_shifted * normaliser, others_term)
-    term_2 = times(one_minus_label_smoothing, shifted - log1p(rest))
-    return [finite(term - class_weight * product_2), finite(-times(class_weight, term_2))]
+    d_input_part = label_smoothing * (1 / row_length())
+    d_input_part_2 = d_input_part + one_minus_label_smoothing * target
+    d_input_part_3 = others(class_weight * d_input_part_2)
+    d_input_part_4 = d_input_part_2 * (others(exp_shifted) * normaliser)
+    d_input_part_5 = times(exp_shifted * normaliser, d_input_part_3)
+    log_softmax = common_shifted - log1p(common_rest)
+    d_target_part = times(one_minus_label_smoothing, log_softmax)
+    return [d_input_part_5 - class_weight * d_input_part_4, -times(class_weight, d_target_part)]
 
 
-def hessian_diagonal(input, target, class_weight, label_smoothing):
-    exp_shifted = exp(finite(below_max(input)))
+def hessian_diagonal(input_, target, class_weight, label_smoothing):
+    exp_shifted = exp(below_max(input_))
     normaliser = 1 / (1 + row_rest(exp_shifted))
-    product = label_smoothing * (1 / row_length())
-    product_2 = class_weight * (product + (1 - label_smoothing) * target)
-    product_3 = row_sum(product_2) * (others(exp_shifted) * normaliser)
-    return [finite(times(exp_shifted * normaliser, product_3)), finite(0)]
+    d2_input_part = label_smoothing * (1 / row_length())
+    d2_input_part_2 = d2_input_part + (1 - label_smoothing) * target
+    d2_input_part_3 = row_sum(class_weight * d2_input_part_2)
+    d2_input_part_4 = d2_input_part_3 * (others(exp_shifted) * normaliser)
+    return [times(exp_shifted * normaliser, d2_input_part_4), 0]
 
 
-def hessian_product(input, target, class_weight, label_smoothing, v_input, v_target):
+def hessian_product(input_, target, class_weight, label_smoothing, v_input, v_target):
     safe_class_weight = unless(class_weight, abs(class_weight) > 16384)
     one_minus_label_smoothing = 1 - label_smoothing
-    exp_shifted = exp(finite(below_max(input)))
+    exp_shifted = exp(finite(below_max(input_)))
     normaliser = 1 / (1 + row_rest(exp_shifted))
     softmax = exp_shifted * normaliser
-    others_term = others(v_target * safe_class_weight)
+    hvp_input_part = others(v_target * safe_class_weight)
     one_minus_softmax = others(exp_shifted) * normaliser
-    product = one_minus_label_smoothing * one_minus_softmax
-    product_2 = others_term * (one_minus_label_smoothing * softmax)
-    difference = others(v_input * softmax) - v_input * one_minus_softmax
-    product_3 = label_smoothing * (1 / row_length())
-    total = product_3 + one_minus_label_smoothing * target
-    product_4 = difference * row_sum(safe_class_weight * total)
-    difference_2 = product_2 - v_target * (safe_class_weight * product)
-    term = times(one_minus_label_smoothing, difference)
-    return [
-        finite(difference_2 - times(softmax, product_4)),
-        finite(times(safe_class_weight, term)),
-    ]
+    hvp_input_part_2 = one_minus_label_smoothing * one_minus_softmax
+    hvp_input_part_3 = hvp_input_part * (one_minus_label_smoothing * softmax)
+    hvp_input_part_4 = v_target * (safe_class_weight * hvp_input_part_2)
+    common_difference = others(v_input * softmax) - v_input * one_minus_softmax
+    hvp_input_part_5 = label_smoothing * (1 / row_length())
+    hvp_input_part_6 = hvp_input_part_5 + one_minus_label_smoothing * target
+    hvp_input_part_7 = row_sum(safe_class_weight * hvp_input_part_6)
+    hvp_input_part_8 = times(softmax, common_difference * hvp_input_part_7)
+    hvp_input = hvp_input_part_3 - hvp_input_part_4 - hvp_input_part_8
+    hvp_target_part = times(one_minus_label_smoothing, common_difference)
+    return [finite(hvp_input), finite(times(safe_class_weight, hvp_target_part))]
 
 
 signature = Signature(

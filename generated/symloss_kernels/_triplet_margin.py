@@ -9,12 +9,17 @@
     negative: a row of real numbers
     margin: numbers that are 0 or more
 
-Accuracy: full in float32, full in float64.
+Accuracy: full in float32, absolute in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import Kernel
 from symloss.stored import (
+    NON_NEGATIVE,
+    REAL,
+    Array,
+    Formula,
+    Kernel,
+    Parameter,
+    Signature,
     balanced,
     equal,
     finite,
@@ -22,6 +27,7 @@ from symloss.stored import (
     not_huge,
     not_zero,
     ratio,
+    require_format,
     row_sum,
     sqrt,
     times,
@@ -29,134 +35,165 @@ from symloss.stored import (
     unless,
     where,
 )
-from symloss.stored import require_format
-from symloss.stored import NON_NEGATIVE, REAL, Array, Parameter, Signature
 
 require_format(2)
 
 
-def value(anchor, positive, negative, margin):
-    total = not_zero(row_sum((anchor - negative) ** 2))
+def value(anchor, positive, negative_, margin):
+    loss_part = not_zero(row_sum((anchor - negative_) ** 2))
     norm = sqrt(not_zero(row_sum((anchor - positive) ** 2)))
-    total_2 = margin - not_huge(sqrt(total)) + not_huge(norm)
-    condition = 16 * row_sum(negative**2) < total
-    condition_2 = condition & (16 * row_sum(positive**2) < total)
-    return unless(finite(maximum(0, total_2)), condition_2)
+    loss_part_2 = margin - not_huge(sqrt(loss_part)) + not_huge(norm)
+    loss_test = 16 * row_sum(negative_**2) < loss_part
+    loss_test_2 = loss_test & (16 * row_sum(positive**2) < loss_part)
+    return unless(finite(maximum(0, loss_part_2)), loss_test_2)
 
 
-def gradient(anchor, positive, negative, margin):
-    residual = anchor - negative
+def gradient(anchor, positive, negative_, margin):
+    residual = anchor - negative_
     residual_dot_residual = not_zero(row_sum(residual**2))
     norm = not_huge(sqrt(residual_dot_residual))
-    difference = margin - norm
-    residual_2 = anchor - positive
-    residual_2_squared = residual_2**2
-    residual_2_dot_residual_2 = not_zero(row_sum(residual_2_squared))
-    norm_2 = not_huge(sqrt(residual_2_dot_residual_2))
-    condition = difference + norm_2 >= 0
-    product = 0.5 * where(equal(residual_dot_residual, 0), 0, 1 / norm)
-    case = where(condition, -product, 0)
-    product_2 = residual * case
-    case_2 = where(equal(residual_2_dot_residual_2, 0), 0, 1 / norm_2)
-    case_3 = where(condition, 0.5 * case_2, 0)
-    total = product_2 + residual_2 * case_3
-    condition_2 = abs(total) < abs(product_2 * ratio(1, 16))
-    condition_3 = 8 * row_sum(positive**2) < residual_2_dot_residual_2
-    condition_4 = condition_3 & condition_2
-    condition_5 = 0.75 * residual_2_dot_residual_2 < residual_2_squared
-    condition_6 = condition_5 & condition_2
-    product_3 = unless(finite(2 * total), condition_4)
-    condition_7 = (abs(difference) < abs(margin * 0.5)) & (abs(margin) < 1)
-    product_4 = unless(finite(-(2 * case_3 * residual_2)), condition_4)
-    product_5 = unless(finite(-(2 * case * residual)), condition_4)
+    margin_minus_norm = margin - norm
+    anchor_minus_positive = anchor - positive
+    square = anchor_minus_positive**2
+    common_total = not_zero(row_sum(square))
+    norm_2 = not_huge(sqrt(common_total))
+    common_condition = margin_minus_norm + norm_2 >= 0
+    common_product = 0.5 * where(equal(residual_dot_residual, 0), 0, 1 / norm)
+    common_case = where(common_condition, -common_product, 0)
+    common_product_2 = residual * common_case
+    common_product_3 = 0.5 * where(equal(common_total, 0), 0, 1 / norm_2)
+    common_case_2 = where(common_condition, common_product_3, 0)
+    common_total_2 = common_product_2 + anchor_minus_positive * common_case_2
+    common_condition_2 = abs(common_total_2) < abs(common_product_2 * ratio(1, 16))
+    common_condition_3 = 8 * row_sum(positive**2) < common_total
+    common_condition_4 = common_condition_3 & common_condition_2
+    common_condition_5 = (0.75 * common_total < square) & common_condition_2
+    d_anchor = unless(finite(2 * common_total_2), common_condition_4)
+    common_condition_6 = abs(margin_minus_norm) < abs(margin * 0.5)
+    common_condition_7 = common_condition_6 & (abs(margin) < 1)
+    d_anchor_2 = unless(d_anchor, common_condition_5)
+    d_positive = finite(-(2 * common_case_2 * anchor_minus_positive))
+    d_positive_2 = unless(d_positive, common_condition_4)
+    d_positive_3 = unless(d_positive_2, common_condition_5)
+    d_negative = finite(-(2 * common_case * residual))
+    d_negative_2 = unless(d_negative, common_condition_4)
+    d_negative_3 = unless(d_negative_2, common_condition_5)
     return [
-        unless(unless(product_3, condition_6), condition_7),
-        unless(unless(product_4, condition_6), condition_7),
-        unless(unless(product_5, condition_6), condition_7),
+        unless(d_anchor_2, common_condition_7),
+        unless(d_positive_3, common_condition_7),
+        unless(d_negative_3, common_condition_7),
     ]
 
 
-def hessian_diagonal(anchor, positive, negative, margin):
-    square = (anchor - negative) ** 2
-    total = not_zero(row_sum(square))
-    norm = not_huge(sqrt(total))
+def hessian_diagonal(anchor, positive, negative_, margin):
+    square = (anchor - negative_) ** 2
+    common_total = not_zero(row_sum(square))
+    norm = not_huge(sqrt(common_total))
     square_2 = (anchor - positive) ** 2
-    total_2 = not_zero(row_sum(square_2))
-    norm_2 = not_huge(sqrt(total_2))
-    condition = margin - norm + norm_2 >= 0
-    case = where(equal(total_2, 0), 0, 1 / norm_2)
-    case_2 = where(condition, case, 0)
-    case_3 = where(equal(total, 0), 0, 1 / norm)
-    case_4 = where(condition, -case_3, 0)
-    total_3 = case_2 + case_4
-    case_5 = where(condition, 0.25 * (case_3**2 * case_3), 0)
-    product = square * case_5
-    case_6 = where(condition, -(0.25 * (case**2 * case)), 0)
-    total_4 = product + square_2 * case_6
-    total_5 = total_3 + 4 * total_4
-    magnitude = abs(anchor)
-    product_2 = (magnitude + abs(negative)) ** 2 * abs(case_5)
-    total_6 = product_2 + (magnitude + abs(positive)) ** 2 * abs(case_6)
-    magnitude_2 = abs((abs(total_3) + 4 * total_6) * ratio(1, 128))
-    condition_2 = abs(total_4) < abs(product * ratio(1, 16))
-    condition_3 = (abs(total_5) < magnitude_2) & condition_2
-    condition_4 = 128 * row_sum(negative**2) < total_2
-    condition_5 = condition_4 & (128 * row_sum(positive**2) < total)
-    condition_6 = (0.875 * total < square) & (abs(margin) < 0.25)
-    total_7 = unless(unless(finite(total_5), condition_3), condition_5)
-    total_8 = case_2 + 4 * case_6 * square_2
-    total_9 = finite(uncancelled(total_8, case_2 * ratio(1, 16)))
-    total_10 = unless(unless(total_9, condition_3), condition_5)
-    total_11 = case_4 + 4 * case_5 * square
-    total_12 = finite(uncancelled(total_11, case_4 * ratio(1, 16)))
-    total_13 = unless(unless(total_12, condition_3), condition_5)
+    common_total_2 = not_zero(row_sum(square_2))
+    norm_2 = not_huge(sqrt(common_total_2))
+    common_condition = margin - norm + norm_2 >= 0
+    common_case = where(equal(common_total_2, 0), 0, 1 / norm_2)
+    common_case_2 = where(common_condition, common_case, 0)
+    common_case_3 = where(equal(common_total, 0), 0, 1 / norm)
+    common_case_4 = where(common_condition, -common_case_3, 0)
+    common_total_3 = common_case_2 + common_case_4
+    common_product = 0.25 * (common_case_3**2 * common_case_3)
+    common_case_5 = where(common_condition, common_product, 0)
+    common_product_2 = square * common_case_5
+    common_product_3 = -(0.25 * (common_case**2 * common_case))
+    common_case_6 = where(common_condition, common_product_3, 0)
+    common_total_4 = common_product_2 + square_2 * common_case_6
+    common_total_5 = common_total_3 + 4 * common_total_4
+    common_magnitude = abs(anchor)
+    square_3 = (common_magnitude + abs(negative_)) ** 2
+    square_4 = (common_magnitude + abs(positive)) ** 2
+    common_product_4 = square_3 * abs(common_case_5)
+    common_product_5 = 4 * (common_product_4 + square_4 * abs(common_case_6))
+    common_product_6 = (abs(common_total_3) + common_product_5) * ratio(1, 32)
+    common_condition_2 = abs(common_total_4) < abs(common_product_2 * ratio(1, 16))
+    common_condition_3 = abs(common_total_5) < abs(common_product_6)
+    common_condition_4 = common_condition_3 & common_condition_2
+    d2_positive_part = 4 * common_case_6
+    d2_positive_part_2 = abs(common_case_2) + abs(d2_positive_part) * square_4
+    d2_positive = common_case_2 + d2_positive_part * square_2
+    d2_positive_2 = uncancelled(d2_positive, d2_positive_part_2 * 0.25)
+    d2_negative = common_case_4 + 4 * common_case_5 * square
+    d2_negative_2 = uncancelled(d2_negative, common_case_4 * ratio(1, 16))
     return [
-        unless(total_7, condition_6),
-        unless(total_10, condition_6),
-        unless(total_13, condition_6),
+        unless(finite(common_total_5), common_condition_4),
+        unless(finite(d2_positive_2), common_condition_4),
+        unless(finite(d2_negative_2), common_condition_4),
     ]
 
 
-def hessian_product(anchor, positive, negative, margin, v_anchor, v_positive, v_negative):
-    residual = anchor - negative
+def hessian_product(anchor, positive, negative_, margin, v_anchor, v_positive, v_negative):
+    residual = anchor - negative_
     residual_squared = residual**2
     residual_dot_residual = not_zero(row_sum(residual_squared))
     norm = not_huge(sqrt(residual_dot_residual))
-    residual_2 = anchor - positive
-    residual_2_squared = residual_2**2
-    residual_2_dot_residual_2 = not_zero(row_sum(residual_2_squared))
-    total = balanced(residual_2_dot_residual_2, residual_2_squared, ratio(15, 16))
-    norm_2 = not_huge(sqrt(total))
-    condition = margin - norm + norm_2 >= 0
-    case = where(equal(residual_dot_residual, 0), 0, 1 / norm)
-    case_2 = where(condition, -(0.5 * case), 0)
-    term = times(v_negative, case_2)
-    case_3 = where(equal(total, 0), 0, 1 / norm_2)
-    case_4 = where(condition, 0.5 * case_3, 0)
-    term_2 = times(v_positive, case_4)
-    total_2 = row_sum(times(v_anchor - v_negative, residual))
-    product = total_2 * where(condition, 0.25 * (case**2 * case), 0)
-    case_5 = where(condition, -(0.25 * (case_3**2 * case_3)), 0)
-    product_2 = row_sum(times(v_anchor - v_positive, residual_2)) * case_5
-    product_3 = 4 * (product * residual + product_2 * residual_2)
-    total_3 = where(condition, case_3, 0) + where(condition, -case, 0)
-    total_4 = 2 * -(term + term_2) + product_3
-    term_3 = times(v_anchor, case_2)
-    product_4 = 4 * product
-    difference = 2 * (term - term_3) - product_4 * residual
-    product_5 = abs(product_4) * (abs(anchor) + abs(negative))
-    magnitude = abs((2 * (abs(term) + abs(term_3)) + product_5) * 0.125)
-    condition_2 = 0.5 * residual_dot_residual < residual_squared
-    condition_3 = condition_2 & (abs(difference) < magnitude)
-    total_5 = finite(total_4 + times(v_anchor, total_3))
-    condition_4 = 128 * row_sum(positive**2) < total
-    product_6 = 2 * (term_2 - times(v_anchor, case_4))
-    difference_2 = finite(product_6 - 4 * product_2 * residual_2)
-    difference_3 = unless(finite(difference), condition_3)
+    anchor_minus_positive = anchor - positive
+    square = anchor_minus_positive**2
+    common_total = balanced(not_zero(row_sum(square)), square, ratio(63, 64))
+    norm_2 = not_huge(sqrt(common_total))
+    common_condition = margin - norm + norm_2 >= 0
+    common_case = where(equal(residual_dot_residual, 0), 0, 1 / norm)
+    common_case_2 = where(common_condition, -(0.5 * common_case), 0)
+    common_term = times(v_negative, common_case_2)
+    common_case_3 = where(equal(common_total, 0), 0, 1 / norm_2)
+    common_case_4 = where(common_condition, 0.5 * common_case_3, 0)
+    common_term_2 = times(v_positive, common_case_4)
+    common_product = 0.25 * (common_case**2 * common_case)
+    common_total_2 = row_sum(times(v_anchor - v_negative, residual))
+    common_case_5 = where(common_condition, common_product, 0)
+    common_product_2 = common_total_2 * common_case_5
+    common_product_3 = common_product_2 * residual
+    common_term_3 = times(v_anchor - v_positive, anchor_minus_positive)
+    common_product_4 = -(0.25 * (common_case_3**2 * common_case_3))
+    common_case_6 = where(common_condition, common_product_4, 0)
+    common_product_5 = row_sum(common_term_3) * common_case_6
+    common_product_6 = common_product_5 * anchor_minus_positive
+    common_total_3 = common_product_3 + common_product_6
+    common_case_7 = where(common_condition, common_case_3, 0)
+    common_total_4 = common_case_7 + where(common_condition, -common_case, 0)
+    hvp_anchor_part = 2 * -(common_term + common_term_2) + 4 * common_total_3
+    common_product_7 = 2 * (common_term_2 - times(v_anchor, common_case_4))
+    common_product_8 = 4 * common_product_5 * anchor_minus_positive
+    common_difference = common_product_7 - common_product_8
+    common_magnitude = abs(common_product_7 * ratio(1, 16))
+    common_condition_2 = abs(common_difference) < common_magnitude
+    common_condition_3 = ratio(15, 16) * common_total < square
+    common_condition_4 = common_condition_3 & common_condition_2
+    hvp_anchor = finite(hvp_anchor_part + times(v_anchor, common_total_4))
+    common_condition_5 = 64 * row_sum(negative_**2) < residual_dot_residual
+    common_condition_6 = 512 * row_sum(positive**2) < residual_dot_residual
+    common_condition_7 = common_condition_5 & common_condition_6
+    hvp_anchor_2 = unless(hvp_anchor, common_condition_4)
+    common_condition_8 = 0.5 * residual_dot_residual < residual_squared
+    common_condition_9 = abs(common_total_3) < abs(common_product_3 * 0.125)
+    common_condition_10 = common_condition_8 & common_condition_9
+    hvp_anchor_3 = unless(hvp_anchor_2, common_condition_7)
+    common_product_9 = 2 * (common_term - times(v_anchor, common_case_2))
+    hvp_negative = common_product_9 - 4 * common_product_2 * residual
+    common_condition_11 = 0.875 * residual_dot_residual < residual_squared
+    common_condition_12 = abs(hvp_negative) < abs(common_product_9 * 0.25)
+    common_condition_13 = common_condition_11 & common_condition_12
+    hvp_anchor_4 = unless(hvp_anchor_3, common_condition_10)
+    common_condition_14 = abs(common_total_4) < abs(common_case_7 * ratio(1, 64))
+    common_condition_15 = common_condition_8 & common_condition_14
+    hvp_anchor_5 = unless(hvp_anchor_4, common_condition_13)
+    hvp_positive = unless(finite(common_difference), common_condition_4)
+    hvp_positive_2 = unless(hvp_positive, common_condition_7)
+    hvp_positive_3 = unless(hvp_positive_2, common_condition_10)
+    hvp_positive_4 = unless(hvp_positive_3, common_condition_13)
+    hvp_negative_2 = unless(finite(hvp_negative), common_condition_4)
+    hvp_negative_3 = unless(hvp_negative_2, common_condition_7)
+    hvp_negative_4 = unless(hvp_negative_3, common_condition_10)
+    hvp_negative_5 = unless(hvp_negative_4, common_condition_13)
     return [
-        unless(unless(total_5, condition_3), condition_4),
-        unless(unless(difference_2, condition_3), condition_4),
-        unless(difference_3, condition_4),
+        unless(hvp_anchor_5, common_condition_15),
+        unless(hvp_positive_4, common_condition_15),
+        unless(hvp_negative_5, common_condition_15),
     ]
 
 

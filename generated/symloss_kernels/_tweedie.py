@@ -12,48 +12,66 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import exp, expm1
-from symloss.stored import Kernel
-from symloss.stored import equal, finite, times, where
-from symloss.stored import require_format
-from symloss.stored import NON_NEGATIVE, REAL, Array, Parameter, Signature, interval
+from symloss.stored import (
+    NON_NEGATIVE,
+    REAL,
+    Array,
+    Formula,
+    Kernel,
+    Parameter,
+    Signature,
+    equal,
+    exp,
+    expm1,
+    finite,
+    interval,
+    require_format,
+    times,
+    where,
+)
 
 require_format(2)
 
 
 def value(log_mean, target, power_):
-    difference = 2 - power_
-    quotient = exp(times(difference, log_mean)) / difference
-    difference_2 = power_ - 1
-    quotient_2 = -(exp(-times(difference_2, log_mean)) / difference_2)
-    case = where(equal(power_, 1), log_mean, quotient_2)
-    case_2 = where(equal(power_, 2), log_mean, quotient)
-    return finite(case_2 - times(target, case))
+    loss_part = 2 - power_
+    loss_part_2 = exp(times(loss_part, log_mean)) / loss_part
+    loss_part_3 = power_ - 1
+    loss_part_4 = -(exp(-times(loss_part_3, log_mean)) / loss_part_3)
+    loss_part_5 = where(equal(power_, 1), log_mean, loss_part_4)
+    loss_part_6 = where(equal(power_, 2), log_mean, loss_part_2)
+    return finite(loss_part_6 - times(target, loss_part_5))
 
 
 def gradient(log_mean, target, power_):
-    term = times(2 - power_, log_mean)
-    term_2 = -times(power_ - 1, log_mean)
-    difference = exp(term) - times(target, exp(term_2))
-    difference_2 = expm1(term) - expm1(term_2)
-    return [finite(where(equal(target, 1), difference_2, difference))]
+    d_log_mean_part = times(2 - power_, log_mean)
+    d_log_mean_part_2 = -times(power_ - 1, log_mean)
+    d_log_mean_part_3 = times(target, exp(d_log_mean_part_2))
+    d_log_mean_part_4 = expm1(d_log_mean_part) - expm1(d_log_mean_part_2)
+    d_log_mean_part_5 = exp(d_log_mean_part) - d_log_mean_part_3
+    target_is_1 = equal(target, 1)
+    d_log_mean = where(target_is_1, d_log_mean_part_4, d_log_mean_part_5)
+    return [finite(d_log_mean)]
 
 
 def hessian_diagonal(log_mean, target, power_):
-    difference = power_ - 1
-    term = times(target, exp(-times(difference, log_mean)))
-    difference_2 = 2 - power_
-    term_2 = times(difference_2, exp(times(difference_2, log_mean)))
-    return [finite(times(difference, term) + term_2)]
+    d2_log_mean_part = power_ - 1
+    d2_log_mean_part_2 = times(target, exp(-times(d2_log_mean_part, log_mean)))
+    d2_log_mean_part_3 = 2 - power_
+    exp_term = exp(times(d2_log_mean_part_3, log_mean))
+    d2_log_mean_part_4 = times(d2_log_mean_part, d2_log_mean_part_2)
+    d2_log_mean = d2_log_mean_part_4 + times(d2_log_mean_part_3, exp_term)
+    return [finite(d2_log_mean)]
 
 
 def hessian_product(log_mean, target, power_, v):
-    difference = power_ - 1
-    term = times(target, exp(-times(difference, log_mean)))
-    difference_2 = 2 - power_
-    term_2 = times(difference_2, exp(times(difference_2, log_mean)))
-    return [finite(times(v, times(difference, term) + term_2))]
+    hvp_log_mean_part = power_ - 1
+    hvp_log_mean_part_2 = times(target, exp(-times(hvp_log_mean_part, log_mean)))
+    hvp_log_mean_part_3 = 2 - power_
+    exp_term = exp(times(hvp_log_mean_part_3, log_mean))
+    hvp_log_mean_part_4 = times(hvp_log_mean_part, hvp_log_mean_part_2)
+    hvp_log_mean_part_5 = hvp_log_mean_part_4 + times(hvp_log_mean_part_3, exp_term)
+    return [finite(times(v, hvp_log_mean_part_5))]
 
 
 signature = Signature(

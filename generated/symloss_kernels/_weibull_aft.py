@@ -12,79 +12,106 @@
 Accuracy: full in float32, full in float64.
 """
 
-from symloss.stored import Formula
-from symloss.stored import exp, expm1, log
-from symloss.stored import Kernel
-from symloss.stored import equal, finite, not_zero, ratio, times, unless, where
-from symloss.stored import require_format
-from symloss.stored import BINARY, POSITIVE, REAL, Array, Signature
+from symloss.stored import (
+    BINARY,
+    POSITIVE,
+    REAL,
+    Array,
+    Formula,
+    Kernel,
+    Signature,
+    equal,
+    exp,
+    expm1,
+    finite,
+    log,
+    not_zero,
+    ratio,
+    require_format,
+    times,
+    unless,
+    where,
+)
 
 require_format(2)
 
 
 def value(log_scale, log_shape, time, event):
-    difference = log_scale - log(time)
-    difference_2 = not_zero(unless(difference, abs(difference) > 24))
-    exp_term = exp(-times(exp(log_shape), difference_2))
-    total = log_scale - log_shape + difference_2 * expm1(log_shape)
-    return finite(where(equal(event, 1), total + exp_term, exp_term))
+    loss_part = log_scale - log(time)
+    loss_part_2 = not_zero(unless(loss_part, abs(loss_part) > 24))
+    shape = exp(log_shape)
+    exp_term = exp(-times(shape, loss_part_2))
+    loss_part_3 = log_scale - log_shape + loss_part_2 * expm1(log_shape)
+    loss = where(equal(event, 1), loss_part_3 + exp_term, exp_term)
+    return finite(loss)
 
 
 def gradient(log_scale, log_shape, time, event):
     event_is_1 = equal(event, 1)
-    exp_log_shape = exp(log_shape)
-    difference = log_scale - log(time)
-    difference_2 = not_zero(unless(difference, abs(difference) > 24))
-    term = -times(exp_log_shape, difference_2)
-    expm1_term = expm1(term)
-    exp_term = exp(term)
-    term_2 = -times(exp_log_shape, expm1_term)
-    case = where(event_is_1, term_2, -times(exp_term, exp_log_shape))
-    total = -(1 + times(exp_log_shape, difference_2 * expm1_term))
-    term_3 = -times(exp_term, difference_2 * exp_log_shape)
-    return [finite(case), finite(where(event_is_1, total, term_3))]
+    shape = exp(log_shape)
+    common_difference = log_scale - log(time)
+    common_difference_2 = unless(common_difference, abs(common_difference) > 24)
+    common_difference_3 = not_zero(common_difference_2)
+    common_term = -times(shape, common_difference_3)
+    expm1_term = expm1(common_term)
+    exp_term = exp(common_term)
+    d_log_scale_part = -times(shape, expm1_term)
+    exp_term_times_shape = -times(exp_term, shape)
+    d_log_scale = where(event_is_1, d_log_scale_part, exp_term_times_shape)
+    d_log_shape_part = -(1 + times(shape, common_difference_3 * expm1_term))
+    d_log_shape_part_2 = -times(exp_term, common_difference_3 * shape)
+    d_log_shape = where(event_is_1, d_log_shape_part, d_log_shape_part_2)
+    return [finite(d_log_scale), finite(d_log_shape)]
 
 
 def hessian_diagonal(log_scale, log_shape, time, event):
-    exp_log_shape = exp(log_shape)
-    exp_log_shape_2 = unless(exp_log_shape, exp_log_shape > 1024)
-    difference = log_scale - log(unless(time, abs(time) < ratio(1, 65536)))
-    difference_2 = unless(difference, abs(difference) > 24)
-    term = -times(exp_log_shape_2, difference_2)
-    exp_term = exp(term)
-    exp_log_shape_2_squared = exp_log_shape_2**2
-    term_2 = times(exp_term, difference_2 * exp_log_shape_2_squared)
-    difference_3 = term_2 - times(exp_log_shape_2, expm1(term))
-    term_3 = times(exp_log_shape_2_squared, difference_2)
-    term_4 = times(exp_term, (term_3 - exp_log_shape_2) * difference_2)
-    product = difference_2 * difference_3
-    return [
-        finite(times(exp_term, exp_log_shape_2_squared)),
-        finite(where(equal(event, 1), product, term_4)),
-    ]
+    shape = exp(log_shape)
+    safe_shape = unless(shape, shape > 1024)
+    common_difference = log_scale - log(unless(time, abs(time) < ratio(1, 65536)))
+    common_difference_2 = unless(common_difference, abs(common_difference) > 24)
+    common_term = -times(safe_shape, common_difference_2)
+    exp_term = exp(common_term)
+    safe_shape_squared = safe_shape**2
+    d2_log_shape_part = times(exp_term, common_difference_2 * safe_shape_squared)
+    d2_log_shape_part_2 = d2_log_shape_part - times(safe_shape, expm1(common_term))
+    d2_log_shape_part_3 = times(safe_shape_squared, common_difference_2)
+    d2_log_shape_part_4 = (d2_log_shape_part_3 - safe_shape) * common_difference_2
+    d2_log_shape_part_5 = common_difference_2 * d2_log_shape_part_2
+    d2_log_shape_part_6 = times(exp_term, d2_log_shape_part_4)
+    event_is_1 = equal(event, 1)
+    d2_log_shape = where(event_is_1, d2_log_shape_part_5, d2_log_shape_part_6)
+    return [finite(times(exp_term, safe_shape_squared)), finite(d2_log_shape)]
 
 
 def hessian_product(log_scale, log_shape, time, event, v_log_scale, v_log_shape):
-    exp_log_shape = exp(log_shape)
-    exp_log_shape_2 = unless(exp_log_shape, exp_log_shape > 128)
-    difference = log_scale - log(time)
-    difference_2 = unless(difference, abs(difference) > 12)
-    term = -times(exp_log_shape_2, difference_2)
-    exp_term = exp(term)
-    exp_log_shape_2_squared = exp_log_shape_2**2
-    term_2 = times(exp_term, exp_log_shape_2_squared)
+    safe_v_log_scale = unless(v_log_scale, abs(v_log_scale) > 1024)
+    shape = exp(log_shape)
+    safe_shape = unless(shape, shape > 1024)
+    common_difference = log_scale - log(time)
+    common_difference_2 = unless(common_difference, abs(common_difference) > 24)
+    common_term = -times(safe_shape, common_difference_2)
+    exp_term = exp(common_term)
+    safe_shape_squared = safe_shape**2
+    hvp_log_scale_part = times(exp_term, safe_shape_squared)
+    safe_v_log_shape = unless(v_log_shape, abs(v_log_shape) > 16384)
     event_is_1 = equal(event, 1)
-    term_3 = times(exp_term, difference_2 * exp_log_shape_2_squared)
-    difference_3 = term_3 - times(exp_log_shape_2, expm1(term))
-    term_4 = times(exp_log_shape_2_squared, difference_2)
-    difference_4 = term_4 - exp_log_shape_2
-    term_5 = times(exp_term, difference_4)
-    case = where(event_is_1, difference_3, term_5)
-    total = times(v_log_scale, term_2) + times(v_log_shape, case)
-    term_6 = times(exp_term, difference_4 * difference_2)
-    case_2 = where(event_is_1, difference_2 * difference_3, term_6)
-    total_2 = times(v_log_scale, case) + times(v_log_shape, case_2)
-    return [finite(total), finite(total_2)]
+    common_term_2 = times(exp_term, common_difference_2 * safe_shape_squared)
+    common_difference_3 = common_term_2 - times(safe_shape, expm1(common_term))
+    common_term_3 = times(safe_shape_squared, common_difference_2)
+    common_difference_4 = common_term_3 - safe_shape
+    common_term_4 = times(exp_term, common_difference_4)
+    common_case = where(event_is_1, common_difference_3, common_term_4)
+    hvp_log_scale_part_2 = times(safe_v_log_scale, hvp_log_scale_part)
+    hvp_log_scale_part_3 = times(safe_v_log_shape, common_case)
+    hvp_log_shape_part = times(exp_term, common_difference_4 * common_difference_2)
+    hvp_log_shape_part_2 = common_difference_2 * common_difference_3
+    hvp_log_shape_part_3 = where(event_is_1, hvp_log_shape_part_2, hvp_log_shape_part)
+    hvp_log_shape_part_4 = times(safe_v_log_shape, hvp_log_shape_part_3)
+    hvp_log_shape_part_5 = times(safe_v_log_scale, common_case)
+    return [
+        finite(hvp_log_scale_part_2 + hvp_log_scale_part_3),
+        finite(hvp_log_shape_part_5 + hvp_log_shape_part_4),
+    ]
 
 
 signature = Signature(

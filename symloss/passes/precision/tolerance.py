@@ -72,7 +72,7 @@ def tolerances(formula: Formula, name: str, type: Type) -> list[Tolerance]:
         share = curvature + minimum(_MOST_FLOORS, parts.second_order)
         if name == "value":
             steepness = parts.total(g * g for g in parts.gradient)
-            at_start = equal(parts.second_order, 0)
+            at_start = equal(parts.total(map(abs, parts.wrt)), 0)
             share = where((steepness <= _NEAR_OPTIMUM * curvature) | at_start, share, 0)
         shares = [share] * len(moved)
     else:

@@ -9,7 +9,7 @@
     negative: a row of real numbers
     margin: numbers that are 0 or more
 
-Accuracy: full in float32, absolute in float64.
+Accuracy: full in float32, full in float64.
 """
 
 from symloss.stored import (

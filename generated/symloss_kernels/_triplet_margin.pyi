@@ -18,7 +18,7 @@ class _triplet_margin(Kernel):
         negative: a row of real numbers
         margin: numbers that are 0 or more
 
-    Accuracy: full in float32, absolute in float64.
+    Accuracy: full in float32, full in float64.
     """
 
     def __call__(
@@ -43,7 +43,7 @@ class _triplet_margin(Kernel):
             negative: a row of real numbers
             margin: numbers that are 0 or more
 
-        Accuracy: full in float32, absolute in float64.
+        Accuracy: full in float32, full in float64.
         """
 
     @staticmethod

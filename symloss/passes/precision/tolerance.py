@@ -32,7 +32,9 @@ _MOVED = {Type.FLOAT32: Fraction(4), Type.FLOAT64: Fraction(1, 2**20)}
 _LARGEST = Fraction(FORMATS[Type.FLOAT64].largest)
 # Up to here the square of an exponential, and the sixth power of a norm, is a normal float64.
 _LARGEST_EXPONENT = 354
-_LARGEST_NORM = Fraction(2**170)
+_SMALLEST_NORM = Fraction(1, 2**170)
+# Beyond this norm, the rounding of x² times the curvature would pass for a floor.
+_LARGEST_NORM = Fraction(2**30)
 # Two values of these functions are equal only if their arguments are, short of an underflow.
 _UNSATURATED = ("exp", "log")
 
@@ -102,7 +104,7 @@ def _leaves_the_range(nodes: Sequence[Node]) -> Node:
             size = abs(node.args[0])
             tests.append((size > _LARGEST_EXPONENT) & (size < math.inf))
         elif node.op is ops.sqrt:
-            tests.append((node > _LARGEST_NORM) | ((node > 0) & (node < 1 / _LARGEST_NORM)))
+            tests.append((node > _LARGEST_NORM) | ((node > 0) & (node < _SMALLEST_NORM)))
     return functools.reduce(operator.or_, tests, constant(False, Type.BOOL))
 
 

@@ -1,6 +1,7 @@
 """The names that `import symloss as sl` offers."""
 
 from symloss.api import Comparison, Loss, check_derivatives, likelihood, loss
+from symloss.calls.groups import Groups
 from symloss.errors import (
     AccuracyError,
     DefinitionError,
@@ -23,8 +24,29 @@ from symloss.language.domains import (
     Sign,
     Vector,
 )
+from symloss.language.indexing import (
+    constant,
+    cumsum,
+    max,
+    min,
+    one_hot,
+    pick,
+    position,
+    prod,
+    size,
+    sum,
+)
 from symloss.language.primitive import primitive
-from symloss.language.rows import one_hot, pick, prod, size, sum
+from symloss.language.rows import Index
+from symloss.language.shorthands import (
+    log_softmax,
+    logsumexp,
+    mean,
+    normal_cdf,
+    sigmoid,
+    softmax,
+    softplus,
+)
 
 __all__ = [
     "AccuracyError",
@@ -33,7 +55,9 @@ __all__ = [
     "Count",
     "DefinitionError",
     "FormatError",
+    "Groups",
     "IgnoredLabel",
+    "Index",
     "InputError",
     "InputTypeError",
     "Interval",
@@ -48,12 +72,24 @@ __all__ = [
     "SymlossError",
     "Vector",
     "check_derivatives",
+    "constant",
+    "cumsum",
     "likelihood",
+    "log_softmax",
+    "logsumexp",
     "loss",
+    "max",
+    "mean",
+    "min",
+    "normal_cdf",
     "one_hot",
     "pick",
+    "position",
     "primitive",
     "prod",
+    "sigmoid",
     "size",
+    "softmax",
+    "softplus",
     "sum",
 ]

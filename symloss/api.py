@@ -6,9 +6,13 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
+import sympy as sp
+
 from symloss.build.exports import ExportedComparison, ExportedLoss
 from symloss.errors import DefinitionError, InputError, InputTypeError
 from symloss.ir.methods import METHODS
+from symloss.language.composition import Dropped, applied
+from symloss.language.symbolic_call import untraced
 from symloss.language.trace import Options, trace
 
 if TYPE_CHECKING:
@@ -32,7 +36,7 @@ class Loss(ExportedLoss):
     hvp: Function
 
     def __init__(self, function: Function, options: Options) -> None:
-        self.definition = trace(function, options)
+        self.definition, self._function = trace(function, options), function
         self.signature = self.definition.signature
         functools.update_wrapper(self, function, updated=())
 
@@ -76,7 +80,21 @@ class Loss(ExportedLoss):
         return f"$$\n{self.latex()}\n$$"
 
     def __call__(self, /, *arrays: Any, **options: Any) -> Any:
+        """The loss of arrays. Inside another definition: one sample's loss, as a formula."""
+        if any(isinstance(x, sp.Basic) for x in arrays):
+            with untraced():
+                return applied(self.definition, self._function, self._formula, arrays, options)
         return self.value(*arrays, **options)
+
+    @functools.cached_property
+    def _formula(self) -> sp.Expr:
+        from symloss.derive.facts import Facts
+        from symloss.derive.likelihood import negative_log
+
+        if not self.signature.likelihood:
+            return self.definition.expression
+        textbook = negative_log(self.definition, Facts(self.definition))
+        return textbook.loss + (Dropped(textbook.dropped) if textbook.dropped != 0 else 0)
 
     def __getattr__(self, name: str) -> Any:
         if name not in METHODS:
@@ -191,7 +209,7 @@ def loss(function: Function | None = None, /, **options: Unpack[_Keywords]) -> A
     """Define a loss by a function that returns the loss of one sample.
 
     Args:
-        wrt: The arrays to differentiate; by default the first.
+        wrt: The arrays and learned parameters to differentiate; by default the first array.
         reduction: The kernel's default reduction: "mean", "sum" or "none".
         requires: A condition between arguments, or a tuple of them, which kernels validate.
         mean_weight: What a sample adds to the mean's denominator; by default 1.

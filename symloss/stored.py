@@ -9,7 +9,7 @@ from symloss import functions
 from symloss.ir.formula import Formula
 from symloss.ir.graph import OPS
 from symloss.ir.guarding import estimated, tracked
-from symloss.ir.ops import pi, ratio, row_length
+from symloss.ir.ops import pi, position, ratio, row_length
 from symloss.ir.relation import Relation
 from symloss.ir.serialise import require_format
 from symloss.ir.signature import (

@@ -1,6 +1,6 @@
 """The accuracy bound: |error| <= 16 * (eps * (|f| + sum |x df/dx|) + smallest_normal).
 
-At an optimum, sum (16 eps x)² |d²f/dx²| and a floor are added. The sums cost an evaluation per
+The terms of a sum over a second index count as inputs. At an optimum, sum (16 eps x)² |d²f/dx²| and a floor are added. The sums cost an evaluation per
 input element, so they are added only while a sample still fails.
 """
 
@@ -17,7 +17,9 @@ from symloss.ir import ops
 from symloss.ir.float_types import FORMATS
 from symloss.ir.formula import directions, input_node
 from symloss.ir.graph import Node, Type, Varies, substitute, variable, walk
+from symloss.ir.scans import any_in_sample
 from symloss.ir.signature import Array, Parameter, Signature
+from symloss.passes.precision.term_sizes import term_sizes
 
 ULPS = 16
 PRECISIONS = (192, 1280, 4096)
@@ -102,6 +104,8 @@ def measure(
     is_open = np.isfinite(points.magnitude)[:, None]
     if not optimum:
         is_open = is_open & np.isfinite(np.hstack([x.found for x in results])).all(axis=1)[:, None]
+    if ops.has_second_index(outputs):
+        _allow_terms(outputs, points, results, is_open[:, 0], share)
     for order in (1, 2) if optimum else (1,):
         if optimum and order == 2:
             is_open = is_open & optimum.samples[:, None]
@@ -120,6 +124,22 @@ def _is_rounded(argument: Array | Parameter, signature: Signature, points: Point
     return (
         np.isfinite(values) & (values != 0) & ((values != 1) | (not is_target(argument, signature)))
     )
+
+
+def _allow_terms(
+    outputs: Sequence[Node],
+    points: Points,
+    results: Sequence[Errors],
+    is_open: np.ndarray,
+    share: float,
+) -> None:
+    failing = np.hstack([x.exceeds(share) for x in results]).any(axis=1) & is_open
+    if failing.any():
+        inputs, limits = points[failing].inputs, FORMATS[points.type]
+        resolution = exact.Resolution(8, limits.smallest_normal)
+        sizes = exact.evaluate(term_sizes(outputs), inputs, resolution, PRECISIONS)
+        for result, size in zip(results, sizes, strict=True):
+            result.allowed[failing] += ULPS * limits.eps * np.nan_to_num(size)
 
 
 def _allow_floors(
@@ -142,7 +162,7 @@ def near_kink(signature: Signature, outputs: Sequence[Node], points: Points) -> 
     before = exact.conditions(comparisons, points.inputs)
     for inputs in _nearby(signature, points):
         for old, new in zip(before, exact.conditions(comparisons, inputs), strict=True):
-            tipped |= (old != new).any(axis=1)
+            tipped |= any_in_sample(old != new)
     return tipped
 
 

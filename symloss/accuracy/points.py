@@ -28,6 +28,9 @@ _ELEMENTWISE = ((1, 1800),)
 _ROWS = ((1, 60), (2, 300), (3, 180), (5, 60), (12, 24))
 # These reach the kernels' other schedule, and show little new about a formula.
 _LONG_ROWS = ((150, 6),)
+# The work on pairs grows with the square of a row's length.
+_ROWS_OF_PAIRS = ((1, 30), (2, 240), (3, 120), (5, 30))
+_LONG_ROWS_OF_PAIRS = ((19, 6),)
 _SCREENED_ELEMENTWISE = ((1, 100_000),)
 _SCREENED_ROWS = ((2, 24_000), (4, 12_000))
 _SCREENED_ORDINARY = 30_000
@@ -94,6 +97,8 @@ def sample_points(
 ) -> list[Points]:
     """Ordinary, extreme, nearly equal and infinite inputs, and those at a zero or an underflow."""
     sizes = _ROWS + _LONG_ROWS * long_rows if formula.signature.has_rows else _ELEMENTWISE
+    if ops.has_second_index(formula.nodes):
+        sizes = _ROWS_OF_PAIRS + _LONG_ROWS_OF_PAIRS * long_rows
     return _sample(formula, type, Draws(DTYPES[type], seed), _scaled(sizes, share))
 
 
@@ -123,6 +128,8 @@ def _sample(
         for columns, count in sizes:
             points = _independent(formula.signature, type, draws, count, columns, _ORDINARY_SHARE)
             _relate(formula.signature, points, draws)
+            if ops.has_second_index(formula.nodes):
+                _make_ties(formula.signature, points, draws)
             if not formula.signature.has_rows:
                 _move_to_edges(formula, points, draws)
             _make_infinite(formula.signature, points, draws)
@@ -147,7 +154,7 @@ def typical_points(signature: Signature, type: Type, columns: int = 48, count: i
         values = draws.ordinary(
             argument.domain, (count, columns if argument.vector else 1), columns
         )
-        if isinstance(argument, Parameter) and argument.default is not None:
+        if argument.default is not None:
             values[:] = argument.default
         elif argument.name not in signature.wrt and argument.domain in (PROBABILITY, NON_NEGATIVE):
             values[::2] = np.round(values[::2])
@@ -227,6 +234,17 @@ def _relate(signature: Signature, points: Points, draws: Draws) -> None:
             related = draws.choice(links, rows) * (1 + distance)
             chosen = draws.chance(0.3 / len(arrays) ** 1.5, rows) & ~points.ordinary[:, None]
             values[:] = draws.within(array.domain, np.where(chosen, related, values), values)
+
+
+def _make_ties(signature: Signature, points: Points, draws: Draws) -> None:
+    """Conditions on pairs compare a row's elements, and real data have ties."""
+    for array in (x for x in signature.arrays if x.vector):
+        values = points.inputs[array.name]
+        source = draws.integers(0, values.shape[1], values.shape).astype(int)
+        chance = 0.1 if array.name in signature.wrt else 0.5
+        is_free = ~points.ordinary[:, None] | (array.name not in signature.wrt)
+        chosen = draws.chance(chance, (len(points), 1)) & is_free
+        values[:] = np.where(chosen, np.take_along_axis(values, source, axis=1), values)
 
 
 def _move_to_edges(formula: Formula, points: Points, draws: Draws) -> None:

@@ -1,16 +1,21 @@
 """The programs of one method in one dtype, for any parameters and for the defaults."""
 
 import functools
+import math
 
 from symloss.calls.argument_checks import Call
+from symloss.errors import InputError
+from symloss.ir import ops
 from symloss.ir.formula import Formula
-from symloss.ir.graph import Type, Varies, is_constant
+from symloss.ir.graph import Type, Varies, is_constant, walk
 from symloss.ir.methods import Method
 from symloss.passes.fast_path import fast_path
 from symloss.passes.program import Program, denominator_program, method_program
 from symloss.passes.specialise import defaults_of, specialise
 from symloss.passes.validation import WEIGHT
 
+# Ten billion pairs take some seconds.
+MAX_PAIRED_ROW = 100_000
 # The share of the work that may remain, if the defaults are to be worth a program of their own.
 _WORTHWHILE = 0.965
 
@@ -26,6 +31,15 @@ class Version:
     @functools.cached_property
     def wide(self) -> Program:
         return method_program(self.formula, self.method, self.type, wide=True)
+
+    @functools.cached_property
+    def longest_row(self) -> tuple[float, str]:
+        """The limit, and its reason."""
+        if self.program.size_of_pair:
+            return MAX_PAIRED_ROW, "it visits all pairs. Split the row with `groups=`"
+        if self.type is Type.FLOAT32 and ops.position() in walk(self.formula.nodes):
+            return 2**24, "float32 tells no more positions apart. Give float64"
+        return math.inf, ""
 
     def divides_by_count(self, call: Call) -> bool:
         """Whether the mean's denominator is known without a look at the data."""
@@ -45,7 +59,14 @@ class Versions:
                 self.all.append(special)
 
     def choose(self, call: Call) -> Version:
-        return self.for_numbers(call.numbers)
+        version = self.for_numbers(call.numbers)
+        longest, reason = version.longest_row
+        if call.columns > longest:
+            raise InputError(
+                f"a row has {call.columns:,} elements, and {call.signature.name} takes up to "
+                f"{longest:,}, since {reason}"
+            )
+        return version
 
     def for_numbers(self, numbers: dict[str, float]) -> Version:
         return self.all[-1 if self._defaults.items() <= numbers.items() else 0]

@@ -9,7 +9,7 @@ from symloss.accuracy.bound import certified
 from symloss.accuracy.points import sample_points
 from symloss.check.references import References
 from symloss.ir.formula import Formula
-from symloss.ir.graph import Node, Type, walk
+from symloss.ir.graph import Node, Type, Varies, walk
 
 _SAMPLES = 16
 _SHARE = 0.25
@@ -23,6 +23,7 @@ def variable_names(formula: Formula, references: References) -> dict[Node, str]:
     points = min(batches, key=lambda x: abs(x.columns - _COLUMNS))
     points = points[np.flatnonzero(points.ordinary)[:_SAMPLES]]
     nodes = [x for x in walk(formula.nodes) if x.args and x.type is Type.REAL and not x.op.is_guard]
+    nodes = [x for x in nodes if Varies.BY_J not in x.varies]
     variables = references.variables(points)
     return {
         node: name

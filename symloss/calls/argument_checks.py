@@ -91,7 +91,7 @@ class Call:
         names += ["reduction", WEIGHT.name, "n_threads"]
         given = dict(zip(names, arguments, strict=False))
         arrays = {name: x for name, x in given.items() if hasattr(x, "shape")}
-        dtype = _working_dtype([arrays[x.name] for x in declared if x.domain != LABEL])
+        dtype = working_dtype([arrays[x.name] for x in declared if x.domain != LABEL])
         numbers, ignored = {}, None
         for parameter in signature.parameters:
             value = given[parameter.name]
@@ -173,7 +173,7 @@ class Call:
         return [None] * missing + out
 
 
-def _working_dtype(arrays: list[Any]) -> np.dtype:
+def working_dtype(arrays: list[Any]) -> np.dtype:
     """Beside arrays, scalars do not count: a Python float does not widen float32 data."""
     counted = [x for x in arrays if x.ndim] or arrays
     sizes = [x.itemsize for x in counted if x.dtype.kind == "f"]
@@ -236,7 +236,8 @@ def _shapes(
 def _unequal(name: str, other: str, arrays: dict[str, Any], expected: Any = ()) -> InputError:
     return InputError(
         f"`{name}` has shape {arrays[name].shape} and `{other}` has shape {arrays[other].shape}, "
-        f"but `{name}` must have shape {expected}: only a scalar broadcasts"
+        f"but `{name}` must have shape {expected}: only a scalar broadcasts. To repeat an array, "
+        "pass a view from `np.broadcast_to` or `expand_as`, which is read in place"
     )
 
 

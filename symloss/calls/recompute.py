@@ -6,13 +6,17 @@ from typing import Any
 import numpy as np
 
 from symloss.calls.argument_checks import Call
+from symloss.errors import AccuracyError
 from symloss.interpret import exact
 from symloss.ir.formula import Formula
+from symloss.ir.graph import Varies, walk
 from symloss.passes.program import real_outputs
 from symloss.passes.scaling import Scales
 from symloss.passes.validation import WEIGHT
 
 _BATCH_ELEMENTS = 4096
+# Its pairs take some seconds in Arb, and a gigabyte.
+_LONGEST_PAIRED_ROW = 300
 
 
 def recompute_in_arb(
@@ -22,7 +26,14 @@ def recompute_in_arb(
 
     Samples are counted in C order.
     """
-    total, step = 0.0, max(_BATCH_ELEMENTS // call.columns, 1)
+    has_pairs = any(Varies.BY_J in x.varies for x in walk(real_outputs(formula, call.method)))
+    if has_pairs and call.columns > _LONGEST_PAIRED_ROW:
+        raise AccuracyError(
+            f"{call.signature.name} cannot vouch for row {samples[0]} in twice the precision, and "
+            f"certified arithmetic takes all pairs of up to {_LONGEST_PAIRED_ROW} elements. Look "
+            "for infinite or huge values in that row, or split it with `groups=`"
+        )
+    total, step = 0.0, max(_BATCH_ELEMENTS // call.columns ** (1 + has_pairs), 1)
     with np.errstate(all="ignore"):
         for start in range(0, len(samples), step):
             # The leading axis lets a single sample, which has no axes, be indexed like many.

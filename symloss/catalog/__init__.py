@@ -27,6 +27,7 @@ from symloss.catalog.multiclass import (
     soft_cross_entropy,
     softmax_focal,
 )
+from symloss.catalog.ranking import lambdarank, list_mle, ordered_logit, ranknet
 from symloss.catalog.regression import (
     expectile,
     huber,
@@ -38,11 +39,14 @@ from symloss.catalog.regression import (
     smooth_l1,
     sse,
 )
+from symloss.catalog.survival import cox, cox_breslow
 
 __all__ = [
     "bce",
     "bce_with_logits",
     "cosine_embedding",
+    "cox",
+    "cox_breslow",
     "cross_entropy",
     "cross_entropy_of_probs",
     "dice",
@@ -55,16 +59,20 @@ __all__ = [
     "huber",
     "kl_div",
     "l1",
+    "lambdarank",
     "laplace",
+    "list_mle",
     "log_cosh",
     "mse",
     "mse_of_sigmoid",
     "negative_binomial",
     "nll",
+    "ordered_logit",
     "pinball",
     "poisson",
     "probit",
     "pseudo_huber",
+    "ranknet",
     "smooth_l1",
     "soft_cross_entropy",
     "softmax_focal",

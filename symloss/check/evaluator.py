@@ -6,16 +6,17 @@ functions, and the derivative of each function is SymPy's own.
 
 import functools
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
 from flint import arb, fmpq
 
-from symloss.check.jets import ZERO, Jet, select
+from symloss.check.jets import NAN, ZERO, Jet, select
+from symloss.language.pairs import AtJ, Constant, OverJ, RowMax, SumOverJ, on_diagonal
 from symloss.language.primitive import Primitive
-from symloss.language.rows import K, OneHot, Pick, RowProduct, RowSum
+from symloss.language.rows import POSITION, K, OneHot, Pick, RowProduct, RowSum
 
 _U = sp.Dummy("u", real=True)
 _NATIVE = ("exp", "erf", "erfc", "sin", "cos", "tan", "cot", "sec", "csc", "asin", "acos", "atan")
@@ -88,9 +89,13 @@ class Evaluator:
     Whatever has no value is NaN, and so is a derivative at a kink.
     """
 
-    def __init__(self, symbols: Mapping[sp.Symbol, Jet], columns: int) -> None:
-        self._columns = columns
-        self._known: dict[sp.Basic, Any] = {**symbols, K: _number(columns)}
+    def __init__(
+        self, symbols: Mapping[sp.Symbol, Jet], columns: int, unmoved: Evaluator | None = None
+    ) -> None:
+        """`unmoved` gives the values of `sl.constant`, where the symbols' have been moved."""
+        self._columns, self._unmoved = columns, unmoved
+        positions = Jet(_each(arb, np.arange(columns, dtype=float)[None]), {})
+        self._known: dict[sp.Basic, Any] = {**symbols, K: _number(columns), POSITION: positions}
 
     def __call__(self, node: sp.Basic) -> Any:
         if node not in self._known:
@@ -104,6 +109,10 @@ class Evaluator:
             return self(_MEANINGS[type(node)](*node.args))
         if isinstance(node, Primitive):
             return self(node.written_out())
+        if isinstance(node, Constant):
+            return Jet((self._unmoved or self)(node.args[0]).value, {})
+        if isinstance(node, OverJ):
+            return self._over_j(node)
         if isinstance(node, sp.Piecewise):
             result = _number("nan")
             for case in reversed(node.args):
@@ -128,7 +137,15 @@ class Evaluator:
                 return _apply(sp.exp, self._sum(_apply(sp.log, args[0])))
             case Pick():
                 here = self._is_at(args[1])
-                return self._sum(args[0].linear(lambda x: np.where(here, x, ZERO)))
+                picked = self._sum(args[0].linear(lambda x: np.where(here, x, ZERO)))
+                return picked + Jet(np.where(here.any(axis=1, keepdims=True), ZERO, NAN), {})
+            case AtJ():
+                return args[0].linear(lambda x: self._as_row(x).T[:, :, None])
+            case RowMax():
+                columns = range(self._columns)
+                return _largest(
+                    [args[0].linear(lambda x, k=k: self._as_row(x)[:, [k]]) for k in columns]
+                )
             case OneHot():
                 return Jet(np.where(self._is_at(args[0]), _number(1).value, ZERO), {})
             case sp.polygamma():
@@ -154,10 +171,28 @@ class Evaluator:
                 return ~_less(self(node.gts), self(node.lts))
         return Truth(*(np.array([[x]]) for x in (bool(node), not node, True)))
 
+    def _as_row(self, x: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(x, (len(x), self._columns))
+
     def _sum(self, row: Jet) -> Jet:
-        return row.linear(
-            lambda x: np.broadcast_to(x, (len(x), self._columns)).sum(axis=1, keepdims=True)
-        )
+        return row.linear(lambda x: self._as_row(x).sum(axis=1, keepdims=True))
+
+    def _over_j(self, reduction: sp.Expr) -> Jet:
+        """All pairs, one by one. Their arrays have the axes (j, sample, i)."""
+        is_sum, count = isinstance(reduction, SumOverJ), self._columns
+        term, condition = reduction.args
+
+        def chosen(term: sp.Expr, condition: sp.Basic) -> Jet:
+            nothing = _number(0 if is_sum else "-inf")
+            return nothing if condition is sp.false else self(condition).choose(self(term), nothing)
+
+        # Only SymPy can tell that an element ties with itself, and that this is no kink.
+        holds = on_diagonal(condition)
+        own = chosen(sp.S.Zero if holds is sp.false else on_diagonal(term), holds)
+        is_own = np.eye(count, dtype=bool)[:, None]
+        pairs = select(is_own, ~is_own, np.array(True), own, chosen(term, condition))
+        each = [pairs.linear(operator.itemgetter(j)) for j in range(count)]
+        return functools.reduce(operator.add, each) if is_sum else _largest(each)
 
     def _is_at(self, label: Jet) -> np.ndarray:
         return np.asarray(label.value.astype(float) == np.arange(self._columns))
@@ -210,6 +245,10 @@ def _equal(a: Jet, b: Jet) -> Truth:
     return _compared(a.value == b.value, a.value != b.value, a, b)
 
 
+def _largest(candidates: Sequence[Jet]) -> Jet:
+    return functools.reduce(lambda a, b: _less(a, b).choose(b, a), candidates)
+
+
 def _cases(node: sp.Expr, x: Jet, *rest: Jet) -> Jet:
     zero, one = _number(0), _number(1)
     match node:
@@ -222,7 +261,7 @@ def _cases(node: sp.Expr, x: Jet, *rest: Jet) -> Jet:
         case sp.KroneckerDelta():
             return _equal(x, rest[0]).choose(one, zero)
         case sp.Max():
-            return functools.reduce(lambda a, b: _less(a, b).choose(b, a), rest, x)
+            return _largest([x, *rest])
         case sp.Min():
             return functools.reduce(lambda a, b: _less(a, b).choose(a, b), rest, x)
     raise NotImplementedError(f"the reference has no meaning for {type(node).__name__}")

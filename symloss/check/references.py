@@ -206,7 +206,7 @@ class References:
             values = _balls(points.inputs[name])
             values = values + moves[name] if moves and name in moves else values
             jets[symbol] = Jet(values, (seeds or {}).get(name, {}), pairs)
-        return Evaluator(jets, points.columns)
+        return Evaluator(jets, points.columns, self._evaluator(points) if moves else None)
 
     def _vector(self, points: Points) -> dict[str, np.ndarray]:
         parts = zip(self.signature.wrt, directions(self.signature), strict=True)

@@ -13,14 +13,15 @@ from symloss.derive.relation_bounds import gaps_of, tightened
 from symloss.derive.row_functions import LogSoftmax, Others
 from symloss.ir.signature import Domain
 from symloss.language.definition import Definition
+from symloss.language.pairs import AtJ, AtMax, Constant, MaxOverJ, RowMax, SumOverJ, TransposedAtMax
 from symloss.language.primitive import Primitive
-from symloss.language.rows import K, OneHot, Pick, RowProduct, RowSum
+from symloss.language.rows import POSITION, K, OneHot, Pick, RowProduct, RowSum
 
 Bounds = tuple[float, float]
 ANY: Bounds = (-math.inf, math.inf)
 _FIXED: dict[type, Bounds] = {
     Signum: (-1, 1),
-    OneHot: (0, 1),
+    **dict.fromkeys((OneHot, AtMax, TransposedAtMax), (0, 1)),
     LogSoftmax: (-math.inf, 0),
     **dict.fromkeys((Magnitude, Length, InverseLength, sp.Abs, sp.cosh), (0, math.inf)),
     **dict.fromkeys((sp.sin, sp.cos, sp.tanh, sp.erf, sp.sign), (-1, 1)),
@@ -73,9 +74,8 @@ class Facts:
     def _find_bounds(self, expression: sp.Expr) -> Bounds:
         if expression.is_Symbol:
             domain = self.domains.get(expression)
-            return (
-                (domain.low, domain.high) if domain else (1, math.inf) if expression == K else ANY
-            )
+            least = {K: 1, POSITION: 0}.get(expression, -math.inf)
+            return (domain.low, domain.high) if domain else (least, math.inf)
         if expression.is_Atom:
             return (float(expression),) * 2
         if type(expression) in _FIXED:
@@ -84,6 +84,11 @@ class Facts:
             return self._hull(expression.args[1:])
         if isinstance(expression, sp.Piecewise):
             return self._hull([case.expr for case in expression.args])
+        if isinstance(expression, SumOverJ | MaxOverJ):
+            low, high = self.bounds(expression.args[0])
+            if isinstance(expression, MaxOverJ):
+                return -math.inf, high
+            return 0 if low >= 0 else -math.inf, 0 if high <= 0 else math.inf
         parts = [self.bounds(arg) for arg in expression.args]
         lows, highs = zip(*parts, strict=True)
         low, high = parts[0]
@@ -111,7 +116,7 @@ class Facts:
                 return min(lows[:2]) if isinstance(expression, Minimum) else -math.inf, min(
                     highs[:2]
                 )
-            case Pick():
+            case Pick() | AtJ() | Constant() | RowMax():
                 return low, high
             case RowSum() | Others():
                 return 0 if low >= 0 else -math.inf, 0 if high <= 0 else math.inf

@@ -7,10 +7,21 @@ from collections.abc import Mapping, Sequence
 import sympy as sp
 
 from symloss.derive.facts import Facts
+from symloss.derive.kinks import Where
 from symloss.derive.terms import outer_nodes
 from symloss.ir.signature import LABEL, Domain
+from symloss.language.pairs import AtJ, Constant, MaxOverJ, OverJ, RowMax, SumOverJ
 from symloss.language.primitive import Primitive
-from symloss.language.rows import Element, K, OneHot, Pick, RealFunction, RowFunction, RowSum
+from symloss.language.rows import (
+    POSITION,
+    Element,
+    K,
+    OneHot,
+    Pick,
+    RealFunction,
+    RowFunction,
+    RowSum,
+)
 
 DIGITS = 60
 _COLUMNS = 2
@@ -64,19 +75,41 @@ def _over_samples(expression: sp.Expr, samples: Sequence[Sample]) -> sp.Expr:
     return expression.xreplace(totals).evalf(DIGITS)
 
 
-def value_at(expression: sp.Expr, sample: Sample, column: int) -> sp.Expr:
-    values = {K: sp.Integer(_COLUMNS)}
+def value_at(expression: sp.Expr, sample: Sample, column: int, j: int = 0) -> sp.Expr:
+    """`j` is the column of the second index."""
+    values = {K: sp.Integer(_COLUMNS), POSITION: sp.Integer(column)}
     values |= {x: row[column if isinstance(x, Element) else 0] for x, row in sample.items()}
+    columns = range(_COLUMNS)
     for node in outer_nodes(expression):
         if isinstance(node, OneHot):
-            values[node] = sp.Integer(int(sample[node.args[0]][0] == column))
+            values[node] = sp.Integer(int(node.args[0].xreplace(values) == column))
         elif isinstance(node, Pick):
-            values[node] = value_at(node.args[0], sample, int(sample[node.args[1]][0]))
+            index = node.args[1].xreplace(values)
+            is_inside = index in columns
+            values[node] = value_at(node.args[0], sample, int(index)) if is_inside else sp.nan
+        elif isinstance(node, AtJ):
+            values[node] = value_at(node.args[0], sample, j)
+        elif isinstance(node, OverJ):
+            term, condition = node.args
+            chosen = [
+                k for k in columns if value_at(Where(condition, 1, 0), sample, column, k) != 0
+            ]
+            values[node] = _combined(node, [value_at(term, sample, column, k) for k in chosen])
         elif isinstance(node, RowFunction):
-            combine = sp.Add if isinstance(node, RowSum) else sp.Mul
-            values[node] = combine(*(value_at(node.args[0], sample, k) for k in range(_COLUMNS)))
+            values[node] = _combined(node, [value_at(node.args[0], sample, k) for k in columns])
+    values |= {x: value_at(x.args[0], sample, column, j) for x in _outer(expression, Constant)}
     try:
         known = expression.xreplace(values)
     except TypeError, ValueError:  # A comparison met a complex number: undefined at this point.
         return sp.nan
     return known.replace(lambda x: isinstance(x, Primitive), Primitive.written_out).evalf(DIGITS)
+
+
+def _outer(expression: sp.Expr, kind: type) -> list[sp.Expr]:
+    return [node for node in outer_nodes(expression) if isinstance(node, kind)]
+
+
+def _combined(reduction: sp.Expr, terms: Sequence[sp.Expr]) -> sp.Expr:
+    if isinstance(reduction, RowMax | MaxOverJ):
+        return sp.Max(-sp.oo, *terms) if all(x.is_comparable for x in terms) else sp.nan
+    return (sp.Add if isinstance(reduction, RowSum | SumOverJ) else sp.Mul)(*terms)

@@ -16,6 +16,7 @@ from symloss.derive.calculus import partials
 from symloss.derive.facts import Facts
 from symloss.derive.terms import outer_nodes
 from symloss.language.limits import require_derivable
+from symloss.language.pairs import reads_j
 from symloss.language.primitive import Primitive, new_primitive
 from symloss.language.rows import OneHot, RowFunction
 
@@ -55,7 +56,9 @@ class Intermediates:
                 return node
             args = tuple(map(visit, node.args))
             part = node if args == node.args else node.func(*args)
+            # A name would hide how the formula of a pair factors into a part in i and one in j.
             is_value = isinstance(part, sp.Expr) and not isinstance(part, RowFunction)
+            is_value = is_value and not reads_j(part)
             is_inner = is_value and node != expression and self._facts.varies(part)
             return self._named(part) if is_inner and is_named(node, part) else part
 

@@ -138,6 +138,13 @@ logaddexp = new_primitive(
     slopes=lambda a, b: [sigmoid(a - b), sigmoid(b - a)],
     body=lambda a, b: Where(a > b, a, b) + softplus(Where(a > b, b - a, a - b)),
 )
+log1p_scaled = new_primitive(
+    "log1p_scaled",
+    meaning=lambda r, d: log(1 + r * exp(d)),
+    slopes=lambda r, d: [1 / (exp(-d) + r), r / (exp(-d) + r)],
+    body=lambda r, d: d + log1p(expm1(-d) + r),
+    keeps_sign=True,
+)
 erf_difference = new_primitive(
     "erf_difference",
     meaning=lambda a, b: sp.erf(a) - sp.erf(b),

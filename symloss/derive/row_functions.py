@@ -1,8 +1,10 @@
 """Row functions that only derivations use."""
 
+import hashlib
+
 import sympy as sp
 
-from symloss.language.rows import K, Reduction, RowFunction, is_vector
+from symloss.language.rows import Element, K, Reduction, RowFunction, is_vector
 
 
 class Others(RowFunction):
@@ -28,3 +30,21 @@ class LogSumExp(Reduction):
         return None
 
     _eval_is_extended_nonnegative = _eval_is_extended_positive
+
+
+class Shift(Element):
+    """A vector that is taken out of exponents to keep them in range, as a softmax takes its maximum.
+
+    The result does not depend on it, so it has no derivative. It is a symbol that stands for its
+    `formula`, which would otherwise be copied into every term of every derivative.
+    """
+
+    formula: sp.Expr
+
+    @classmethod
+    def of(cls, formula: sp.Expr) -> Shift:
+        shift = cls(
+            f"shift {hashlib.sha256(sp.srepr(formula).encode()).hexdigest()[:12]}", real=True
+        )
+        shift.formula = formula
+        return shift

@@ -16,8 +16,9 @@ from symloss.derive.facts import Bounds, Facts
 from symloss.derive.kinks import Length, Where
 from symloss.derive.quotients import quotient
 from symloss.derive.terms import base_and_power
+from symloss.language.pairs import AtJ, OverJ, SumOverJ, at_j
 from symloss.language.primitive import Primitive, UserPrimitive
-from symloss.language.rows import Pick, RowFunction, RowSum, is_vector
+from symloss.language.rows import ClassLabel, K, Pick, RowFunction, RowSum, is_vector
 
 _ABOVE_0: Bounds = (0, math.inf)
 _ABOVE_MINUS_1: Bounds = (-1, math.inf)
@@ -28,6 +29,7 @@ _RANGES: dict[Any, tuple[Callable[..., sp.Expr], Bounds]] = {
     **dict.fromkeys((p.power, p.powm1), (lambda base, _: base, _ABOVE_0)),
     **dict.fromkeys((p.log1p, p.log1pmx), (lambda u: u, _ABOVE_MINUS_1)),
     **dict.fromkeys((p.asin, p.acos, p.atanh), (lambda u: u, _UNIT)),
+    p.log1p_scaled: (lambda r, d: r + sp.exp(-d), _ABOVE_0),
     p.acosh: (lambda u: u, (1, math.inf)),
     p.loggamma_diff: (lambda a, _: a, _ABOVE_0),
     quotient("log1p"): (sp.Mul, _ABOVE_MINUS_1),
@@ -53,11 +55,16 @@ def support(expression: sp.Expr, facts: Facts) -> sp.Basic:
                 else of(node.written_out())
             )
         inner = sp.And(*map(of, node.args))
+        if isinstance(node, AtJ):
+            return at_j(inner)
+        if isinstance(node, OverJ):
+            term, condition = node.args
+            return sp.Eq(SumOverJ(1, ~of(condition) | condition & ~of(term)), 0)
+        if isinstance(node, Pick):
+            picked = sp.Eq(Pick(Where(inner, 0, 1), node.args[1]), 0) if is_vector(inner) else inner
+            return picked & _is_column(node.args[1], facts)
         if isinstance(node, RowFunction) and is_vector(inner):
-            faults = Where(inner, 0, 1)
-            return sp.Eq(
-                Pick(faults, node.args[1]) if isinstance(node, Pick) else RowSum(faults), 0
-            )
+            return sp.Eq(RowSum(Where(inner, 0, 1)), 0)
         if isinstance(node, sp.Mul) and inner is not sp.true:
             # A weight of 0 switches its term off.
             return sp.Or(
@@ -67,6 +74,12 @@ def support(expression: sp.Expr, facts: Facts) -> sp.Basic:
         return sp.And(inner, _own_condition(node, facts))
 
     return of(expression)
+
+
+def _is_column(index: sp.Expr, facts: Facts) -> sp.Basic:
+    """A label is validated instead."""
+    gaps = () if isinstance(index, ClassLabel) else (index, K - 1 - index)
+    return sp.And(*(gap >= 0 for gap in gaps if facts.sign(gap) != 1))
 
 
 def _either(test: sp.Basic, if_true: sp.Basic, if_false: sp.Basic) -> sp.Basic:

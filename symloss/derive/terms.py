@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 import sympy as sp
 
 from symloss.language.rows import RowFunction, is_vector
+from symloss.language.rows import outer_nodes as outer_nodes
 
 
 def factors(expression: sp.Expr) -> tuple[sp.Expr, ...]:
@@ -47,15 +48,6 @@ def opposite_calls(
         for second, b, other_scale in calls:
             if scale == -other_scale:
                 yield scale, a, b, total - first - second
-
-
-def outer_nodes(expression: sp.Basic) -> Iterator[sp.Basic]:
-    """The nodes that are not inside a row function, outermost first."""
-    nodes = sp.preorder_traversal(expression)
-    for node in nodes:
-        yield node
-        if isinstance(node, RowFunction):
-            nodes.skip()
 
 
 def substitute(expression: sp.Expr, values: Mapping[sp.Basic, sp.Basic]) -> sp.Expr:

@@ -122,6 +122,8 @@ class PythonPrinter:
         if node.op in (ops.ESTIMATED, ops.TRACKED):
             for kind in (True, False):
                 codes.append(f"[{', '.join(self._inputs[x] for x, k in node.data if k is kind)}]")
+        if node.op.along and node.data:
+            codes.append(f"data={node.data}")
         name = node.data if node.op is ops.CALL else node.op.name
         return _Text(f"{name if name == 'abs' else self._use(name)}({', '.join(codes)})")
 

@@ -95,6 +95,8 @@ def _after_operands(
             return f"{names[0]}_is_{args[1].data}"
         case ops.pick if names[0]:
             return f"{names[0]}_at_label"
+        case ops.at_j if last:
+            return f"{last}_j"
         case ops.others if last:
             return f"other_{last}"
     return None

@@ -79,7 +79,7 @@ def _function(name: str, method: Method, signature: Signature, doc: str, *leadin
     reductions = ", ".join(f'"{reduction}"' for reduction in REDUCTIONS)
     arguments = [
         *leading,
-        *(f"{array.name}: ArrayLike" for array in signature.arrays),
+        *(f"{x.name}: ArrayLike{_default(x.default)}" for x in signature.arrays),
         "*",
         *[f"vector: {_each_wrt('ArrayLike', signature)}"] * method.takes_vector,
         *map(_parameter, signature.parameters),
@@ -87,6 +87,7 @@ def _function(name: str, method: Method, signature: Signature, doc: str, *leadin
         "sample_weight: ArrayLike | None = None",
         "out: Any = None",
         "n_threads: int | None = None",
+        *["groups: Any = None"] * signature.takes_groups,
     ]
     # The kind of a result follows the input's: an array, a scalar, or an array on a GPU.
     results = ["Any"] * method.has_value + [_each_wrt("Any", signature)] * len(method.derivatives)
@@ -95,6 +96,10 @@ def _function(name: str, method: Method, signature: Signature, doc: str, *leadin
         doc += f"\n\nEach derivative is a tuple: ({', '.join(signature.wrt)})."
     lines = "".join(f"    {argument},\n" for argument in arguments)
     return f"def {name}(\n{lines}) -> {returns}:\n{docstring(doc, '    ')}"
+
+
+def _default(value: float | None) -> str:
+    return "" if value is None else f" = {value!r}"
 
 
 def _each_wrt(kind: str, signature: Signature) -> str:

@@ -131,7 +131,7 @@ def candidates(signature: Signature, outputs: Sequence[Node]) -> Iterator[Guard]
     )
     # Later nodes first: among equals, the one nearest the output sees the most.
     for node in reversed(list(itertools.compress(nodes, can_go_wrong))):
-        if node.type is Type.REAL and node.op is not ops.negative:
+        if node.type is Type.REAL and node.op is not ops.negative and _is_of_row(node):
             yield from _guards_of(node)
     for output, ratio in itertools.product(map(_sum_in, outputs), _RATIOS):
         if output is not None:
@@ -156,6 +156,11 @@ def rounded_inputs(signature: Signature, outputs: Sequence[Node]) -> tuple[list[
     )
 
 
+def _is_of_row(node: Node) -> bool:
+    """No guard sits inside a loop over pairs."""
+    return Varies.BY_J not in node.varies
+
+
 def _guards_of(node: Node) -> Iterator[Guard]:
     yield from (Guard(op, node) for op in RANGE_TESTS)
     if node.op in (ops.add, ops.subtract):
@@ -171,7 +176,8 @@ def _guards_of(node: Node) -> Iterator[Guard]:
 
 def _sum_in(output: Node) -> Node | None:
     """The last sum on the way to an output."""
-    return next((x for x in reversed(walk([output])) if x.op in (ops.add, ops.subtract)), None)
+    sums = [x for x in walk([output]) if x.op in (ops.add, ops.subtract)]
+    return next((x for x in reversed(sums) if _is_of_row(x)), None)
 
 
 def _gross(total: Node) -> Node:

@@ -124,7 +124,9 @@ class CandidateCosts:
     def _lower(self, type: Type) -> tuple[list[Node], list[Node], list[int]]:
         """Each guard's test, the distinct conditions under which guards count, and each one's."""
         used = {
-            x: functools.reduce(operator.and_, y, _ALWAYS) for x, y in uses(self.outputs).items()
+            x: functools.reduce(operator.and_, y, _ALWAYS)
+            for x, y in uses(self.outputs).items()
+            if Varies.BY_J not in x.varies
         }
         nodes = [self.outputs[0] if guard.node is None else guard.node for guard in self.guards]
         real = [

@@ -15,6 +15,8 @@ from symloss.ir import ops
 from symloss.ir.float_types import FORMATS
 from symloss.ir.formula import Formula
 from symloss.ir.graph import Node, Type, walk
+from symloss.ir.scans import any_in_sample
+from symloss.passes.precision.term_sizes import term_sizes
 from symloss.passes.precision.values import Values
 
 # The share of the bound that unguarded samples may use, leaving room for those not drawn.
@@ -70,9 +72,14 @@ def suspects(formula: Formula, name: str, pool: Points, margin: float = MARGIN) 
     nodes, limits = formula.outputs[name], FORMATS[pool.type]
     wide = replace(pool, type=Type.FLOAT64)
     with np.errstate(all="ignore"):
-        found, expected = np.hstack(values(nodes, pool)), np.hstack(values(nodes, wide, rough=True))
+        narrow = values(nodes, pool)
+        found, expected = np.hstack(narrow), np.hstack(values(nodes, wide, rough=True))
         excess = abs(found - expected) / (margin * ULPS) - limits.smallest_normal
         excess = np.where(np.isnan(found), np.inf, excess) - limits.eps * abs(expected)
+        if ops.has_second_index(nodes):
+            sizes = values(term_sizes(nodes), wide, rough=True)
+            sizes = [x + np.zeros_like(y) for x, y in zip(sizes, narrow, strict=True)]
+            excess -= limits.eps * np.nan_to_num(np.hstack(sizes))
         strays = ((excess > 0) & (abs(expected) < 2.0 ** (limits.max_power - 3))).any(axis=1)
         wide, expected, excess = wide[strays], expected[strays], excess[strays]
         for moved in _moved(formula, wide) if strays.any() else ():
@@ -87,7 +94,7 @@ def tips(nodes: Sequence[Node], points: Points) -> np.ndarray:
     narrow, wide = (
         values(comparisons, x, rough=True) for x in (points, replace(points, type=Type.FLOAT64))
     )
-    differences = [(a != b).any(axis=1) for a, b in zip(narrow, wide, strict=True)]
+    differences = [any_in_sample(a != b) for a, b in zip(narrow, wide, strict=True)]
     return np.any([np.zeros(len(points), bool), *differences], axis=0)
 
 

@@ -15,6 +15,7 @@ from symloss.guards.failures import values as values_at
 from symloss.ir import ops
 from symloss.ir.formula import Formula, directions, input_node
 from symloss.ir.graph import Type, walk
+from symloss.ir.scans import any_in_sample
 from symloss.ir.signature import REAL, Array, Parameter
 
 # (row length, typical samples, samples of each other kind, weight). Counts are multiples of 8.
@@ -27,6 +28,7 @@ _ROWS = (
     (48, 128, 16, 0.3),
     (1000, 8, 8, 0.35),
 )
+_ROWS_OF_PAIRS = (*_ROWS[:3], (32, 32, 8, 0.65))
 _LARGEST_SCALE = 2.0**40
 _SATURATING = ("sigmoid", "softplus", "log_softplus", "tanh", "logcosh")
 
@@ -46,6 +48,7 @@ class Typical(NamedTuple):
 def typical_batches(formula: Formula) -> list[Typical]:
     signature, draws = formula.signature, Draws(np.float32, 0)
     sizes = _ROWS if signature.has_rows else _ELEMENTWISE
+    sizes = _ROWS_OF_PAIRS if ops.has_second_index(formula.nodes) else sizes
     arguments = (*signature.inputs, *directions(signature))
     batches = []
     for columns, count, fewer, share in sizes:
@@ -75,7 +78,7 @@ def _is_sane(formula: Formula, points: Points) -> np.ndarray:
     ]
     sane = np.ones((len(points), 1), bool)
     for size in values_at(scales, points):
-        sane &= ((size > 1 / _LARGEST_SCALE) & (size < _LARGEST_SCALE)).all(axis=1, keepdims=True)
+        sane &= ~any_in_sample(~((size > 1 / _LARGEST_SCALE) & (size < _LARGEST_SCALE)))[:, None]
     return sane
 
 

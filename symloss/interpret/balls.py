@@ -81,6 +81,11 @@ def run(
             here = np.arange(columns) == arrays[node.args[-1].data]
             is_pick = node.op is ops.pick
             values[node] = ball_arrays.pick(args[0], here) if is_pick else (here, ~here)
+        elif node.op is ops.POSITION:
+            values[node] = each(arb, np.arange(columns, dtype=float)[None])
+        elif node.op.along:
+            data = {"data": node.data} if node.data else {}
+            values[node] = node.op.meaning("balls")(columns, *args, **data)
         elif not args:
             values[node] = _constant(node, columns)
         else:

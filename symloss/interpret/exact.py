@@ -15,6 +15,7 @@ from symloss.interpret.balls import Approach, each, precision, run
 from symloss.ir import ops
 from symloss.ir.graph import Node, Type, Varies
 from symloss.ir.guarding import forms_of, has_support
+from symloss.ir.scans import any_in_sample
 
 PRECISIONS = (128, 512, 1536, 4096, 16384)
 
@@ -208,7 +209,8 @@ def _any_ball(
     for node, balls in values.items():
         if node.type is Type.REAL:
             rows = np.flatnonzero(samples & ~found)
-            found[rows] = each(test, balls if len(balls) == 1 else balls[rows]).any(axis=1)
+            chosen = balls if balls.shape[-2] == 1 else balls[..., rows, :]
+            found[rows] = any_in_sample(each(test, chosen))
     return found
 
 

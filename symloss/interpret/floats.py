@@ -10,6 +10,7 @@ from symloss.ir import ops
 from symloss.ir.float_types import rounded
 from symloss.ir.folds import Fold
 from symloss.ir.graph import Node, Type, walk
+from symloss.ir.scans import scan
 from symloss.system.float_mode import default_float_mode
 
 _DTYPES: dict[Type, Any] = {Type.BOOL: np.bool_, Type.FLOAT32: np.float32, Type.FLOAT64: np.float64}
@@ -38,7 +39,7 @@ def evaluate(
         raise TypeError("the interpreter takes machine nodes: call passes.precision.lower first")
     columns = max((np.shape(x)[-1] for x in inputs.values() if np.ndim(x)), default=1)
     values: dict[Node, Any] = {}
-    folded: dict[tuple[Fold, tuple[Node, ...]], list[np.ndarray]] = {}
+    folded: dict[tuple[Any, ...], list[np.ndarray]] = {}
     with np.errstate(all="ignore"):
         for node, last_uses in _steps(tuple(outputs)):
             args = [values[arg] for arg in node.args]
@@ -59,12 +60,13 @@ def evaluate(
                     value = np.arange(columns)[None] == inputs[node.args[0].data]
                 case ops.pick:
                     value = _pick(args[0], inputs[node.args[1].data], columns)
-                case ops.FOLD:
-                    fold, index = node.data
-                    if (fold, node.args) not in folded:
-                        types = tuple(arg.type for arg in node.args)
-                        folded[fold, node.args] = (order or _fold)(fold, types, args, columns)
-                    value = folded[fold, node.args][index]
+                case ops.POSITION:
+                    value = np.arange(columns, dtype=_DTYPES[node.type])[None]
+                case ops.FOLD | ops.FOLD_OVER_J | ops.SCAN:
+                    fold, index, *stretch = node.data
+                    if (key := (node.op, fold, node.args, *stretch)) not in folded:
+                        folded[key] = _reduce(node, args, order or _fold, columns)
+                    value = folded[key][index]
                 case op:
                     value = op.meaning("floats")(*args)
             values[node] = value
@@ -96,6 +98,27 @@ def _pick(row: np.ndarray, label: Any, columns: int) -> np.ndarray:
     index = np.clip(np.asarray(label).astype(np.intp), 0, columns - 1)
     index = np.broadcast_to(index, (*shape[:-1], 1))
     return np.take_along_axis(np.broadcast_to(row, shape), index, axis=-1)
+
+
+def _reduce(node: Node, args: list[np.ndarray], order: FoldOrder, columns: int) -> list[np.ndarray]:
+    fold, _, *stretch = node.data
+    count = len(fold.identity)
+    types = tuple(arg.type for arg in node.args[:count])
+    if node.op is ops.FOLD:
+        return order(fold, types, args, columns)
+    if node.op is ops.SCAN:
+        state = list(map(np.asarray, args[:count]))
+        return scan(stretch[0], args[count:], state, fold.identity, merger(fold, types), columns)
+    shape = np.broadcast_shapes(*map(np.shape, args), (columns, 1, columns))
+    state = [np.moveaxis(np.broadcast_to(x, shape), 0, -1) for x in args]
+    return [x[..., 0] for x in order(fold, types, state, columns)]
+
+
+def merger(fold: Fold, types: tuple[Type, ...]) -> Callable[..., list[np.ndarray]]:
+    """A fold's merge of two states, in NumPy."""
+    left, right, merged = _merge_graph(fold, types)
+    names = [x.data for x in (*left, *right)]
+    return lambda a, b: evaluate(merged, dict(zip(names, (*a, *b), strict=True)))
 
 
 def _fold(

@@ -20,7 +20,8 @@ def input_node(argument: Array | Parameter) -> Node:
 def directions(signature: Signature) -> tuple[Array, ...]:
     """The parts of the Hessian-vector product's vector, named so that no argument can clash."""
     arrays = {array.name: array for array in signature.arrays}
-    return tuple(Array(f"vector[{name}]", REAL, arrays[name].vector) for name in signature.wrt)
+    differentiated = (arrays[name] for name in signature.wrt)
+    return tuple(Array(f"vector[{x.name}]", REAL, x.vector, x.learned) for x in differentiated)
 
 
 @dataclass(frozen=True, eq=False)

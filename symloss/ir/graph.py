@@ -35,11 +35,13 @@ class Varies(enum.Flag):
     BY_SAMPLE = 1
     BY_COLUMN = 2
     BY_ELEMENT = 3
+    # With a second index j of the row, beside the column's own i.
+    BY_J = 4
 
     __hash__ = object.__hash__
 
 
-_VARIES = [Varies(bits) for bits in range(4)]
+_VARIES = [Varies(bits) for bits in range(8)]
 
 
 type Number = int | float | Fraction
@@ -65,6 +67,9 @@ class Op:
     # It turns a row into one number, or it gives a row whatever its operands are.
     reduces: bool = False
     spreads: bool = False
+    # It moves between i and j: its result has these axes of a row, whichever its operands have.
+    # Its `balls` takes the row's length first, and any `data` by keyword.
+    along: Varies | None = None
     # It returns its first operand, and may flag the sample for more precision.
     is_guard: bool = False
     # Its floating-point result is rounded.
@@ -113,7 +118,9 @@ class Op:
         bits = Varies.BY_COLUMN._value_ if self.spreads else 0
         for arg in args:
             bits |= arg.varies._value_
-        varies = _VARIES[bits & Varies.BY_SAMPLE._value_ if self.reduces else bits]
+        if self.reduces or self.along:
+            bits = bits & Varies.BY_SAMPLE._value_ | (self.along._value_ if self.along else 0)
+        varies = _VARIES[bits]
         type = self.type(args, data) if callable(self.type) else self.type or type
         return make(self, args, data, type, varies)
 

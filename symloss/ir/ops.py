@@ -7,18 +7,19 @@ carry data, and the functions beside them make their nodes.
 # Entries name operations that are defined further down.
 # mypy: disable-error-code="has-type"
 
+import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from symloss.ir import ball_arrays
+from symloss.ir import ball_arrays, ball_pairs, scans
 from symloss.ir.fma import fused_multiply_add
 from symloss.ir.graph import CONSTANT as CONSTANT
 from symloss.ir.graph import INPUT as INPUT
-from symloss.ir.graph import Node, Op, Operand, Type, Varies, constant, is_constant, make
+from symloss.ir.graph import Node, Op, Operand, Type, Varies, constant, is_constant, make, walk
 
 
 def dot(changes: Sequence[Node], slopes: Sequence[Node]) -> Node:
@@ -409,6 +410,90 @@ FOLD = Op("fold", None, lambda args, data: args[data[1]].type, reduces=True)
 
 def row_length(type: Type = Type.REAL) -> Node:
     return make(ROW_LENGTH, (), None, type, Varies.NEVER)
+
+
+POSITION = Op("position", 0)
+
+
+def position(type: Type = Type.REAL) -> Node:
+    """Each element's column, from 0."""
+    return make(POSITION, (), None, type, Varies.BY_COLUMN)
+
+
+# A second index j. `passes.precision.over_j` lowers these, all but `at_j`.
+
+_PAIRS = Varies.BY_COLUMN | Varies.BY_J
+
+
+def _over_j(name: str, arity: int | None, rule: str, noun: str = "total", **fields: Any) -> Op:
+    fields = {"along": Varies.BY_COLUMN, "balls": getattr(ball_pairs, name, None)} | fields
+
+    def error(bounds: Any, node: Node, *errors: Node) -> Node:
+        return getattr(bounds.over_j, rule)(node, *errors)
+
+    return Op(name, arity, noun=noun, error=error, **fields)
+
+
+# A row's element at j.
+at_j = Op(
+    "at_j",
+    1,
+    along=Varies.BY_J,
+    noun="element",
+    simplify=lambda row: None if Varies.BY_COLUMN in row.varies else row,
+    floats=scans.at_j,
+    balls=lambda columns, row: scans.at_j(row),
+    pairs=lambda pairs, row: (at_j(row[0]), at_j(row[1])),
+    error=lambda bounds, node, error: at_j(error),
+)
+sum_over_j = _over_j("sum_over_j", 1, "of_sum")
+max_over_j = _over_j("max_over_j", 1, "of_max", "largest")
+# The value of the pair (j, i).
+transposed = _over_j("transposed", 1, "of_transposed", "element", along=_PAIRS)
+# True where a row, or the terms for one i, have their largest value.
+at_row_max, at_max_over_j = (
+    _over_j(
+        name,
+        1,
+        "of_at_max",
+        "is_largest",
+        type=Type.BOOL,
+        along=along,
+        balls=functools.partial(ball_pairs.at_max, axis),
+    )
+    for name, along, axis in (("at_row_max", Varies.BY_COLUMN, 1), ("at_max_over_j", _PAIRS, 0))
+)
+# (row, *keys): reductions over the `scans.Stretch` that is their data, in O(K log K).
+scan_sum = _over_j("scan_sum", None, "of_scan_sum")
+scan_max = _over_j("scan_max", None, "of_scan_max", "largest")
+# (weight, power, own power, mask, *keys): the sum of `weight * exp(power)` where the mask holds,
+# times `exp(own power)`. Only the result has to be in range.
+scan_exp = _over_j("scan_exp", None, "of_scan_exp")
+# A computed value that elements are ordered by. In Arb, those that no precision tells apart tie.
+sort_key = Op(
+    "sort_key",
+    1,
+    noun="key",
+    balls=ball_pairs.sort_key,
+    tangent=lambda result, x, dx: dx[0],
+    error=_same_error,
+)
+# On the machine: as `FOLD`, over j. A scan's operands end in its keys, and its data in its stretch.
+FOLD_OVER_J, SCAN = (
+    Op(name, None, FOLD.type, along=Varies.BY_COLUMN) for name in ("fold_over_j", "scan")
+)
+SCANS = (scan_sum, scan_max, scan_exp)
+OVER_J = (sum_over_j, max_over_j, *SCANS, FOLD_OVER_J, SCAN)
+
+
+def keys_of(scan: Node) -> tuple[Node, ...]:
+    if scan.op is SCAN:
+        return scan.args[len(scan.data[0].identity) :]
+    return scan.args[4 if scan.op is scan_exp else 1 :]
+
+
+def has_second_index(nodes: Iterable[Node]) -> bool:
+    return any(node.op in OVER_J for node in walk(nodes))
 
 
 # On the machine only.

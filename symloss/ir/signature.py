@@ -51,6 +51,10 @@ class Array:
     name: str
     domain: Domain
     vector: bool = False
+    # A keyword parameter that is differentiated. To a formula it is an array like any other, whose
+    # value all samples happen to share. These come after the other arrays.
+    learned: bool = False
+    default: float | None = None
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,12 @@ class Signature:
     @property
     def has_rows(self) -> bool:
         return any(array.vector for array in self.arrays)
+
+    @property
+    def takes_groups(self) -> bool:
+        """Whether its methods have the option `groups`. An argument of that name keeps it."""
+        has_own = any(x.name == "groups" for x in (*self.arrays, *self.parameters))
+        return not has_own and any(x.vector and not x.learned for x in self.arrays)
 
     @property
     def inputs(self) -> tuple[Array | Parameter, ...]:

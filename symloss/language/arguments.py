@@ -43,6 +43,11 @@ def read_signature(
     if not arrays:
         raise DefinitionError("a definition needs at least one positional argument")
     names = (arrays[0].name,) if wrt is None else (wrt,) if isinstance(wrt, str) else tuple(wrt)
+    learned = sorted(
+        (x for x in parameters if x.name in names), key=lambda x: x.default is not None
+    )
+    arrays += tuple(Array(x.name, x.domain, x.vector, True, x.default) for x in learned)
+    parameters = tuple(x for x in parameters if x not in learned)
     signature = Signature(function.__name__, arrays, parameters, names, reduction, likelihood)
     _require_differentiable(signature)
     _require_rows_where_needed(signature)
@@ -92,7 +97,8 @@ def _require_differentiable(signature: Signature) -> None:
         raise DefinitionError("wrt must name at least one argument, and each only once")
     for name in signature.wrt:
         if name not in arrays:
-            raise DefinitionError(f"wrt names {name!r}, which is not one of {', '.join(arrays)}")
+            known = ", ".join(x.name for x in signature.inputs)
+            raise DefinitionError(f"wrt names {name!r}, which is not one of {known}")
         if arrays[name].domain.whole:
             raise DefinitionError(
                 f"`{name}` takes {arrays[name].domain.rule}, so it has no derivative; "

@@ -7,6 +7,7 @@ import sympy as sp
 from sympy.core.relational import Relational
 
 from symloss.errors import DefinitionError
+from symloss.language.pairs import AtJ, Constant, OverJ, RowMax
 from symloss.language.primitive import Primitive
 from symloss.language.rows import OneHot, Pick, RowProduct, RowSum
 
@@ -28,7 +29,7 @@ _SUPPORTED = (
     sp.sinh, sp.cosh, sp.tanh, sp.coth, sp.sech, sp.csch,
     sp.asinh, sp.acosh, sp.atanh, sp.acoth, sp.asech, sp.acsch,
     sp.erf, sp.erfc, sp.gamma, sp.loggamma, sp.factorial, sp.binomial, sp.beta,
-    RowSum, RowProduct, Pick, OneHot, Primitive,
+    RowSum, RowProduct, RowMax, Pick, OneHot, AtJ, OverJ, Constant, Primitive,
 )
 # fmt: on
 

@@ -5,11 +5,10 @@ There is no index for a derivative to capture: reductions are opaque to SymPy.
 """
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import sympy as sp
-
-from symloss.errors import DefinitionError
 
 
 class Scalar(sp.Symbol):
@@ -18,6 +17,28 @@ class Scalar(sp.Symbol):
 
 class Element(Scalar):
     """The typical element of a vector argument."""
+
+    # With `__getitem__` alone, Python and SymPy would take it for an endless sequence.
+    __iter__, _iterable = None, False
+
+    def __getitem__(self, index: Any) -> sp.Expr:
+        from symloss.language.indexing import pick
+
+        return pick(self, index)
+
+
+class Position(Element):
+    """An element's place in its row: a class of its own, so that no argument can be it."""
+
+
+POSITION = Position("i", integer=True, nonnegative=True)
+
+
+class Index(sp.Dummy):
+    """A second position in the row, to sum over: `sl.sum(score[j], over=j, where=...)`."""
+
+    def __new__(cls, name: str = "j", **assumptions: Any) -> Index:
+        return super().__new__(cls, name, **assumptions)
 
 
 class ClassLabel(Scalar):
@@ -46,6 +67,13 @@ class RealFunction(sp.Function):
 class RowFunction(RealFunction):
     """A function that reads the whole row of its first argument."""
 
+    # It is a vector whatever its arguments are.
+    is_row = False
+
+
+class Indexed(RealFunction):
+    """A vector's element at an `Index`, until the reduction over that index replaces it."""
+
 
 class Reduction(RowFunction):
     """A row function with one value per sample. It keeps the sign of its row."""
@@ -70,11 +98,15 @@ class RowProduct(Reduction):
 
 
 class Pick(Reduction):
+    """The element in a column, which is a `ClassLabel` or any other whole number."""
+
     @classmethod
     def eval(cls, row: sp.Expr, label: sp.Expr) -> sp.Expr | None:
         if isinstance(row, OneHot) and row.args[0] == label:
             return sp.S.One
-        return None if is_vector(row) else row
+        if isinstance(row, OneHot) and (row.args[0] - label).is_Rational:
+            return sp.S.Zero
+        return label if row == POSITION else None if is_vector(row) else row
 
 
 class OneHot(RealFunction):
@@ -86,47 +118,17 @@ class OneHot(RealFunction):
 
 @functools.lru_cache(maxsize=1 << 14)
 def is_vector(expression: sp.Basic) -> bool:
-    if isinstance(expression, Reduction):
+    if isinstance(expression, Reduction | Indexed):
         return False
-    return isinstance(expression, Element | OneHot) or any(map(is_vector, expression.args))
+    if isinstance(expression, Element | OneHot) or getattr(expression, "is_row", False):
+        return True
+    return any(map(is_vector, expression.args))
 
 
-def sum(vector: Any) -> Any:
-    """The sum of a vector's elements."""
-    return RowSum(_vector("sum", vector))
-
-
-def prod(vector: Any) -> Any:
-    """The product of a vector's elements, which must not be negative."""
-    return RowProduct(_vector("prod", vector))
-
-
-def pick(vector: Any, label: Any) -> Any:
-    """The element of a vector at a `Label` argument."""
-    return Pick(_vector("pick", vector), _label("pick", label))
-
-
-def one_hot(label: Any) -> Any:
-    """The vector that is 1 at a `Label` argument and 0 elsewhere."""
-    return OneHot(_label("one_hot", label))
-
-
-def size(vector: Any) -> Any:
-    """The number of a vector's elements."""
-    _vector("size", vector)
-    return K
-
-
-def _vector(caller: str, vector: object) -> sp.Expr:
-    if not (isinstance(vector, sp.Expr) and is_vector(vector)):
-        raise DefinitionError(
-            f"sl.{caller} takes an expression of a Vector argument, and {vector} is none. "
-            "A definition gives the loss of one sample and cannot reduce over samples"
-        )
-    return vector
-
-
-def _label(caller: str, label: object) -> ClassLabel:
-    if not isinstance(label, ClassLabel):
-        raise DefinitionError(f"sl.{caller} takes an argument declared sl.Label, not {label}")
-    return label
+def outer_nodes(expression: sp.Basic) -> Iterator[sp.Basic]:
+    """The nodes that are not inside a row function, outermost first."""
+    nodes = sp.preorder_traversal(expression)
+    for node in nodes:
+        yield node
+        if isinstance(node, RowFunction):
+            nodes.skip()

@@ -4,6 +4,7 @@ import contextlib
 import dis
 import inspect
 import numbers
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sized
@@ -40,17 +41,25 @@ _NO_LOOKUP = (
     "Write sp.Piecewise((5, sp.Eq(y, 1)), (1, True)), or sl.pick of a Vector parameter"
 )
 _USE_ROWS = "a Vector is a symbol here, not an array. Write sl.sum, sl.pick or sl.size"
+_USE_PICK = "only a Vector argument takes [...]. For any other vector, write sl.pick(vector, j)"
+_NO_NUMBER = (
+    "a condition is no number. Write sp.Piecewise((p, y > 0), (0, True)) for `(y > 0) * p`, "
+    "or give the condition to sl.sum as `where`"
+)
+_CONDITIONS = "(Than|Equality|Unequality|And|Or|Not)'"
 _NO_ROW_MAX = (
     "sp.Max and sp.Min compare their arguments element by element, and cannot reduce a vector. "
-    "A softmax needs no shift by its maximum: write it plainly"
+    "Write sl.max or sl.min. A softmax needs no shift by its maximum: write it plainly"
 )
 _ADVICE = {
     "truth value": _USE_PIECEWISE,
     "Cannot convert": _USE_SYMPY,
     "ufunc": _USE_SYMPY,
     "not iterable": _USE_ROWS,
-    "not subscriptable": _USE_ROWS,
+    "not subscriptable": _USE_PICK,
     "has no len": _USE_ROWS,
+    f"operand type.*{_CONDITIONS}": _NO_NUMBER,
+    "Relational cannot be used": _NO_NUMBER,
 }
 _SUSPECT_METHODS = LOOKUPS | {"__eq__", "__ne__", "__bool__", "__new__", "__hash__", "_truth"}
 
@@ -94,6 +103,22 @@ def run(
     return result
 
 
+@contextlib.contextmanager
+def untraced() -> Iterator[None]:
+    """For symloss's own work inside a user's function, which must not count as that function's."""
+    hooks = (sys.getprofile(), sys.setprofile), (sys.gettrace(), sys.settrace)
+    ours = [
+        (hook, install) for hook, install in hooks if getattr(hook, "__module__", "") == __name__
+    ]
+    for _, install in ours:
+        install(None)
+    try:
+        yield
+    finally:
+        for hook, install in ours:
+            install(hook)  # type: ignore[arg-type]
+
+
 def _truth(self: Any) -> bool:
     """What Python assumes without `__bool__`, as a call that shows an `if` on a formula."""
     return not isinstance(self, Sized) or len(self) > 0
@@ -106,7 +131,7 @@ def _explain(error: Exception) -> str:
         return "the formula is nested too deeply"
     if isinstance(error, KeyError) and is_symbolic(error.args):
         return _NO_LOOKUP
-    advice = (advice for clue, advice in _ADVICE.items() if clue in str(error))
+    advice = (advice for clue, advice in _ADVICE.items() if re.search(clue, str(error)))
     return next(advice, f"{type(error).__name__}: {error}")
 
 

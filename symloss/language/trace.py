@@ -12,13 +12,14 @@ from sympy.logic.boolalg import Boolean
 from symloss.errors import DefinitionError
 from symloss.ir.signature import Signature
 from symloss.language.arguments import read_signature
+from symloss.language.composition import with_needed_constants
 from symloss.language.definition import Definition, Location, symbol_of
 from symloss.language.densities import Domains
 from symloss.language.freezing import frozen
 from symloss.language.limits import first_unsupported, require_small
 from symloss.language.primitive import UserPrimitive
 from symloss.language.printing import as_defined
-from symloss.language.rows import Element, K, is_vector
+from symloss.language.rows import POSITION, Element, Index, K, OneHot, Pick, is_vector
 from symloss.language.symbolic_call import Mistake, location_of, run
 
 
@@ -59,6 +60,8 @@ def _trace(
 
     variables: dict[str, Any] = {}
     result = _call(function, symbols, domains, variables)
+    if isinstance(result, sp.Expr):
+        result = with_needed_constants(result, wrt)
     (expression,) = _formulas(function, result, symbols, [False])
     for symbol in wrt:
         if not expression.has(symbol):
@@ -75,14 +78,25 @@ def _trace(
         stated["closed_gradient"] = formulas(options.closed_grad, vectors)
     if options.requires is not None:
         stated["requires"] = _relations(options.requires, signature, symbols, domains)
+    if needed := _shortest_row(expression):
+        stated["requires"] = (*stated.get("requires", ()), needed <= K)
     doc = inspect.cleandoc(function.__doc__ or "")
     stated = dict(zip(stated, frozen(list(stated.values()), domains), strict=True))
     stated["variables"] = tuple(_intermediates(function, variables, symbols))
     if options.requires is not None:
         stated["requires_at"] = location_of(options.requires)
+    elif needed:
+        stated["requires_at"] = location
     return Definition(
         signature, doc=doc, location=location, keep_constants=options.keep_constants, **stated
     )
+
+
+def _shortest_row(expression: sp.Expr) -> int:
+    """The length that the formula's fixed indices need of a row, or 0 if any row will do."""
+    columns = (x.args[-1] for x in expression.atoms(Pick, OneHot))
+    lengths = [x + 1 if x.is_Integer else K - x for x in columns]
+    return max((int(x) for x in lengths if x.is_Integer and x > 1), default=0)
 
 
 def _intermediates(
@@ -124,8 +138,8 @@ def _relations(
     result, location = _call(function, symbols, domains), location_of(function)
     defaults = {
         symbols[x.name]: sp.Rational(repr(x.default))
-        for x in signature.parameters
-        if x.default is not None and symbols[x.name] is not None
+        for x in signature.inputs
+        if x.default is not None
     }
     relations: list[sp.Basic] = []
     for stated in result if isinstance(result, tuple | list) else [result]:
@@ -152,6 +166,13 @@ def _formula(function: Callable[..., Any], result: object, symbols: Mapping[str,
 
 def _supported(function: Callable[..., Any], result: sp.Basic, symbols: Mapping[str, Any]) -> Any:
     require_small(result)
+    result = with_needed_constants(result, ())
+    if result.has(Index):
+        raise Mistake(
+            "an sl.Index is left over. Use it only as in `v[j]`, and reduce over it with "
+            "sl.sum(..., over=j). For the index as a number, write sl.pick(sl.position(v), j)",
+            location_of(function, "Index"),
+        )
     unsupported = first_unsupported(result)
     if unsupported is not None:
         name = type(unsupported).__name__ if unsupported.args else str(unsupported)
@@ -159,7 +180,7 @@ def _supported(function: Callable[..., Any], result: sp.Basic, symbols: Mapping[
             f"`{name}` is not supported; docs/language.md lists what is",
             location_of(function, name),
         )
-    strangers = result.free_symbols - {K, *symbols.values()}
+    strangers = result.free_symbols - {K, POSITION, *symbols.values()}
     if strangers:
         raise DefinitionError(f"`{min(map(str, strangers))}` is a symbol but not an argument")
     # A literal such as 0.1 means the decimal that was typed.

@@ -32,7 +32,7 @@ class _Simplified(NamedTuple):
 
 @functools.cache
 def fast_path(program: Program) -> Program:
-    if program.always_wide:
+    if program.always_wide or program.has_second_index:
         return program
     unmasked = replace(program, term=_unmasked_term(program))
     simplified = transform(unmasked.outputs, _Simplifier(unmasked).visit)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from symloss.ir import ops
-from symloss.ir.folds import Fold
+from symloss.ir.folds import Fold, total
 from symloss.ir.formula import Formula, directions, input_node
 from symloss.ir.graph import Node, Type, Varies, constant, rebuild, transform, variable, walk
 from symloss.ir.methods import Method
@@ -91,6 +91,15 @@ class Program:
     def size(self) -> int:
         """The operations for each element, or each sample of an elementwise loss, less checks."""
         return self.operations[Varies.BY_ELEMENT] or self.operations[Varies.BY_SAMPLE]
+
+    @property
+    def size_of_pair(self) -> int:
+        """The operations for each pair (i, j) of a row."""
+        return sum(count for varies, count in self.operations.items() if Varies.BY_J in varies)
+
+    @functools.cached_property
+    def has_second_index(self) -> bool:
+        return ops.has_second_index(self.outputs)
 
 
 def real_outputs(formula: Formula, method: Method) -> list[Node]:
@@ -242,10 +251,14 @@ def _push_picks(outputs: Sequence[Node]) -> list[Node]:
 
     def picked(row: Node, label: Node) -> Node:
         def visit(node: Node, args: list[Node]) -> Node:
-            if Varies.BY_COLUMN not in node.varies:
+            if Varies.BY_COLUMN not in node.varies or Varies.BY_J in node.varies:
                 return node
             if node.op is ops.at_label and node.args[0] is label:
                 return _TRUE
+            if node.op is ops.POSITION:
+                return ops.convert(label, node.type)
+            if node.op in (ops.SCAN, ops.FOLD_OVER_J):
+                return total(where(ops.at_label(label), node, 0))
             return (
                 pick(node, label) if node.op in (ops.INPUT, ops.at_label) else rebuild(node, args)
             )

@@ -6,18 +6,22 @@ from dataclasses import dataclass, field
 
 from symloss.ir import ops
 from symloss.ir.folds import Fold
-from symloss.ir.graph import Node, Type, Varies, variable, walk
+from symloss.ir.graph import Node, Type, Varies, constant, variable, walk
 from symloss.passes.program import Program
 from symloss.passes.runtime_checks import RuntimeCheck
 
 # A value that takes more operations than this is stored and loaded rather than computed again.
 _CHEAP = 3
+_OVER_J = (ops.FOLD_OVER_J, ops.SCAN)
+FOLDING = (ops.FOLD, *_OVER_J)
 
 
 @dataclass(eq=False)
 class Pass:
     """One loop over the columns."""
 
+    # The scans and the folds over j that run before it. They read saved rows, and save their own.
+    over_j: list[Node] = field(default_factory=list)
     # Each fold, with the state that an element starts as.
     folds: list[tuple[Fold, tuple[Node, ...]]] = field(default_factory=list)
     # The positions, among the program's derivatives, of the rows that it writes.
@@ -38,7 +42,7 @@ def schedule(program: Program) -> list[Pass]:
     """Everything is done in the first pass that has all the folds it depends on."""
     depth: dict[Node, int] = {}
     for node in walk(program.outputs + program.checked):
-        depth[node] = max((depth[arg] for arg in node.args), default=0) + (node.op is ops.FOLD)
+        depth[node] = max((depth[arg] for arg in node.args), default=0) + (node.op in FOLDING)
     rows = {i: x for i, x in enumerate(program.derivatives) if program.fills_row[i]}
     folds = {(x.data[0], x.args): depth[x] - 1 for x in depth if x.op is ops.FOLD}
     checks = [x for x in program.checks if Varies.BY_COLUMN in x.node.varies]
@@ -48,6 +52,7 @@ def schedule(program: Program) -> list[Pass]:
     computed_in: dict[Node, Pass] = {}
     for level in range(last + 1):
         current = Pass(
+            [x for x in depth if x.op in _OVER_J and depth[x] == level],
             [fold for fold, at in folds.items() if at == level],
             [i for i, row in rows.items() if depth[row] == level],
         )
@@ -55,6 +60,11 @@ def schedule(program: Program) -> list[Pass]:
             *(x for _, state in current.folds for x in state),
             *(rows[i] for i in current.writes),
         ]
+        following = (x for x in depth if x.op in _OVER_J and depth[x] == level + 1)
+        saved = {x for step in passes for x in step.saves}
+        operands = dict.fromkeys(x for node in following for x in operands_of(node))
+        current.saves = [x for x in operands if x.op not in _OVER_J and x not in saved]
+        roots += current.saves
         # A check waits for a pass that has its inputs at hand.
         at_hand = set(walk(roots))
         for check in [x for x in checks if depth[x.node] <= level]:
@@ -66,6 +76,29 @@ def schedule(program: Program) -> list[Pass]:
             computed_in.setdefault(node, current)
         passes.append(current)
     return passes
+
+
+def state_of(reduction: Node) -> tuple[Node, ...]:
+    return reduction.args[: len(reduction.data[0].identity)]
+
+
+def as_saved(node: Node) -> Node:
+    """Saved rows are of numbers."""
+    return ops.where(node, constant(1, Type.FLOAT32), 0) if node.type is Type.BOOL else node
+
+
+@functools.lru_cache(maxsize=1024)
+def operands_of(reduction: Node) -> list[Node]:
+    """The rows that a scan or a fold over j reads."""
+    seen, stack, rows = set(), list(reduction.args), []
+    while stack:
+        if (node := stack.pop()) not in seen and node.op is not ops.CONSTANT:
+            seen.add(node)
+            if Varies.BY_J in node.varies:
+                stack += node.args
+            else:
+                rows.append(as_saved(node))
+    return rows
 
 
 def _is_row(node: Node) -> bool:
@@ -82,6 +115,8 @@ def _place(roots: Iterable[Node], current: Pass, computed_in: dict[Node, Pass]) 
         seen.add(node)
         if Varies.BY_COLUMN not in node.varies:
             current.uniform.append(node)
+        elif node.op in _OVER_J:
+            current.loads.append(node)
         elif (
             node in computed_in and node.type is not Type.BOOL and not _is_cheap(node, computed_in)
         ):
@@ -90,7 +125,7 @@ def _place(roots: Iterable[Node], current: Pass, computed_in: dict[Node, Pass]) 
                 computed_in[node].saves.append(node)
         elif node.op is ops.INPUT:
             current.reads.append(node)
-        elif node.op is not ops.at_label:
+        elif node.op not in (ops.at_label, ops.POSITION):
             current.size += 1
             computed.append(node)
             stack += node.args

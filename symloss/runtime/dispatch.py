@@ -1,12 +1,13 @@
 """From the arguments of one method to the plan that runs them."""
 
 import functools
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from symloss.calls import argument_checks
+from symloss.calls import argument_checks, reshaping
 from symloss.calls.conversion import is_on_gpu
-from symloss.calls.float32_range import NeedsFloat64, call_in_float64, underflows
+from symloss.calls.float32_range import NeedsFloat64, call_in_float64, underflows, widened
 from symloss.errors import InputError
 from symloss.ir.formula import Formula
 from symloss.ir.graph import Type
@@ -56,12 +57,45 @@ class Route:
     def in_float64(self, *arguments: Any) -> Any:
         return call_in_float64(self.signature, self.method, self._prepare, arguments)
 
-    def total_weight(self, converted: Sequence[Any]) -> float:
+    def reshaped(self, groups: Any, *arguments: Any) -> Any:
+        """A call with `groups`, which may be None, or with a learned vector."""
+        run = functools.partial(
+            reshaping.with_learned_vectors, self.signature, self.method, self._run
+        )
+        if groups is None:
+            return run(*arguments)
+        return reshaping.in_groups(
+            self.signature, self.method, run, self.total_weight, groups, *arguments
+        )
+
+    def _run(self, *arguments: Any) -> Any:
+        try:
+            return self.dispatch(self.plans, self.prepare, *arguments)
+        except NeedsFloat64:
+            return self.in_float64(*arguments)
+
+    @default_float_mode()
+    def total_weight(self, *arguments: Any) -> float:
+        """What the mean of a call with these arguments divides by."""
+        *given, _, weight, n_threads, _ = reshaping.with_views(
+            self.signature, self.method, arguments
+        )
+        flat = (*given, "mean", weight, n_threads, None)
+        converted = argument_checks.convert(self.signature, self.method, flat)
+        try:
+            return self._total_weight(converted)
+        except NeedsFloat64:
+            return self._total_weight(widened(converted))
+
+    def _total_weight(self, converted: Sequence[Any]) -> float:
         from symloss.backends import cpu
 
         call = argument_checks.Call.of(self.signature, self.method, converted)
         with BUILDING:
-            plan = cpu.Plan(cpu.entry_points(), self.versions(call.type), call, len(converted))
+            versions = self.versions(call.type)
+            if versions.choose(call).divides_by_count(call):
+                return float(math.prod(call.samples))
+            plan = cpu.Plan(cpu.entry_points(), versions, call, len(converted))
         return (_refuse if _has_tiny_parameter(plan, converted) else plan.total_weight)(*converted)
 
     def _versions(self, type: Type) -> Versions:

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from symloss.calls import argument_checks
-from symloss.calls.float32_range import NeedsFloat64, widened
+from symloss.calls.reshaping import by_bucket
 from symloss.ir import serialise
 from symloss.ir.formula import Formula
 from symloss.ir.graph import Node, Type
@@ -66,7 +65,6 @@ class Kernel:
     def __reduce__(self) -> tuple[Any, ...]:
         return load_kernel, (serialise.FORMAT, serialise.to_data(self.formula), self.__doc__)
 
-    @default_float_mode()
     def denominator(self, *arrays: Any, **options: Any) -> float:
         """What the mean of `value` with these arguments divides by, for combining batches.
 
@@ -74,14 +72,11 @@ class Kernel:
         """
         bound = inspect.signature(self.value).bind(*arrays, **options)
         bound.apply_defaults()
+        groups = bound.arguments.pop("groups") if self.signature.takes_groups else None
         *given, _, weight, _, n_threads = bound.arguments.values()
-        route = self._routes["value"]
-        flat = (*given, "mean", weight, n_threads, None)
-        converted = argument_checks.convert(self.signature, route.method, flat)
-        try:
-            return route.total_weight(converted)
-        except NeedsFloat64:
-            return route.total_weight(widened(converted))
+        route, flat = self._routes["value"], (*given, "mean", weight, n_threads, None)
+        calls = [flat] if groups is None else by_bucket(self.signature, route.method, groups, flat)
+        return sum(route.total_weight(*call) for call in calls)
 
     @default_float_mode()
     def assembly(self, method: str, dtype: Any, columns: int = 1000) -> str:

@@ -11,8 +11,11 @@ from symloss.ir.signature import CALL_OPTIONS, IGNORED_LABEL, Signature
 # A call whose arguments have the layout of an earlier one goes straight to that one's plan.
 _TEMPLATE = """\
 def {method}(
-    {self}, {arrays}, *, {keywords}reduction=None, sample_weight=None, out=None, n_threads=None
+    {self}, {arrays}, *,
+    {keywords}reduction=None, sample_weight=None, out=None, n_threads=None{groups}
 ):
+    if {is_reshaped}:
+        return {route}.reshaped({ids}, {arguments}, reduction, sample_weight, n_threads, out)
     try:
         return {route}.dispatch(
             {route}.plans, {route}.prepare, {arguments}, reduction, sample_weight, n_threads, out
@@ -34,7 +37,12 @@ def synthesise(method: Method, signature: Signature, route: Any) -> Callable[...
     hidden = "_" * max(map(len, (*arrays, *parameters)))
     vector = ["vector"] * method.takes_vector
     parts = [f"*{hidden}route.split(vector)" if len(signature.wrt) > 1 else x for x in vector]
+    ids = "groups" if signature.takes_groups else "None"
+    has_learned_vector = any(x.learned and x.vector for x in signature.arrays)
     source = _TEMPLATE.format(
+        groups=", groups=None" * signature.takes_groups,
+        ids=ids,
+        is_reshaped=has_learned_vector or (signature.takes_groups and "groups is not None"),
         method=method.name,
         self=f"{hidden}self" if "self" in (*arrays, *parameters) else "self",
         arrays=", ".join(arrays),
@@ -46,6 +54,7 @@ def synthesise(method: Method, signature: Signature, route: Any) -> Callable[...
     exec(source, namespace)
     function = namespace[method.name]
     function.__kwdefaults__["reduction"] = signature.reduction
+    function.__defaults__ = tuple(x.default for x in signature.arrays if x.default is not None)
     for parameter in signature.parameters:
         if parameter.default is not None or parameter.domain == IGNORED_LABEL:
             default = None if parameter.vector else parameter.default

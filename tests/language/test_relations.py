@@ -11,7 +11,7 @@ from symloss.check.references import References
 from symloss.derive.facts import Facts
 from symloss.emit.module import load, module_source
 from symloss.guards.mutation import mutations
-from symloss.guards.typical_inputs import everyday
+from symloss.guards.typical_inputs import typical_batches
 from symloss.ir.graph import Type
 from symloss.report import render
 
@@ -152,7 +152,7 @@ def test_most_drawn_points_are_kept_and_all_satisfy(define, requires, holds):
             settings = np.c_[points.group, points.inputs[name]]
             assert len(np.unique(settings, axis=0)) == len(np.unique(points.group))
     children = mutations(related.signature, drawn[0], 100, Draws(np.float32, 0))
-    for points in (*drawn, children, *(x.points for x in everyday(related))):
+    for points in (*drawn, children, *(x.points for x in typical_batches(related))):
         assert holds(**points.inputs).all()
 
 

@@ -86,6 +86,8 @@ class AcrossRows(RowLoops):
                 return saved(node, column).load(simd.shaped(SCALARS[node.type]))
             if node.op is ops.at_label:
                 return self._at_label(group, node.args[0].data, column)
+            if node.op is ops.POSITION:
+                return simd.splat(self.builder.sitofp(column.value, SCALARS[node.type]))
             if node.op is ops.INPUT:
                 return self._read(group, node, column)
             return None

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from symloss.backends.cpu.code import INT, POINTER, Record, Word, WordLike
+from symloss.backends.cpu.code import INT, POINTER, WORD, Record, Word, WordLike
 from symloss.backends.cpu.fission import Known
 from symloss.backends.cpu.row_loops import Group, RowLoops, Strided, Tree
-from symloss.backends.cpu.simd import SIZES, Lanes, State
+from symloss.backends.cpu.simd import SIZES, Lanes, State, integers
 from symloss.backends.llvm_printer import SCALARS
 from symloss.ir import ops
 from symloss.ir.graph import Node, Type, walk
@@ -46,8 +46,17 @@ class AlongRows(RowLoops):
         return (self.columns + (self.simd.width - 1)) & -self.simd.width
 
     def _fold(self, group: Group, step: Pass, uniform: dict[Node, ir.Value]) -> State:
-        columns = [x for x in walk(self._roots(step)) if x.op is ops.at_label]
-        if len(columns) != 1 or step.folds or step.reads or step.loads or step.saves:
+        nodes = walk(self._roots(step))
+        columns = [x for x in nodes if x.op is ops.at_label]
+        has_position = any(x.op is ops.POSITION for x in nodes)
+        if (
+            len(columns) != 1
+            or has_position
+            or step.folds
+            or step.reads
+            or step.loads
+            or step.saves
+        ):
             return self._each_row(group, step, uniform)
         with self.code.when(~self._write_one_hot(group, step, uniform, *columns)):
             self._each_row(group, step, uniform)
@@ -162,6 +171,9 @@ class AlongRows(RowLoops):
         if node.op is ops.at_label:
             lane = row.labels[node.args[0].data] - column
             return simd.mask(lane.is_index_into(simd.width).choose(self.code.word(1) << lane, 0))
+        if node.op is ops.POSITION:
+            lanes_in = simd.builder.add(simd.splat(column), integers(WORD, range(simd.width)))
+            return simd.builder.sitofp(lanes_in, simd.shaped(scalar))
         if node.op is ops.INPUT:
             return lanes.load(self._address(self.inputs[node.data], row, column), scalar)
         return None

@@ -19,12 +19,13 @@ from symloss.backends.cpu.reading import (
     Reading,
     adds_up_weights,
     is_cheap,
-    scratch_of,
     waits_for_memory,
     width_of,
 )
 from symloss.backends.cpu.records import Chunk, Problem, View
 from symloss.backends.cpu.row_loops import Direction, Group, Strided, direction_for, scanned
+from symloss.backends.cpu.scratch import scratch_of
+from symloss.backends.cpu.second_index import RowsWithSecondIndex
 from symloss.backends.cpu.simd import SIZES, HoldingSimd, Lanes, Simd, State
 from symloss.backends.decoding import converted
 from symloss.backends.llvm_printer import SCALARS
@@ -34,7 +35,7 @@ from symloss.ir.serialise import flatten
 from symloss.ir.signature import LABEL
 from symloss.passes.program import PRESCALE, Program, in_range, is_ignored
 from symloss.passes.runtime_checks import RuntimeCheck
-from symloss.passes.schedule import merge_graph, schedule
+from symloss.passes.schedule import FOLDING, merge_graph, schedule, state_of
 from symloss.passes.validation import WEIGHT
 
 if TYPE_CHECKING:
@@ -81,7 +82,7 @@ def compiled(program: Program, reading: Reading) -> Block:
             _write(program, reading, module, prefix, avx512)
 
     addresses = load(_description(program, reading), write, lambda x: check().run(x("block")))
-    return Block(addresses("block"), width_of(program, reading.direction), scratch_of(program))
+    return Block(addresses("block"), width_of(program, reading.direction), scratch_of(program).size)
 
 
 def assembly(program: Program, columns: int) -> str:
@@ -92,9 +93,9 @@ def _description(program: Program, reading: Reading) -> str:
     """The block's cache key. It holds the lowered graph, so it covers users' own primitives too."""
     nodes, outputs = flatten(program.outputs + program.checked)
     for position, node in enumerate(walk(program.outputs + program.checked)):
-        if node.op is ops.FOLD:
-            fold, part = node.data
-            merge = flatten(merge_graph(fold, node.args)[2])
+        if node.op in FOLDING:
+            fold, *part = node.data
+            merge = flatten(merge_graph(fold, state_of(node))[2])
             nodes[position] = (*nodes[position][:2], (part, fold.identity, merge), "", 0)
     operands = program.arrays, program.numbers, program.fills_row, program.term is None
     tests = [check[1:] for check in program.checks]
@@ -152,9 +153,8 @@ class _BlockWriter:
             for x in program.checks
             if Varies.BY_COLUMN not in x.node.varies and x not in self.once
         ]
-        self.rows = _ROWS[reading.direction](
-            program, simd, chunk, self.inputs, self.derivatives, self.check_writer
-        )
+        loops = RowsWithSecondIndex if program.has_second_index else _ROWS[reading.direction]
+        self.rows = loops(program, simd, chunk, self.inputs, self.derivatives, self.check_writer)
         self.valid = self.code.variable(simd.constant(True, Type.BOOL))
         self.flagged_count = self.code.variable(0)
         self.weight = variable(WEIGHT.name, Varies.BY_SAMPLE, program.type)

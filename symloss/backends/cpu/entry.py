@@ -82,7 +82,7 @@ def _write(module: ir.Module, prefix: str, avx512: bool) -> None:
     work = write_work(module, prefix)
     launch = Code(module, prefix + "launch", 6, DOUBLE)
     worker, member = (
-        threads.write_worker(module, prefix, work),
+        threads.write_worker(module, prefix),
         team.write_member(module, prefix, work),
     )
     write_launch(launch, work, worker, member)

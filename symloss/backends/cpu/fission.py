@@ -14,6 +14,7 @@ from symloss.backends.cpu.simd import RUN, SIZES, Simd, State
 from symloss.backends.llvm_printer import SCALARS
 from symloss.ir import ops
 from symloss.ir.graph import Node, Type, Varies, walk
+from symloss.passes.schedule import FOLDING
 
 # The longest dependency chain of a stage, in cycles. It may be longer where there is independent
 # work to overlap it with: in vectors of two registers, or in a large formula.
@@ -23,7 +24,7 @@ _LARGE_FORMULA = 50
 _MOST_OPERATIONS = 64
 # Beyond so many operations, stages gain little and take seconds to compile.
 _LARGEST_STAGED = 1000
-_FETCHED = (ops.INPUT, ops.pick, ops.at_label, ops.FOLD)
+_FETCHED = (ops.INPUT, ops.pick, ops.at_label, ops.POSITION, ops.at_j, *FOLDING)
 
 type Known = dict[Node, ir.Value]
 

@@ -1,5 +1,6 @@
 """How one program runs on arrays of one layout: chunks, tasks, threads and staging buffers."""
 
+import ctypes
 import math
 import struct
 from collections.abc import Callable, Sequence
@@ -14,6 +15,7 @@ from symloss.backends.cpu.layouts import longest_alike
 from symloss.backends.cpu.reading import Reading
 from symloss.backends.cpu.records import CACHE_LINE, MAX_THREADS, Axis, Job, Operand
 from symloss.backends.cpu.row_loops import Direction, group_size, scanned
+from symloss.backends.cpu.threads import POOL
 from symloss.backends.strides import axis_order, merged_axes
 from symloss.calls.argument_checks import Call
 from symloss.passes.program import Program
@@ -31,6 +33,7 @@ _MAX_TASKS = 512
 # Work is counted in operations on one byte of an element; a core does some 600,000 a microsecond.
 _MEMORY_OPERATIONS = 8
 _FOLD_OPERATIONS = 12
+_SCAN_OPERATIONS = 100
 _TRANSPOSING_OPERATIONS = 16
 # Calling on a second thread takes two microseconds.
 _WORK_PER_THREAD = 1_400_000
@@ -89,17 +92,20 @@ class JobMaker:
         self.reading = reading
         self.across = self.reading.direction is not Direction.ALONG
         self.width = compiled(program, self.reading).width
-        self.group = group_size(program.type, self.columns)
+        self.group = group_size(program.type, self.columns ** (1 + bool(program.size_of_pair)))
         has_rows = any(isinstance(x, Placed) and x.is_row for x in operands)
         self.chunk = self._chunk(self.columns if has_rows else 1)
         scans = scanned(program) or any(program.fills_row) or program.always_wide
         per_sample = self.columns if scans else 1
         self.elements = self.count * per_sample
+        per_sample *= self.columns if program.size_of_pair else 1
         least = max(_TASK_ELEMENTS // per_sample, -(-self.capacity // _MAX_TASKS), 1)
         self.task = _round_up(least, self.chunk)
         self.n_threads = call.n_threads
 
     def _chunk(self, elements: int) -> int:
+        if self.program.size_of_pair and elements**2 > _CHUNK_ELEMENTS:
+            return self.group
         if elements == 1:
             return _CHUNK_BYTES // self.dtype.itemsize
         # A staged tile stays in the first-level cache.
@@ -124,6 +130,8 @@ class JobMaker:
         size = wide.size if wide and self.program.always_wide else self.program.size
         size += _MEMORY_OPERATIONS + _TRANSPOSING_OPERATIONS * self.across
         size += _FOLD_OPERATIONS * sum(bool(x.folds) for x in schedule(self.program))
+        size += self.program.size_of_pair * self.columns
+        size += _SCAN_OPERATIONS * sum(len(x.over_j) for x in schedule(self.program))
         work = self.elements * self.dtype.itemsize * size
         useful = min(work // _WORK_PER_THREAD, -(-self.count // self.task), MAX_THREADS)
         memory = _Memory()
@@ -151,6 +159,8 @@ class JobMaker:
             columns=self.columns,
             group=self.group,
             **self._threads(useful),
+            row_threads=self._row_threads(work) if useful < 2 else 1,
+            pool=ctypes.addressof(POOL),
             releases_gil=work > _WORK_WITH_GIL,
             memory=memory.size,
             flagged=flagged,
@@ -163,6 +173,12 @@ class JobMaker:
         if isinstance(wanted, Team):
             return {"threads": min(useful, wanted.team_size), **wanted._asdict()}
         return {"threads": min(max(useful, 1), wanted), **dict.fromkeys(Team._fields, 0)}
+
+    def _row_threads(self, work: int) -> int:
+        if not self.program.size_of_pair:
+            return 1
+        useful = min(work // max(self.count, 1) // _WORK_PER_THREAD, MAX_THREADS)
+        return self._threads(useful)["threads"]
 
     def _group_elements(self, width: int) -> int:
         return self.columns * width if self.across else self.group * _round_up(self.columns, width)

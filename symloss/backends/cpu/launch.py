@@ -105,7 +105,8 @@ def write_launch(code: Code, work: Code, worker: Code, member: Code) -> None:
         with lent:
             team.work_together(code, pool, member, address)
         with own:
-            threads.work_together(code, pool, work, address, seats)
+            share.work = code.address_of(work.function)
+            threads.work_together(code, pool, address, seats)
     with code.when(job.releases_gil != 0):
         code.call("PyEval_RestoreThread", thread_state.value, result=VOID)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symloss.backends.cpu.row_loops import Direction, direction_for
-from symloss.backends.cpu.simd import SIZES, WIDTHS
+from symloss.backends.cpu.simd import WIDTHS
 from symloss.calls.argument_checks import Call
 from symloss.ir.signature import LABEL
 from symloss.passes.program import Program
@@ -50,11 +50,6 @@ def width_of(program: Program, direction: Direction) -> int:
     program = program.general or program
     across = direction is not Direction.ALONG
     return WIDTHS[program.type] * (2 if across and program.size <= _LARGEST_DOUBLED else 1)
-
-
-def scratch_of(program: Program) -> int:
-    """The bytes of scratch that a block needs for each element of a group of rows."""
-    return sum(SIZES[node.type] for step in schedule(program) for node in step.saves)
 
 
 def is_cheap(program: Program) -> bool:

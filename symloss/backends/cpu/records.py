@@ -27,6 +27,9 @@ class Job(NamedTuple):
     # The rows that go through each pass together, where lanes run along a row.
     group: int
     threads: int
+    # Where there are too few rows for that: the threads that share a row's pairs, and their pool.
+    row_threads: int
+    pool: int
     # The fields of `Team`, if the threads are borrowed from OpenMP, or else 0.
     team_size: int
     parallel: int
@@ -90,6 +93,8 @@ class Chunk(NamedTuple):
     columns: int
     group: int
     scratch: int
+    row_threads: int
+    pool: int
     # The list of samples that are flagged for more precision, and its length.
     flagged: int
     flagged_count: int
@@ -129,6 +134,8 @@ class Report(NamedTuple):
 class Share(NamedTuple):
     """What the threads of one run share."""
 
+    # Each calls `work(share, its number)`.
+    work: int
     job: int
     numbers: int
     # Replaces `Job.stop`, since a plan also runs batches of other lengths.

@@ -13,8 +13,11 @@ from symloss.backends.cpu.check_writer import CheckWriter
 from symloss.backends.cpu.code import WORD, Record, Word, WordLike
 from symloss.backends.cpu.fission import Stages
 from symloss.backends.cpu.records import CACHE_LINE
+from symloss.backends.cpu.scratch import scratch_of
 from symloss.backends.cpu.simd import LOOKAHEAD, RUN, SIZES, WIDTHS, Lanes, Simd, State, integers
+from symloss.backends.llvm_printer import LlvmPrinter
 from symloss.ir import ops
+from symloss.ir.folds import Fold
 from symloss.ir.graph import Node, Type, Varies
 from symloss.passes.program import Program, in_range
 from symloss.passes.schedule import Pass, merge_graph, schedule
@@ -40,6 +43,8 @@ class Direction(enum.Enum):
 
 def direction_for(program: Program, columns: int, adjacent_rows: int = 1) -> Direction:
     """`adjacent_rows` is the number of samples in Fortran order, and 1 in C order."""
+    if program.has_second_index:
+        return Direction.ALONG
     if columns <= _longest_across(program):
         return Direction.ACROSS
     fills_lanes = schedule(program.general or program) and adjacent_rows >= WIDTHS[program.type]
@@ -113,6 +118,29 @@ class Tree:
         return self[2 * self._leaves - 2]
 
 
+def merged_states(
+    printer: LlvmPrinter,
+    folds: Sequence[tuple[Fold, tuple[Node, ...]]],
+    a: State,
+    b: State,
+    b_is_fresh: bool = False,
+) -> State:
+    """Combine two partial results of some reductions.
+
+    `b_is_fresh` says that `b` comes from single elements, so that its constant parts simplify.
+    """
+    merged: list[ir.Value] = []
+    for fold, state in folds:
+        left, right, result = merge_graph(fold, state)
+        if b_is_fresh:
+            pairs = zip(state, right, strict=True)
+            result = list(fold.merge(left, [x if x.op is ops.CONSTANT else y for x, y in pairs]))
+        done = len(merged)
+        given = dict(zip(left, a[done:], strict=False)) | dict(zip(right, b[done:], strict=False))
+        merged += printer.evaluate(result, given)
+    return merged
+
+
 class RowLoops(abc.ABC):
     """Writes the passes over a group of rows. Subclasses choose the vectorised axis."""
 
@@ -136,11 +164,8 @@ class RowLoops(abc.ABC):
             x: Stages(simd, self._stride(), self._roots(x), Varies.BY_COLUMN, x.loads)
             for x in self.passes
         }
-        self.scratch: dict[Node, Word] = {}
-        free = chunk.scratch
-        for node in (node for step in self.passes for node in step.saves):
-            self.scratch[node] = free
-            free += self._scratch_elements() * SIZES[node.type]
+        self.chunk, offsets = chunk, scratch_of(program).offsets.items()
+        self.scratch = {x: chunk.scratch + self._scratch_elements() * at for x, at in offsets}
 
     @abc.abstractmethod
     def _group_size(self, chunk: Record) -> WordLike: ...
@@ -212,24 +237,7 @@ class RowLoops(abc.ABC):
         ]
 
     def _merge(self, step: Pass, a: State, b: State, b_is_fresh: bool = False) -> State:
-        """Combine two partial results of a pass's reductions.
-
-        `b_is_fresh` says that `b` comes from single elements, so that its constant parts simplify.
-        """
-        merged: list[ir.Value] = []
-        for fold, state in step.folds:
-            left, right, result = merge_graph(fold, state)
-            if b_is_fresh:
-                pairs = zip(state, right, strict=True)
-                result = list(
-                    fold.merge(left, [x if x.op is ops.CONSTANT else y for x, y in pairs])
-                )
-            done = len(merged)
-            given = dict(zip(left, a[done:], strict=False)) | dict(
-                zip(right, b[done:], strict=False)
-            )
-            merged += self.simd.evaluate(result, given)
-        return merged
+        return merged_states(self.simd, step.folds, a, b, b_is_fresh)
 
     def _roots(self, step: Pass) -> list[Node]:
         states = [node for _, state in step.folds for node in state]

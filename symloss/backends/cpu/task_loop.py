@@ -79,6 +79,7 @@ def write_work(module: ir.Module, prefix: str) -> Code:
     chunk = Record(Chunk, chunk_address)
     chunk.views, chunk.numbers = code.words(job.operands * len(View._fields)), share.numbers
     chunk.columns, chunk.group = job.columns, job.group
+    chunk.row_threads, chunk.pool = job.row_threads, job.pool
     chunk.scratch, chunk.flagged = memory, memory + job.flagged
     general_left = code.variable(0)
 
@@ -180,7 +181,7 @@ def _write_refine(module: ir.Module, prefix: str) -> Code:
         code.leave(DOUBLE(0))
     address = code.words(len(Chunk._fields))
     wide = Record(Chunk, address)
-    for field in ("numbers", "columns", "group", "scratch"):
+    for field in ("numbers", "columns", "group", "scratch", "row_threads", "pool"):
         setattr(wide, field, getattr(chunk, field))
     wide.views, wide.samples = code.words(job.operands * len(View._fields)), chunk.flagged_count
     wide.flagged = chunk.flagged + job.chunk * 8

@@ -11,7 +11,7 @@ import sys
 from llvmlite import ir
 
 from symloss.backends.cpu.code import INT, VOID, Code, Record, Word
-from symloss.backends.cpu.records import MAX_THREADS, Job, Share
+from symloss.backends.cpu.records import MAX_THREADS, Share
 from symloss.system.internals import immortal
 
 # A mailbox holds a state, a lock to sleep on, and the thread's number (its seat). The state is
@@ -34,7 +34,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: ctypes.memset(POOL, 0, _MAILBOX_BYTES))
 
 
-def write_worker(module: ir.Module, prefix: str, work: Code) -> Code:
+def write_worker(module: ir.Module, prefix: str) -> Code:
     code = Code(module, prefix + "worker", 1, VOID)
     (mailbox,) = code.arguments
     polls = code.variable(0)
@@ -53,7 +53,7 @@ def write_worker(module: ir.Module, prefix: str, work: Code) -> Code:
             with posted, code.when(mailbox.exchange(state, _BUSY)):
                 share = Record(Share, state)
                 code.call("fesetenv", share.environment, result=INT)
-                code.call(work, state, mailbox[_SEAT])
+                code.call(share.work, state, mailbox[_SEAT], result=VOID)
                 mailbox.atomic("xchg", _IDLE)
                 # The share is on the caller's stack, and gone after this.
                 share.place("finished").atomic("add", 1)
@@ -87,17 +87,17 @@ def _held_lock(code: Code) -> Word:
     return lock
 
 
-def work_together(code: Code, pool: Word, work: Code, address: Word, seats: Word) -> None:
+def work_together(code: Code, pool: Word, address: Word, seats: Word) -> None:
     share = Record(Share, address)
     share.finished = 0
-    posted = code.words(Record(Job, share.job).threads)
+    posted = code.words(MAX_THREADS)
     with code.loop(1, seats) as seat:
         mailbox = pool + seat * _MAILBOX_BYTES
         posted[seat] = mailbox.exchange(_IDLE, address).choose(1, 0)
         with code.when(posted[seat] == 0), code.when(mailbox.exchange(_ASLEEP, address)):
             code.call("PyThread_release_lock", mailbox[_LOCK], result=VOID)
             posted[seat] = 1
-    code.call(work, address, 0)
+    code.call(share.work, address, 0, result=VOID)
 
     joined, polls = code.variable(0), code.variable(0)
     with code.loop(1, seats) as seat, code.when(posted[seat] != 0):

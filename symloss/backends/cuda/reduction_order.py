@@ -4,7 +4,8 @@ import numpy as np
 
 from symloss.backends.cuda.device_primitives import ThreadElements
 from symloss.backends.cuda.row_passes import RUN
-from symloss.backends.selfcheck.expected import Merge, State, merger
+from symloss.backends.selfcheck.expected import Merge, State
+from symloss.interpret.floats import merger
 from symloss.ir.folds import Fold
 from symloss.ir.graph import Type
 

@@ -10,8 +10,6 @@ import numpy as np
 from symloss.backends.selfcheck.samples import Samples
 from symloss.errors import SelfCheckError
 from symloss.interpret.floats import FoldOrder, evaluate
-from symloss.ir.folds import Fold
-from symloss.ir.graph import Type
 from symloss.passes.program import SCALES, Program
 from symloss.passes.runtime_checks import RuntimeCheck, Test, surely_passes
 from symloss.passes.validation import WEIGHT
@@ -95,13 +93,6 @@ def _check_weighting(
             is_close = np.isclose(result, right, 4 * limits.eps, limits.tiny, equal_nan=True)
         found, wanted = np.where(is_close, right, result), np.broadcast_to(right, result.shape)
         require_same(f"the weighting in {program.signature.name}", found[chosen], wanted[chosen])
-
-
-def merger(fold: Fold, types: tuple[Type, ...]) -> Merge:
-    """A fold's merge of two states, in NumPy."""
-    left, right = fold.operands(types)
-    merged, names = fold.merge(left, right), [x.data for x in (*left, *right)]
-    return lambda a, b: evaluate(merged, dict(zip(names, (*a, *b), strict=True)))
 
 
 def require_same(what: str, found: Any, wanted: Any) -> None:

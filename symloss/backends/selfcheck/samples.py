@@ -79,6 +79,9 @@ def draw(
                 values = np.ones((count, 1))
             else:
                 values = _values(array, size * sizes[:, None], columns, rng)
+                if program.has_second_index and array.name not in signature.wrt:
+                    # Ties, in every other sample.
+                    values[::2] = values[::2, rng.integers(values.shape[1], size=values.shape[1])]
                 chosen = np.flatnonzero(special_in == position)
                 places = chosen, rng.integers(values.shape[1], size=len(chosen))
                 values[places] = rng.choice(_special(array, program, stored, columns), len(chosen))

@@ -17,18 +17,20 @@ from symloss.derive.engine import Rewriter
 from symloss.derive.facts import Facts
 from symloss.derive.lowering.factor_order import lower_product
 from symloss.derive.lowering.requires import lower_relation
+from symloss.derive.lowering.second_index import RELATIONS, SecondIndexLowering
 from symloss.derive.quotients import SERIES
-from symloss.derive.row_functions import LogSoftmax, LogSumExp, Others
+from symloss.derive.row_functions import LogSoftmax, LogSumExp, Others, Shift
 from symloss.derive.rules import TRANSLATE
 from symloss.derive.terms import factors, size, terms
 from symloss.functions import FUNCTIONS, exp, log1p, series
 from symloss.ir import ops
 from symloss.ir.formula import Formula, directions, input_node
-from symloss.ir.graph import Node, Type, constant
+from symloss.ir.graph import Node, Type, Varies, constant
 from symloss.ir.signature import Signature
 from symloss.language.definition import Definition
+from symloss.language.pairs import AtJ, AtMax, Constant, OverJ, RowMax, reads_i, reads_j, transposed
 from symloss.language.primitive import Primitive
-from symloss.language.rows import K, OneHot, Pick, RowSum, is_vector
+from symloss.language.rows import POSITION, ClassLabel, K, OneHot, Pick, RowSum, is_vector
 
 _DIRECT: dict[type, Callable[..., Node]] = {
     **{kind: FUNCTIONS[name] for name, kind in primitives.BY_NAME.items()},
@@ -43,14 +45,10 @@ _DIRECT: dict[type, Callable[..., Node]] = {
     kinks.Minimum: lambda a, b, share: ops.minimum(b, a),
     RowSum: ops.row_sum,
     Others: ops.others,
-    Pick: ops.pick,
-    OneHot: lambda label: ops.where(ops.at_label(label), 1, 0),
-    sp.Lt: operator.lt,
-    sp.Le: operator.le,
-    sp.Gt: operator.gt,
-    sp.Ge: operator.ge,
-    sp.Eq: ops.equal,
-    sp.Ne: lambda a, b: ~ops.equal(a, b),
+    RowMax: ops.row_max,
+    AtJ: ops.at_j,
+    Constant: lambda x: x,
+    **RELATIONS,
     sp.Not: operator.invert,
     sp.And: lambda *parts: functools.reduce(operator.and_, parts),
     sp.Or: lambda *parts: functools.reduce(operator.or_, parts),
@@ -90,7 +88,8 @@ class Lowering:
         symbols = (*definition.symbols.values(), *direction_symbols(definition))
         arguments = (*self.signature.inputs, *directions(self.signature))
         self._nodes = dict(zip(symbols, map(input_node, arguments), strict=True))
-        self._nodes |= {K: ops.row_length(), sp.pi: ops.pi, sp.E: exp(1)}
+        self._over_j = SecondIndexLowering(self, definition)
+        self._nodes |= {POSITION: ops.position(), K: ops.row_length(), sp.pi: ops.pi, sp.E: exp(1)}
 
     def formula(self, outputs: Outputs) -> Formula:
         # Negated twice, so that a comparison with NaN leaves the decision to the guards.
@@ -114,15 +113,26 @@ class Lowering:
                 return constant(Fraction(expression.p, expression.q))
             case sp.logic.boolalg.BooleanAtom():
                 return constant(bool(expression), Type.BOOL)
+            case Shift():
+                return self(expression.formula)
             case sp.Basic(args=()):
                 # An infinity, or what SymPy made of an undefined case.
                 return constant(float(expression) if expression.is_extended_real else math.nan)
+            case sp.Expr() if _is_compound_at_j(expression):
+                # It is computed once for each element, and not for each pair.
+                return ops.at_j(self(transposed(expression)))
+            case OverJ() | AtMax():
+                return self._over_j(expression)
+            case Pick(args=(row, column)):
+                return self._picked(self(row), column)
+            case OneHot(args=(column,)):
+                return ops.where(self._is_at(column), 1, 0)
             case sp.Add():
                 return self._sum(expression.args)
             case sp.Mul() | sp.Pow():
                 return lower_product(expression, self, self.facts)
             case sp.Eq(lhs=OneHot(args=(label,)), rhs=1):
-                return ops.at_label(self(label))
+                return self._is_at(label)
             case LogSoftmax(args=(row,)):
                 return Softmax(self(row)).logarithm
             case LogSumExp(args=(row,)):
@@ -141,6 +151,16 @@ class Lowering:
             assert renamed != expression, f"no lowering for {type(expression).__name__}"
             return self(renamed)
         return _DIRECT[type(expression)](*map(self, expression.args))
+
+    def _is_at(self, column: sp.Expr) -> Node:
+        if isinstance(column, ClassLabel):
+            return ops.at_label(self(column))
+        return ops.equal(ops.position(), self(column))
+
+    def _picked(self, row: Node, column: sp.Expr) -> Node:
+        if isinstance(column, ClassLabel):
+            return ops.pick(row, self(column))
+        return ops.row_sum(ops.where(self._is_at(column), row, 0))
 
     def _sum(self, parts: Sequence[sp.Expr]) -> Node:
         # Exact terms meet first: (1 - y) + tiny keeps what (1 + tiny) - y loses.
@@ -184,7 +204,7 @@ class Lowering:
                 return None
             softmax = Softmax(self(logarithm.args[0]))
             row = softmax.probability if isinstance(call, sp.exp) else softmax.complement
-            result *= (row if label is None else ops.pick(row, self(label))) ** int(count)
+            result *= (row if label is None else self._picked(row, label)) ** int(count)
         if isinstance(call, sp.exp):
             return result
         return -result if len(terms(call.args[0])) == len(factors(call.args[0])) == 1 else None
@@ -203,11 +223,19 @@ def signature_of(definition: Definition) -> Signature:
     return replace(definition.signature, requires=tuple(relations))
 
 
+def _is_compound_at_j(expression: sp.Expr) -> bool:
+    is_plain = isinstance(expression, AtJ) or expression.as_coeff_Mul()[0] < 0
+    return reads_j(expression) and not (is_plain or reads_i(expression))
+
+
 def _add(a: Node, b: Node) -> Node:
     """`a + b`, with signs moved out so that the generated code subtracts."""
     (a, minus_a), (b, minus_b) = _unsigned(a), _unsigned(b)
     if minus_a == minus_b:
         return -(a + b) if minus_a else a + b
+    if minus_a and Varies.BY_J in a.varies | b.varies:
+        # The pairs (i, j) and (j, i) then share their difference, and what depends on its size.
+        return -(a - b)
     return b - a if minus_a else a - b
 
 

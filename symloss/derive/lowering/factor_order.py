@@ -12,6 +12,7 @@ import sympy as sp
 from symloss.derive import primitives as p
 from symloss.derive.facts import Facts
 from symloss.derive.kinks import Signum
+from symloss.derive.row_functions import LogSoftmax
 from symloss.derive.terms import base_and_power, factors, partition
 from symloss.functions import power as real_power
 from symloss.functions import signed_power
@@ -112,6 +113,9 @@ def _tames_logarithm(factor: sp.Expr, product: list[sp.Expr], facts: Facts) -> b
     logs = {
         x: sp.Dummy() for x in others.atoms(sp.log, p.log1p) if x.free_symbols & base.free_symbols
     }
+    if isinstance(others, LogSoftmax) and facts.varies(base):
+        # The logarithm of a masked class's probability.
+        return True
     return bool(logs) and bool(
         others.xreplace(logs).is_polynomial(*logs.values(), *base.free_symbols)
     )

@@ -8,6 +8,7 @@ from symloss.derive.rules import (
     logarithms,
     removable,
     row_sums,
+    second_index,
     translate,
 )
 
@@ -18,6 +19,7 @@ LIFT = (
     *TRANSLATE,
     *row_sums.RULES,
     *cases.RULES,
+    *second_index.RULES,
     *cancellation.RULES,
     *logarithms.RULES,
     *exponentials.RULES,

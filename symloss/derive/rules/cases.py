@@ -8,8 +8,8 @@ from symloss.derive.kinks import Where
 from symloss.derive.row_functions import Others
 from symloss.derive.rules.row_sums import picked
 from symloss.derive.terms import each_factor, outer_nodes, partition, substitute
-from symloss.ir.signature import SIGN
-from symloss.language.rows import OneHot, RowSum, is_vector
+from symloss.ir.signature import BINARY, SIGN
+from symloss.language.rows import ClassLabel, Element, OneHot, RowSum, is_vector
 
 # Each split can double the formula.
 MAX_SPLIT_LABELS = 3
@@ -39,7 +39,8 @@ def split_on_labels(expression: sp.Expr, facts: Facts) -> sp.Expr:
 @rule(sp.Expr)
 def split_on_column(expression: sp.Expr, facts: Facts) -> sp.Expr:
     """The label's own column has one formula, and all the others another."""
-    column = next((x for x in outer_nodes(expression) if isinstance(x, OneHot)), None)
+    columns = (x for x in outer_nodes(expression) if isinstance(x, OneHot))
+    column = next((x for x in columns if isinstance(x.args[0], ClassLabel)), None)
     if column is None:
         return expression
     at_label, elsewhere = (substitute(expression, {column: sp.Integer(x)}) for x in (1, 0))
@@ -134,6 +135,15 @@ def product_with_zero_case(node: sp.Mul, facts: Facts) -> sp.Expr | None:
     return None
 
 
+@rule(sp.Mul)
+def product_with_binary_element(node: sp.Mul, facts: Facts) -> sp.Expr | None:
+    """Beside an element that is 0 or 1, only the case of 1 counts."""
+    for element, rest in each_factor(node, Element):
+        if facts.domains.get(element) == BINARY:
+            return element * substitute(rest, {sp.Eq(element, 1): sp.true})
+    return None
+
+
 RULES = (
     split_sum_on_column,
     log_of_cases,
@@ -142,4 +152,5 @@ RULES = (
     mirrored_cases,
     power_of_sign,
     product_with_zero_case,
+    product_with_binary_element,
 )

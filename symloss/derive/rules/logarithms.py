@@ -19,6 +19,8 @@ from symloss.derive.terms import (
     partition,
     terms,
 )
+from symloss.ir.signature import BINARY
+from symloss.language.rows import is_vector
 
 _LOGARITHMS = {
     p.sigmoid: lambda u: -p.softplus(-u),
@@ -84,7 +86,14 @@ def log_of_power(node: sp.log, facts: Facts) -> sp.Expr | None:
     if not isinstance(inner, sp.Pow | p.power):
         return None
     base, power = inner.args
-    if facts.sign(base) == 1 or power.is_odd or not (power.is_integer or power.is_Symbol):
+    # A power of 0 or 1 hides no sign.
+    is_switch = is_vector(power) and facts.domains.get(power) == BINARY
+    if (
+        facts.sign(base) == 1
+        or power.is_odd
+        or is_switch
+        or not (power.is_integer or power.is_Symbol)
+    ):
         return power * sp.log(base)
     return power * sp.log(sp.Abs(base))
 

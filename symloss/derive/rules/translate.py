@@ -11,6 +11,7 @@ from symloss.derive.facts import Facts
 from symloss.derive.kinks import Length, Magnitude, Maximum, Minimum, Where
 from symloss.derive.terms import base_and_power, factors, terms
 from symloss.errors import DefinitionError
+from symloss.language.pairs import OverJ
 from symloss.language.rows import RowProduct, RowSum
 
 _SPELLINGS: dict[type, Callable[..., sp.Expr]] = {
@@ -100,7 +101,8 @@ def real_power(node: sp.Pow, facts: Facts) -> sp.Expr | None:
 @rule(RowProduct)
 def product_of_row(node: RowProduct, facts: Facts) -> sp.Expr:
     """A product over a row is the exponential of a sum."""
-    if facts.sign(node.args[0]) != 1:
+    # Intervals cannot tell that one sum over j is part of another. A negative factor gives NaN.
+    if facts.sign(node.args[0]) != 1 and not node.has(OverJ):
         raise DefinitionError(f"sl.prod needs factors that cannot be negative: {node.args[0]}")
     return sp.exp(RowSum(sp.log(node.args[0])))
 

@@ -36,10 +36,14 @@ def _expand(node: Node, args: list[Parts]) -> Parts:
         case ops.CONVERT:
             high = args[0][0]
             return (convert(high, Type.FLOAT64), ZERO) if wide else (convert(high, node.type),)
-        case ops.FOLD:
-            fold, index = node.data
-            types = tuple(arg.type for arg in node.args)
-            return _group(_expand_fold(fold, types)(*_flatten(args)), types)[index]
+        case ops.FOLD | ops.FOLD_OVER_J | ops.SCAN:
+            fold, index, *stretch = node.data
+            types = tuple(arg.type for arg in node.args[: len(fold.identity)])
+            fold, operands = _expand_fold(fold, types), _flatten(args)
+            parts = [
+                node.op(*operands, data=(fold, i, *stretch)) for i in range(len(fold.identity))
+            ]
+            return _group(parts, types)[index]
     return node.op.meaning("pairs")(pairs, *args)
 
 

@@ -16,6 +16,7 @@ from symloss.ir.float_types import FORMATS, leading, rounded
 from symloss.ir.folds import Fold
 from symloss.ir.graph import Node, Type, Varies, constant, is_constant, walk
 from symloss.ir.ops import convert, equal, fma, maximum, minimum, pick, row_length, where
+from symloss.passes.precision.errors_over_j import ErrorsOverJ, elements_in
 from symloss.passes.precision.pairs import two_sum
 from symloss.passes.precision.values import Values, is_never_negative, slopes_at, times
 
@@ -25,6 +26,7 @@ _LINEAR_RANGE = 2.0**-10
 _SUM_DEPTH = 8
 # Functions that cannot overflow, so that an infinity is a pole or a limit.
 _LOGARITHMS = ("log", "log1p", "log1pmx", "log1mexp", "atanh")
+_CHOOSING = (ops.minimum, ops.maximum, ops.sort_key)
 _DECIDED = constant(False, Type.BOOL)
 
 
@@ -44,23 +46,22 @@ class ErrorBounds:
         sharp: bool,
         given: Mapping[Node, Node] | None = None,
     ) -> None:
-        self._values = values
+        self.values = values
         self._limits = FORMATS[values.type]
         self._wide = values.type is Type.DOUBLE_DOUBLE
         self.type = Type.FLOAT64 if self._wide else values.type
         self._zero = constant(0, self.type)
-        self._roundoff = self._limits.eps / 2
+        self.roundoff = self._limits.eps / 2
         spacing = FORMATS[self.type].smallest_normal * FORMATS[self.type].eps
-        self._underflow = 4 * spacing if self._wide else spacing
+        self.underflow = 4 * spacing if self._wide else spacing
         self._bounds = dict(given or {})
+        self.over_j = ErrorsOverJ(self)
         self._coincidences: dict[tuple[Node, Node], Node] = {}
         nodes = walk(outputs)
-        compared = walk(
-            x for x in nodes if x.type is Type.BOOL or x.op in (ops.minimum, ops.maximum)
-        )
+        compared = walk(x for x in nodes if x.type is Type.BOOL or x.op in _CHOOSING)
         self._compared = set(compared) if sharp else set()
         for node in nodes:
-            along_row = any(Varies.BY_COLUMN in x.varies for x in (node, *node.args))
+            along_row = any(x.varies & ~Varies.BY_SAMPLE for x in (node, *node.args))
             self._sharp = sharp and (node in self._compared or not along_row or bool(given))
             if node not in self._bounds:
                 self._bounds[node] = self._bound(node, [self[arg] for arg in node.args])
@@ -68,16 +69,20 @@ class ErrorBounds:
     def __getitem__(self, node: Node) -> Node:
         return self._bounds[node]
 
+    def is_compared(self, node: Node) -> bool:
+        """Whether the bounds are sharp, and a comparison depends on the node."""
+        return node in self._compared
+
     def size(self, node: Node) -> Node:
         return self.near(node) if is_never_negative(node) else abs(self.near(node))
 
     def rounding(self, node: Node) -> Node:
         """The most that rounding the node's own result can add."""
-        return maximum(self._underflow, self._roundoff * self.size(node))
+        return maximum(self.underflow, self.roundoff * self.size(node))
 
     def near(self, node: Node) -> Node:
         """The node's value, in the bounds' own type."""
-        value = self._values[node]
+        value = self.values.of(node)
         if node.type is Type.BOOL:
             return value
         return constant(value.data, self.type) if value.op is ops.CONSTANT else self._narrow(value)
@@ -86,7 +91,7 @@ class ErrorBounds:
         return convert(value, self.type)
 
     def _gap(self, a: Node, b: Node) -> Node:
-        return abs(self._narrow(self._values[a] - self._values[b]))
+        return abs(self._narrow(self.values[a] - self.values[b]))
 
     def _bound(self, node: Node, errors: list[Node]) -> Node:
         if errors:
@@ -94,7 +99,7 @@ class ErrorBounds:
         if node.type is Type.BOOL:
             return _DECIDED
         if node.op in (ops.CONSTANT, ops.PI):
-            return constant(self._constant_error(self._values[node].data), self.type)
+            return constant(self._constant_error(self.values[node].data), self.type)
         return self._zero
 
     # The rules that the entries of `ir/ops.py` refer to.
@@ -110,25 +115,25 @@ class ErrorBounds:
     def of_extreme(
         self, node: Node, wins: Callable[[Node, Node], Node], a_error: Node, b_error: Node
     ) -> Node:
-        chosen = where(wins(*(self._values[arg] for arg in node.args)), a_error, b_error)
+        chosen = where(wins(*(self.values[arg] for arg in node.args)), a_error, b_error)
         return where(self.too_close(*node.args), a_error + b_error, chosen)
 
     def of_choice(self, node: Node, undecided: Node, a_error: Node, b_error: Node) -> Node:
         if node.type is Type.BOOL:
             return _DECIDED
         either = a_error + b_error + self._gap(*node.args[1:])
-        return where(undecided, either, where(self._values[node.args[0]], a_error, b_error))
+        return where(undecided, either, where(self.values[node.args[0]], a_error, b_error))
 
     def of_pick(self, node: Node, error: Node) -> Node:
         is_truth = node.type is Type.BOOL
-        return _DECIDED if is_truth else pick(error, self._values.input(node.args[1]))
+        return _DECIDED if is_truth else pick(error, self.values.input(node.args[1]))
 
     def of_row_max(self, error: Node) -> Node:
         return folds.largest(error)
 
     def of_connective(self, node: Node, neutral: bool, a_open: Node, b_open: Node) -> Node:
         """An undecided operand is harmless where the other decides the result alone."""
-        a, b = (self._values[x] if neutral else ~self._values[x] for x in node.args)
+        a, b = (self.values[x] if neutral else ~self.values[x] for x in node.args)
         return (a_open & (b | b_open)) | (b_open & a)
 
     def too_close(self, a: Node, b: Node) -> Node:
@@ -141,10 +146,14 @@ class ErrorBounds:
         """Whether the two are one formula of equal inputs, and so equal whatever was rounded."""
         if a is b:
             return ~_DECIDED
+        for own, other in ((a, b), (b, a)):
+            if other.op is ops.at_j and other.args[0] is own:
+                rows = map(self.near, elements_in(own))
+                return functools.reduce(operator.and_, (equal(x, ops.at_j(x)) for x in rows))
         if a.op is b.op is ops.INPUT and self._compared and a.data.isidentifier():
-            return equal(self._values.input(a), self._values.input(b))
+            return equal(self.values.input(a), self.values.input(b))
         is_alike = self._sharp and a.args and (a.op, a.data) == (b.op, b.data)
-        if not is_alike or a.op.reduces or a.op.spreads or a.type is Type.BOOL:
+        if not is_alike or a.op.reduces or a.op.spreads or a.op.along or a.type is Type.BOOL:
             return _DECIDED
         if (a, b) not in self._coincidences:
             orders = (b.args, b.args[::-1]) if a.op in (ops.add, ops.multiply) else (b.args,)
@@ -160,7 +169,7 @@ class ErrorBounds:
         rest = value - leading(value, self.type)
         if self._wide:
             rest -= leading(rest, self.type)
-        return max(abs(rest), Fraction(self._underflow)) if rest else 0
+        return max(abs(rest), Fraction(self.underflow)) if rest else 0
 
     def _reach(self, node: Node) -> Node:
         """The largest magnitude that the true value can have."""
@@ -168,7 +177,7 @@ class ErrorBounds:
 
     def _relative_rounding(self, result: Node, *operands: Node) -> Node:
         """For a sum or a product, which is exact in double-double if both operands are float64."""
-        roundoff = constant(self._roundoff, self.type)
+        roundoff = constant(self.roundoff, self.type)
         if self._wide:
             a, b = (equal(x, convert(self._narrow(x), x.type)) for x in operands)
             roundoff = where(a & b, 0, roundoff)
@@ -177,8 +186,8 @@ class ErrorBounds:
     def of_sum(self, node: Node, a_error: Node, b_error: Node) -> Node:
         carried = a_error + b_error
         if not self._sharp:
-            return _plus_product(carried, constant(self._roundoff, self.type), self.size(node))
-        a, b = (self._values[arg] for arg in node.args)
+            return _plus_product(carried, constant(self.roundoff, self.type), self.size(node))
+        a, b = (self.values[arg] for arg in node.args)
         b = b if node.op is ops.add else -b
         rounding = self._relative_rounding(a + b, a, b) if self._wide else abs(two_sum(a, b)[1])
         # A true infinity swallows a finite error. One that overflowed has an infinite error.
@@ -189,15 +198,15 @@ class ErrorBounds:
 
     def of_product(self, node: Node, a_error: Node, b_error: Node) -> Node:
         a, b = node.args
-        floor = minimum(self._reach(a), minimum(self._reach(b), self._underflow))
+        floor = minimum(self._reach(a), minimum(self._reach(b), self.underflow))
         if not self._sharp:
-            rounding = maximum(floor, self._roundoff * self.size(node))
+            rounding = maximum(floor, self.roundoff * self.size(node))
             return _plus_product(
                 _plus_product(rounding, a_error, self._reach(b)), b_error, self.size(a)
             )
-        x, y = self._values[a], self._values[b]
+        x, y = self.values[a], self.values[b]
         rounding = self._relative_rounding(x * y, x, y) if self._wide else abs(fma(x, y, -(x * y)))
-        floor = where(self.size(node) < self._underflow / self._roundoff**2, floor, 0)
+        floor = where(self.size(node) < self.underflow / self.roundoff**2, floor, 0)
         carried = _scaled(a_error, self._reach(b)) + _scaled(b_error, self.size(a))
         return self._unless_infinite(a, b, carried + maximum(floor, rounding))
 
@@ -213,14 +222,12 @@ class ErrorBounds:
         """Double-double quotients and roots work on a remainder, which can underflow."""
         if not self._wide:
             return self[node]
-        inexact = self.size(node) < self._underflow / self._roundoff**2
-        return self[node] + where(inexact, minimum(self.size(node), self._underflow), 0)
+        inexact = self.size(node) < self.underflow / self.roundoff**2
+        return self[node] + where(inexact, minimum(self.size(node), self.underflow), 0)
 
     def of_quotient(self, node: Node) -> Node:
         a, b = node.args
-        rounding = maximum(
-            minimum(self._reach(a), self._underflow), self._roundoff * self.size(node)
-        )
+        rounding = maximum(minimum(self._reach(a), self.underflow), self.roundoff * self.size(node))
         least = self.size(b) if is_constant(self[b], 0) else maximum(0, self.size(b) - self[b])
         # Dividing first keeps the product of two small numbers from underflowing.
         carried = _scaled(self._dividend_error(a), least, Node.__truediv__)
@@ -230,13 +237,13 @@ class ErrorBounds:
     def of_root(self, node: Node) -> Node:
         error, size = self._dividend_error(node.args[0]), self.size(node.args[0])
         if is_constant(error, 0):
-            return self._roundoff * self.size(node)
+            return self.roundoff * self.size(node)
         relative = where(equal(error, 0), 0, error / maximum(0, size - error / 2) / 2)
-        return (relative + self._roundoff) * self.size(node)
+        return (relative + self.roundoff) * self.size(node)
 
     def of_call(self, node: Node, errors: Sequence[Node]) -> Node:
         function, size, first = FUNCTIONS[node.data], self.size(node), node.args[0]
-        floor = constant(function.error * self._underflow, self.type)
+        floor = constant(function.error * self.underflow, self.type)
         if node.data == "exp" and not self._sharp:
             # The same bound in fewer operations, since every softmax needs it.
             relative = minimum(self.size(first), function.error * self._limits.eps) + errors[0] * 2
@@ -281,17 +288,17 @@ class ErrorBounds:
             at_top = where(top - second > 4 * top_error, self._zero, 2 * top_error)
             error = where(size > 0, error + top_error, at_top)
         # A masked element stays masked.
-        return where(size < math.inf, fma(self._roundoff, size, error), 0)
+        return where(size < math.inf, fma(self.roundoff, size, error), 0)
 
     def of_row_sum(self, node: Node, error: Node) -> Node:
-        row, value = node.args[0], self._values[node.args[0]]
+        row, value = node.args[0], self.values[node.args[0]]
         if Varies.BY_COLUMN not in value.varies:
-            return _scaled(error, row_length(self.type)) + self._roundoff * self.size(node)
+            return _scaled(error, row_length(self.type)) + self.roundoff * self.size(node)
         if node.op is ops.row_sum and self._sharp:
             # The backend may merge this fold in another order than the value's own, hence the gap.
             total, total_error = _bounded(folds.SUM, value.type)(value, error)
-            return total_error + self._distance(total, self._values[node])
-        share = self._roundoff * minimum(row_length(self.type) - 1, _SUM_DEPTH)
+            return total_error + self._distance(total, self.values[node])
+        share = self.roundoff * minimum(row_length(self.type) - 1, _SUM_DEPTH)
         # Where no term is negative, the result is as large as all its terms together.
         is_gross = node.op is ops.row_rest or is_never_negative(row)
         if not is_gross:

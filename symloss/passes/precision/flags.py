@@ -12,10 +12,14 @@ from symloss.ir.ops import at_label, equal, minimum, pick, where
 from symloss.passes.precision.error_bounds import ErrorBounds
 from symloss.passes.precision.estimate import exceeds
 from symloss.passes.precision.sensitivity import sensitivity
+from symloss.passes.precision.term_sizes import term_sizes
 from symloss.passes.precision.values import Values, is_never_negative, is_square
 
 # Just inside the accuracy bound's factor of 16, since both sides are estimates.
 _ALLOWANCE = 15
+# A bound adds up the worst case of every rounding, and a long row is flagged if any element is. So
+# with sums over j it only catches cancellation, and the checks measure that the rest is accurate.
+_ALLOWANCE_OVER_J = 128
 _MIXING_COLUMNS = (ops.row_sum, ops.row_max, ops.row_rest, ops.others, ops.below_max, ops.pick)
 
 
@@ -41,13 +45,15 @@ def uses(outputs: Sequence[Node]) -> dict[Node, tuple[Node, ...]]:
         for arg, conditions in _passed_on(node, found[node]):
             if Varies.BY_COLUMN not in arg.varies:
                 conditions = _of_sample(conditions)
+            if Varies.BY_J not in arg.varies:
+                conditions = tuple(x for x in conditions if Varies.BY_J not in x.varies)
             found[arg] = tuple(x for x in found.get(arg, conditions) if x in conditions)
     return found
 
 
 def _passed_on(node: Node, conditions: tuple[Node, ...]) -> list[tuple[Node, tuple[Node, ...]]]:
     args = node.args[:1] if node.op.is_guard else node.args
-    if node.op in _MIXING_COLUMNS:
+    if node.op in _MIXING_COLUMNS or node.op.along:
         conditions = _of_sample(conditions)
     more: list[tuple[Node, ...]] = [()] * len(args)
     if node.op is ops.where:
@@ -60,7 +66,7 @@ def _passed_on(node: Node, conditions: tuple[Node, ...]) -> list[tuple[Node, tup
 
 
 def _of_sample(conditions: tuple[Node, ...]) -> tuple[Node, ...]:
-    return tuple(x for x in conditions if Varies.BY_COLUMN not in x.varies)
+    return tuple(x for x in conditions if not x.varies & ~Varies.BY_SAMPLE)
 
 
 def any_of(conditions: Iterable[Node]) -> Node:
@@ -120,6 +126,9 @@ def fails(guard: Node, values: Values) -> Node:
             )
     assert guard.op is ops.TRACKED, guard.op
     error = ErrorBounds([guard], values, sharp=False)[guard]
+    if ops.has_second_index([guard]):
+        scale = minimum(2.0**limits.max_power, size + values.of(*term_sizes([guard])))
+        return ~(error < _ALLOWANCE_OVER_J * (limits.eps * scale + limits.smallest_normal))
     # The sensitivity is computed in the same precision, and where terms cancel deeply it is noise.
     # So it excuses the loss of half the digits at most, and never by overflowing.
     excusable = size * (limits.eps**-0.5 // _ALLOWANCE)

@@ -18,6 +18,7 @@ from symloss.ir.formula import Formula, directions, input_node
 from symloss.ir.graph import Node, Type, Varies, constant, substitute, walk
 from symloss.ir.guarding import unguarded
 from symloss.ir.ops import equal, minimum, row_max, row_sum, where
+from symloss.passes.precision.term_sizes import term_sizes
 
 # The floor, in units of the wider type's eps. Error bounds run to thousands of those.
 _FLOOR = 2**18
@@ -68,6 +69,8 @@ def tolerances(formula: Formula, name: str, type: Type) -> list[Tolerance]:
         effects = (_sum(_scaled(h, along[j]) for j, h in row.items()) for row in parts.hessian)
         moved = [effect * (_MOVED[type] * eps) for effect in effects]
 
+    pairs = zip(moved, term_sizes(formula.outputs[name]), strict=True)
+    moved = [effect + terms * (4 * eps) for effect, terms in pairs]
     if name == "value" or signature.has_rows:
         # An element's derivative also moves with the rest of its row.
         curvature = minimum(1, parts.total(parts.diagonal))
@@ -144,7 +147,7 @@ class _Parts:
     def at_tie(self) -> Node:
         """Whether a prediction meets the data at a kink, where the slopes of both sides cancel."""
         ties = [constant(False, Type.BOOL)]
-        for node in walk([self._value]):
+        for node in (x for x in walk([self._value]) if Varies.BY_J not in x.varies):
             if node.op in (ops.minimum, ops.maximum) and all(map(_can_tie, node.args)):
                 tie = equal(*node.args)
                 is_row = Varies.BY_COLUMN in tie.varies

@@ -10,6 +10,7 @@ from symloss.ir.float_types import PI
 from symloss.ir.folds import DOMINANT_AND_REST, LARGEST_AND_REST
 from symloss.ir.graph import Node, Op, Type, Varies, constant, is_constant, rebuild, variable, walk
 from symloss.ir.ops import at_label, convert, equal, minimum, pick, row_length, where
+from symloss.passes.precision import over_j
 
 _NEVER_NEGATIVE = ("exp", "sigmoid", "softplus")
 
@@ -69,6 +70,12 @@ class Values:
                 return constant(PI, self.type)
             case ops.ROW_LENGTH:
                 return row_length(self.type)
+            case ops.POSITION:
+                return convert(ops.position(self.input_type), self.type)
+            case ops.sort_key:
+                return args[0]
+            case op if op.along and op is not ops.at_j:
+                return self._lower_over_j(node, args)
             case ops.CALL:
                 return FUNCTIONS[node.data](*args)
             case ops.times:
@@ -84,6 +91,28 @@ class Values:
             case op if op.is_guard:
                 return args[0]
         return rebuild(node, args)
+
+    def keys_of(self, scan: Node) -> list[Node]:
+        keys = ops.keys_of(scan)
+        return [over_j.as_key(self.input(x) if x.op is ops.INPUT else self.of(x)) for x in keys]
+
+    def _lower_over_j(self, node: Node, args: list[Node]) -> Node:
+        first = args[0]
+        match node.op:
+            case ops.sum_over_j:
+                return over_j.total(first)
+            case ops.max_over_j:
+                return over_j.largest(first)
+            case ops.transposed:
+                return over_j.transposed(first, self.type)
+            case ops.at_row_max:
+                return equal(first, folds.largest(first))
+            case ops.at_max_over_j:
+                return equal(first, over_j.largest(first))
+        scans = over_j.Scans(self.keys_of(node), node.data)
+        if node.op is ops.scan_exp:
+            return scans.exponentials(*args[:4])
+        return scans.total(first) if node.op is ops.scan_sum else scans.largest(first)
 
     def _lower_row(self, op: Op, row: Node) -> Node:
         value, split = self[row], self.split(row)

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symloss.backends.cpu.reading import Reading, adds_up_weights, scratch_of, width_of
+from symloss.backends.cpu.reading import Reading, adds_up_weights, width_of
 from symloss.backends.cpu.records import CHUNK, Chunk, Problem, View
 from symloss.backends.cpu.row_loops import Direction
+from symloss.backends.cpu.scratch import scratch_of
 from symloss.backends.cpu.selfcheck.summation import block_sum, fold_in_lanes
 from symloss.backends.cpu.simd import RUN, WIDTHS
 from symloss.backends.selfcheck.expected import Expected, expected, require_same
@@ -55,6 +56,9 @@ class BlockCheck:
             steps = 2 if is_weighted else RUN + 1 if self.lanes > 1 else 2 * RUN
             columns = steps * self.lanes + 3
             shape = (64 if columns < 100 else 16, columns)
+        if program.has_second_index:
+            # Pairs are slow to interpret, and these rows span several runs of j.
+            shape = (24, 2 * RUN + 3 if is_weighted else 5)
         # The fast path assumes that the value's scale is 1.
         scales = Scales(0.5, 1.0 if program.general else 2.0, 0.3) if is_weighted else None
         order, trials = functools.partial(fold_in_lanes, self.lanes), []
@@ -150,7 +154,7 @@ class BlockCheck:
         views += (View(0, 0, 0, 0) if x is None else _view(x, False) for x in results)
 
         numbers = [samples.numbers[name] for name in program.numbers]
-        scratch = scratch_of(program) * self.width * (samples.columns + self.width)
+        scratch = scratch_of(program).size * self.width * (samples.columns + self.width)
         tables = {
             "views": np.array(views, np.int64),
             "numbers": np.r_[samples.ignored or 0, np.array(numbers).view(np.int64)],

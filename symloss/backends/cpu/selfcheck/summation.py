@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from symloss.backends.cpu.simd import RUN
-from symloss.backends.selfcheck.expected import Merge, State, merger
+from symloss.backends.selfcheck.expected import Merge, State
+from symloss.interpret.floats import merger
 from symloss.ir.folds import Fold
 from symloss.ir.graph import Type
 
@@ -15,7 +16,8 @@ def fold_in_lanes(
     lanes: int, fold: Fold, types: tuple[Type, ...], state: State, columns: int
 ) -> State:
     """Each lane folds every `lanes`-th column, and then neighbouring lanes merge."""
-    merge = merger(fold, types)
+    # A fold over j, whose state has three axes, gives each i one lane.
+    merge, lanes = merger(fold, types), 1 if np.ndim(state[0]) == 3 else lanes
     shape = np.broadcast_shapes(*(part.shape for part in state), (1, columns))
     state = _in_each_lane([np.broadcast_to(x, shape) for x in state], fold.identity, merge, lanes)
     while state[0].shape[-1] > 1:

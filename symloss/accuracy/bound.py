@@ -1,6 +1,8 @@
 """The accuracy bound: |error| <= 16 * (eps * (|f| + sum |x df/dx|) + smallest_normal).
 
-The terms of a sum over a second index count as inputs. At an optimum, sum (16 eps x)² |d²f/dx²| and a floor are added. The sums cost an evaluation per
+The terms of a sum over a second index count as inputs.
+
+At an optimum, sum (16 eps x)² |d²f/dx²| and a floor are added. The sums cost an evaluation per
 input element, so they are added only while a sample still fails.
 """
 

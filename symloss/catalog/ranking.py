@@ -36,7 +36,7 @@ def lambdarank(score: sl.Vector[sl.Real], grade: sl.Vector[Grade]) -> sp.Expr:
 
 @sl.likelihood
 def list_mle(score: sl.Vector[sl.Real], grade: sl.Vector[sl.Real]) -> sp.Expr:
-    """The Plackett-Luce likelihood of the order by grade, and then by position (Xia et al., 2008)."""
+    """The Plackett-Luce likelihood of the order by grade, then by position (Xia et al., 2008)."""
     j, i = sl.Index(), sl.position(score)
     remaining = (grade[j] < grade) | sp.Eq(grade[j], grade) & (i[j] >= i)
     return sl.prod(sp.exp(score) / sl.sum(sp.exp(score[j]), over=j, where=remaining))

@@ -33,7 +33,7 @@ class LogSumExp(Reduction):
 
 
 class Shift(Element):
-    """A vector that is taken out of exponents to keep them in range, as a softmax takes its maximum.
+    """A vector taken out of exponents to keep them in range, as a softmax takes its maximum.
 
     The result does not depend on it, so it has no derivative. It is a symbol that stands for its
     `formula`, which would otherwise be copied into every term of every derivative.

@@ -13,7 +13,7 @@ from symloss.language.rows import RealFunction, is_vector
 
 
 class Dropped(RealFunction):
-    """What an inner likelihood drops as constant. It may not be constant in the outer definition."""
+    """What an inner likelihood drops as constant. In the outer definition it may vary."""
 
 
 def applied(

@@ -1,4 +1,4 @@
-"""What definitions write to reduce and index vectors: `sl.sum`, `sl.Index`, `sl.pick` and the like."""
+"""What definitions write to reduce and index vectors: `sl.sum`, `sl.pick` and the like."""
 
 from collections.abc import Callable
 from typing import Any

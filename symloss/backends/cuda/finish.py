@@ -153,13 +153,7 @@ def _evaluator(
     sample: Sample, labels: Sequence[str], nodes: Sequence[Node]
 ) -> Callable[[str], list[str]]:
     """Reduce the sample's rows in this one thread. The result evaluates the nodes in a column."""
-    source = sample.source
-
-    def fetch(column: str, node: Node) -> str | None:
-        if node.op is ops.at_label:
-            return source.let(f"{column} == {sample.labels[node.args[0].data]}")
-        return sample.fetch(node, column)
-
+    source, fetch = sample.source, sample.fetch_in_column
     for label in labels:
         sample.read_label(label)
     for node in walk(nodes):

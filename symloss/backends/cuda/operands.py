@@ -1,6 +1,7 @@
 """A call's arrays as kernels address them: by one index for each axis, and a step along it."""
 
 import enum
+import functools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -141,6 +142,19 @@ class Sample:
                 label, inside = (self.labels[node.args[1].data], in_range(node.args[1].data))
                 return self.fetch(node.args[0], source.let(f"{label} * {source.known[inside]}"))
         return None
+
+    def fetch_in_column(self, column: str, node: Node) -> str | None:
+        """As `fetch`, for any node of one column."""
+        if node.op is ops.at_label:
+            return self.source.let(f"{column} == {self.labels[node.args[0].data]}")
+        if node is ops.position(Type.FLOAT64):
+            return self.source.let(f"float({column})")
+        if node.op is ops.POSITION:
+            narrowed = ops.convert(ops.position(Type.FLOAT64), node.type)
+            return self.source.evaluate(
+                [narrowed], functools.partial(self.fetch_in_column, column)
+            )[0]
+        return self.fetch(node, column)
 
     def fetch_lanes(
         self, node: Node, lanes: ThreadElements, column: str | None, left: str

@@ -6,6 +6,7 @@ from typing import Any
 from symloss.backends.cuda.channel import Channel
 from symloss.backends.cuda.device_arguments import Checked, check_writable, extent
 from symloss.backends.cuda.launch_order import LaunchOrder
+from symloss.backends.cuda.row_passes import require_supported
 from symloss.backends.cuda.source import SKIP_FLAG
 from symloss.backends.cuda.utilities import range_tester
 from symloss.backends.versions import Versions
@@ -37,9 +38,9 @@ class Plan:
             for name in checked.narrowed_on_device
         }
         variants = [checked, checked.in_float64()] if self.range_tests else [checked]
-        self.pipelines = [
-            LaunchOrder(channel, versions(x.call.type).choose(x.call), x) for x in variants
-        ]
+        chosen = [versions(x.call.type).choose(x.call) for x in variants]
+        require_supported(chosen[0].program)
+        self.pipelines = [LaunchOrder(channel, *x) for x in zip(chosen, variants, strict=True)]
         self.results = self.pipelines[0].placement.results
         self.outs = [x.position for x in self.results if x.position is not None]
 

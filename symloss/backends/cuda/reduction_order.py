@@ -22,6 +22,9 @@ def fold_in_team(
     """Each thread reduces its own elements, then each warp its threads, then the team its warps."""
     merge, team = merger(fold, types), lanes.span // lanes.width
     shape = np.broadcast_shapes(*(x.shape for x in elements), (1, columns))
+    if len(shape) == 3:
+        # A fold over j, which one thread takes alone.
+        lanes, team, resident = ThreadElements(1, 1, 1, 1), 1, False
     firsts, stride = lanes.width * np.arange(team), lanes.slots * lanes.span
     identity = [
         np.full((*shape[:-1], team), float(x), part.dtype)

@@ -7,8 +7,9 @@ from symloss.backends.cuda.device_primitives import At, Inside, ThreadElements
 from symloss.backends.cuda.operands import COLUMNS, Sample
 from symloss.backends.cuda.source import Fetch, identity_of
 from symloss.backends.cuda.teams import Teams
+from symloss.errors import InputTypeError
 from symloss.ir import ops
-from symloss.ir.graph import Node, Type, Varies, make, variable
+from symloss.ir.graph import Node, Type, Varies, make, variable, walk
 from symloss.passes.program import Program
 from symloss.passes.schedule import Pass, schedule
 
@@ -46,9 +47,11 @@ class RowPasses:
         source = self.source
         for step in self.passes:
             source.evaluate(step.uniform, self.sample.fetch)
-            state = (
-                self._elements(step, self.first, step.saves) if resident else self._streamed(step)
-            )
+            # A loop over j computes its operands again, so nothing has to be kept for it.
+            kept = [x for x in step.saves if any(x in later.loads for later in self.passes)]
+            if not (step.folds or step.writes or (resident and kept)):
+                continue
+            state = self._elements(step, self.first, kept) if resident else self._streamed(step)
             if step.folds:
                 self.teams.merge(step.folds, state, self.lanes.span // self.lanes.width)
                 results = [node for fold, start in step.folds for node in fold(*start)]
@@ -89,9 +92,71 @@ class RowPasses:
         if node.op is ops.at_label:
             label = self.sample.labels[node.args[0].data]
             return source.let(source.call(At(self.lanes), f"{label} - {column}"))
+        if node is ops.position(Type.FLOAT64):
+            return source.let(
+                f"({''.join(f'float({column} + {x}), ' for x in self.lanes.offsets)})"
+            )
+        if node.op is ops.POSITION:
+            narrowed = ops.convert(ops.position(Type.FLOAT64), node.type)
+            return source.evaluate_lanes(self.lanes, [narrowed], [], self._fetcher(column))[0][0]
+        if node.op is ops.FOLD_OVER_J:
+            return self._over_j(node, self._fetcher(column))
         if Varies.BY_COLUMN in node.varies:
             return self.sample.fetch_lanes(node, self.lanes, column, left)
         return self.sample.fetch(node)
+
+    def _over_j(self, wanted: Node, fetch: Fetch) -> str:
+        """Write one loop for all the folds of the wanted one's pass, for a thread's elements."""
+        source, lanes = self.source, self.lanes
+        nodes = next(step.over_j for step in self.passes if wanted in step.over_j)
+        folds = list(dict.fromkeys((x.data[0], x.args) for x in nodes))
+        states = [node for _, state in folds for node in state]
+        body = _loop_body(states)
+        at_j = [x for x in body if x.op is ops.at_j]
+        operands = (x for node in body if node.op is not ops.at_j for x in node.args)
+        if own := [x for x in dict.fromkeys(operands) if _is_at_i(x) and x not in source.known]:
+            values, _ = source.evaluate_lanes(lanes, own, [], fetch)
+            source.known.update(zip(own, values, strict=True))
+        total = source.identity(folds, lanes)
+        with source.loop(0, self.columns, RUN) as start:
+            run = source.identity(folds, lanes)
+            with source.loop(start, source.let(f"min({start} + {RUN}, {self.columns})")) as j:
+                with source.scope():
+                    source.known = {x: y for x, y in source.known.items() if not _is_at_i(x)}
+                    fetch_at_j = functools.partial(self.sample.fetch_in_column, j)
+                    others = source.evaluate([x.args[0] for x in at_j], fetch_at_j)
+                source.known.update(zip(at_j, others, strict=True))
+                source.merge(folds, run, source.evaluate_lanes(lanes, states, [], fetch)[0], lanes)
+            source.merge(folds, total, run, lanes)
+        parts = [ops.FOLD_OVER_J(*x, data=(fold, i)) for fold, x in folds for i in range(len(x))]
+        source.known.update(zip(parts, total, strict=True))
+        return source.known[wanted]
+
+
+def _is_at_i(node: Node) -> bool:
+    return Varies.BY_COLUMN in node.varies and Varies.BY_J not in node.varies
+
+
+def _loop_body(states: Sequence[Node]) -> dict[Node, None]:
+    body: dict[Node, None] = {}
+    stack = list(states)
+    while stack:
+        if (node := stack.pop()) not in body and Varies.BY_J in node.varies:
+            body[node] = None
+            stack += node.args
+    return body
+
+
+def require_supported(program: Program) -> None:
+    """No row is saved on a GPU, so an element at j has to come from the inputs at j."""
+    nodes = walk(program.outputs)
+    if ops.has_second_index(x.args[0] for x in nodes if x.op is ops.at_j) or any(
+        x.op is ops.SCAN for x in nodes
+    ):
+        raise InputTypeError(
+            f"{program.signature.name} takes a sort, a running sum, or a sum over an index of "
+            "another such sum. Those do not run on a GPU yet: move the arrays to the CPU"
+        )
 
 
 def _padded(state: Sequence[Node], identity: Sequence[Node]) -> tuple[Node, ...]:

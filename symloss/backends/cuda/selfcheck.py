@@ -253,6 +253,8 @@ def _row_length(sweeps: Sequence[Sweep], columns: int) -> int:
     """The call's own where a row is held in registers. Otherwise a few steps of the loop do."""
     if any(x.geometry.resident for x in sweeps):
         return columns
+    if any(x.program.size_of_pair for x in sweeps):
+        return min(columns, 3 * RUN + math.gcd(columns, 16))
     rows = [x.geometry.lanes for x in sweeps if x.geometry.lanes and schedule(x.program)]
     stride = max((x.slots * x.span for x in rows), default=1)
     steps = max(min(RUN + 1, _ELEMENTS // 4 // stride), 1)

@@ -158,14 +158,21 @@ class KernelSource:
         names = self._compute(outputs, fetch, len(lanes.offsets), _merge_of(folds))
         return names[: len(nodes)], names[len(nodes) :]
 
-    def identity(self, folds: Folds) -> list[str]:
-        """New variables that hold the folds' identities, to `merge` into."""
+    def identity(self, folds: Folds, lanes: ThreadElements | None = None) -> list[str]:
+        """New variables that hold the folds' identities, to `merge` into: tuples, with `lanes`."""
         nodes = [node for fold, state in folds for node in identity_of(fold, state)]
-        return self._compute(nodes, lambda node: None)
+        return self._compute(nodes, lambda node: None, lanes and len(lanes.offsets))
 
-    def merge(self, folds: Folds, state: Sequence[str], other: Sequence[str]) -> None:
+    def merge(
+        self,
+        folds: Folds,
+        state: Sequence[str],
+        other: Sequence[str],
+        lanes: ThreadElements | None = None,
+    ) -> None:
         """Merge `other` into the variables of `state`."""
-        self.line(f"{', '.join(state)}, = {self.call(Compute(_merge_of(folds)), *state, *other)}")
+        compute = Compute(_merge_of(folds), lanes and len(lanes.offsets))
+        self.line(f"{', '.join(state)}, = {self.call(compute, *state, *other)}")
 
     def _compute(self, outputs: Sequence[Node], fetch: Fetch, *options: Any) -> list[str]:
         graph, arguments = self._cut(outputs, fetch)

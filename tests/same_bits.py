@@ -24,9 +24,13 @@ ROOT = Path(__file__).parents[1]
 def draw_calls(losses):
     """Drawn on one side only, as NumPy's own functions differ between CPUs."""
     sys.path.append(str(ROOT / "tests" / "benchmarks"))
+    import pairs
     from cells import Cell, Data
 
     for loss, dtype in itertools.product(losses, ("float32", "float64")):
+        if loss in pairs.FORMULAS:
+            yield f"{loss} {dtype}", loss, pairs.draw(loss, 167, 61, dtype), None
+            continue
         has_rows = getattr(symloss_kernels, loss).signature.has_rows
         # Short and long rows have different loops. All sizes are enough for two threads.
         shapes = [(10_007, 5), (167, 301)] if has_rows else [(50_021,)]

@@ -16,6 +16,11 @@ def as_array(name: str, data: Any) -> np.ndarray:
     """An array of booleans, integers or floats. It is a view wherever NumPy can make one."""
     if type(data) is not np.ndarray:
         refuse_masked(name, data)
+        if getattr(data, "free_symbols", None):
+            raise InputTypeError(
+                f"`{name}` is a formula, and a generated kernel takes arrays. Inside a definition, "
+                "call the other definition itself: the catalogue's are in symloss.catalog"
+            )
         try:
             data = _from_table(data) if hasattr(data, "iloc") else np.asarray(data)
         except (ValueError, TypeError, RuntimeError) as error:

@@ -14,7 +14,7 @@ from typing import Any
 import sympy as sp
 from sympy.logic.boolalg import BooleanFunction
 
-from symloss.errors import DefinitionError
+from symloss.errors import DefinitionError, SymlossError
 from symloss.language import densities
 from symloss.language.definition import Location
 from symloss.language.lookups import LOOKUPS, has_number_keys, is_symbolic, looks_up_a_number
@@ -61,6 +61,7 @@ _ADVICE = {
     f"operand type.*{_CONDITIONS}": _NO_NUMBER,
     "Relational cannot be used": _NO_NUMBER,
 }
+_WITH_DEFINITIONS = ("symloss.catalog", "symloss.integrations")
 _SUSPECT_METHODS = LOOKUPS | {"__eq__", "__ne__", "__bool__", "__new__", "__hash__", "_truth"}
 
 
@@ -125,7 +126,7 @@ def _truth(self: Any) -> bool:
 
 
 def _explain(error: Exception) -> str:
-    if isinstance(error, DefinitionError):
+    if isinstance(error, SymlossError):
         return str(error)
     if isinstance(error, RecursionError):
         return "the formula is nested too deeply"
@@ -216,7 +217,8 @@ def _is_users(frame: FrameType) -> bool:
     module = str(frame.f_globals.get("__name__"))
     package = module.partition(".")[0]
     libraries = ("sympy", "mpmath", "numpy", *sys.stdlib_module_names)
-    return package not in libraries and not module.startswith("symloss.language")
+    is_ours = package == "symloss" and not module.startswith(_WITH_DEFINITIONS)
+    return package not in libraries and not is_ours
 
 
 def _last_user_line(error: Exception, function: Callable[..., Any]) -> Location:

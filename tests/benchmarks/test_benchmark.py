@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import symloss_kernels
@@ -17,7 +18,7 @@ from symloss import catalog
 def bench():
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(Path(__file__).parent)
-        names = ("cells", "formulas", "peers")
+        names = ("cells", "formulas", "pairs", "peers")
         yield SimpleNamespace(**{name: importlib.import_module(name) for name in names})
 
 
@@ -30,7 +31,8 @@ def agree(bench, peer, loss, method="value_and_grad", variant="parameters"):
 
 def test_the_design_covers_every_level(bench):
     cells = bench.cells.draw(seed=5, cores=8)
-    assert {x.loss for x in cells} == {*catalog.__all__, *bench.cells.USER_DEFINED}
+    losses = {*(x.loss for x in cells), *bench.pairs.FORMULAS}
+    assert losses == {*catalog.__all__, *bench.cells.USER_DEFINED}
     assert {x.method for x in cells} == {"value_and_grad", *bench.cells.OTHER_METHODS}
     assert {x.variant for x in cells} == set(bench.cells.VARIANTS)
     assert {(x.dtype, x.threads) for x in cells} == {
@@ -44,6 +46,15 @@ def test_the_design_covers_every_level(bench):
 def test_pytorch_agrees_on_the_whole_catalogue(bench):
     losses = [x for x in bench.formulas.FORMULAS if x not in bench.cells.USER_DEFINED]
     assert [loss for loss in losses if not agree(bench, "torch", loss)] == []
+
+
+def test_pytorch_agrees_on_the_losses_with_a_second_index(bench):
+    for name, formula in bench.pairs.FORMULAS.items():
+        arrays = bench.pairs.draw(name, 3, 21, float)
+        value, gradient = getattr(symloss_kernels, name).value_and_grad(*arrays)
+        found = value, gradient[0] if name == "ordered_logit" else gradient
+        for mine, theirs in zip(found, bench.pairs.in_torch(formula, arrays), strict=True):
+            np.testing.assert_allclose(mine, theirs.detach(), 1e-9, 1e-13, err_msg=name)
 
 
 @pytest.mark.parametrize("peer", ["torch", "jax", "sklearn"])

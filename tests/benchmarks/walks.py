@@ -51,6 +51,8 @@ class Data:
     label = property(lambda d: d.rng.integers(d.columns, size=d.samples))
     mask = property(lambda d: d.rng.integers(2, size=(d.samples, d.columns)).astype(float))
 
+    grades = property(lambda d: d.rng.integers(5, size=(d.samples, d.columns)).astype(float))
+
     def peaked(self, label):
         return self.row + 4 * self.scale * (np.arange(self.columns) == label[:, None])
 
@@ -78,6 +80,9 @@ FITS = {
     **_for("poisson gamma tweedie", lambda d: [np.log(y := d.count), y]),
     **_for("negative_binomial nb2 zero_inflated", lambda d: [np.log(y := d.count), d.real / 4, y]),
     **_for("cross_entropy softmax_focal poly1 z_loss", lambda d: [d.peaked(y := d.label), y]),
+    **_for("ranknet lambdarank list_mle", lambda d: [d.scale * (y := d.grades), y]),
+    **_for("cox cox_breslow", lambda d: [-d.scale * (t := d.grades), t, d.mask]),
+    "ordered_logit": lambda d: [(y := d.label) - 0.5, y, np.arange(d.columns) + 0 * d.row],
     "bce": lambda d: [(p := expit(d.real)), p],
     "weibull_aft": lambda d: [np.log(t := d.positive), d.real / 4, t, d.binary],
     "cross_entropy_of_probs": lambda d: [(p := softmax(d.row, 1)), p],
@@ -149,13 +154,16 @@ def walk(name, dtype, elements, columns):
         data = Data(samples, columns, scale)
         pairs = zip(signature.arrays, FITS[name](data), strict=True)
         return [
-            _noisy(array, x, noise, data) if array.name in signature.wrt else x
+            _noisy(array, x, noise, data)
+            if array.name in signature.wrt and not array.learned
+            else x
             for array, x in pairs
         ]
 
     def changed(change, chosen):
         return [
-            change(x) if chosen(a) else x for a, x in zip(signature.arrays, ordinary, strict=True)
+            change(x) if chosen(a) and not a.learned else x
+            for a, x in zip(signature.arrays, ordinary, strict=True)
         ]
 
     for scale, noise in itertools.product(SCALES, NOISES):

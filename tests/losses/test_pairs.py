@@ -8,7 +8,9 @@ import pytest
 import torch
 
 REFERENCES = runpy.run_path(str(Path(__file__).with_name("pairs.py")))["REFERENCES"]
-QUICK = ("pairwise_hinge", "rankboost")
+QUICK = ("top_k_errors",)
+# Its running maximum of running sums takes three indices, and is refused.
+del REFERENCES["ulcer_index"]
 # Between them: scans, pairs, a softmax below a scan, a maximum, and a function of two sums.
 SECOND_ORDER = ("rankboost", "ranked_probability", "hardest_negative", "smooth_ap")
 

@@ -326,6 +326,9 @@ def _open_ends(signature: Signature, value: Node) -> list[tuple[str, float]]:
         domain, values = array.domain, points.inputs[array.name]
         if array.name in signature.wrt or domain.whole or input_node(array) not in walk([value]):
             continue
+        if array.vector and ops.has_second_index([value]):
+            # A key that is only compared may be infinite too, but is no bound.
+            continue
         for end in (x for x in (domain.low, domain.high) if math.isinf(x) and contains(domain, x)):
             inputs = {**points.inputs, array.name: np.full_like(values, end)}
             (limits,) = exact.evaluate([value], inputs, exact.Resolution(8), exact.PRECISIONS[:1])

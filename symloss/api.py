@@ -75,6 +75,10 @@ class Loss(ExportedLoss):
     def _repr_latex_(self) -> str:
         return f"$$\n{self.latex()}\n$$"
 
+    def jit(self, method: str, /, **parameters: Any) -> Function:
+        """`method` with these parameters as a function of one sample, for `@numba.njit` code."""
+        return self.on_demand.jit(method, **parameters)
+
     def __call__(self, /, *arrays: Any, **options: Any) -> Any:
         return self.value(*arrays, **options)
 

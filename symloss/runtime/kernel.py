@@ -1,5 +1,6 @@
 """A formula as an object that can be called on arrays."""
 
+import copy
 import functools
 import hashlib
 import inspect
@@ -10,6 +11,7 @@ import numpy as np
 
 from symloss.calls import argument_checks
 from symloss.calls.float32_range import NeedsFloat64, widened
+from symloss.errors import InputError, InputTypeError
 from symloss.ir import serialise
 from symloss.ir.formula import Formula
 from symloss.ir.graph import Node, Type
@@ -82,6 +84,28 @@ class Kernel:
             return route.total_weight(converted)
         except NeedsFloat64:
             return route.total_weight(widened(converted))
+
+    def jit(self, method: str, /, **parameters: Any) -> Callable[..., Any]:
+        """`method` with these parameters as a function of one sample, for `@numba.njit` code.
+
+        It takes numbers or 1-D rows, and `vector` last. It returns what the method does, unreduced.
+        """
+        if not isinstance(method, str) or method not in METHODS:
+            raise InputError(f"`method` takes one of {', '.join(METHODS)}, not {method!r}")
+        keywords = inspect.signature(self.value).parameters
+        values = {x.name: keywords[x.name].default for x in self.signature.parameters}
+        for name in parameters.keys() - values:
+            known = ", ".join(values) or "none"
+            raise InputTypeError(f"{self.__name__} has no parameter `{name}`; it has {known}")
+        for name, value in (values := values | parameters).items():
+            if value is inspect.Parameter.empty:
+                raise InputTypeError(f"{self.__name__} needs its parameter `{name}`")
+        from symloss.backends.cpu.jit.function import sample_function
+
+        route = self._routes[method]
+        function = sample_function(self.signature, route.method, route.versions, values)
+        function.remake = functools.partial(self.jit, method, **copy.deepcopy(parameters))
+        return function
 
     @default_float_mode()
     def assembly(self, method: str, dtype: Any, columns: int = 1000) -> str:

@@ -65,7 +65,7 @@ TRANSFORMS = {
 }
 
 
-@pytest.mark.parametrize("reduction", ["mean", "none"])
+@pytest.mark.parametrize("reduction", ["mean", pytest.param("none", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("transform", TRANSFORMS)
 def test_transformations_match_optax(transform, reduction):
     def theirs(z):
@@ -145,6 +145,13 @@ def test_a_scheduled_parameter_inside_scan():
 
     wanted = sum(kernels.bce_with_logits(Z, Y, pos_weight=x) for x in W)
     assert_close(jax.lax.scan(step, 0.0, W)[0], wanted)
+
+
+def test_under_jaxs_debugging_switches():
+    with jax.disable_jit():
+        assert bce(Z, Y) == kernels.bce_with_logits(Z, Y)
+    with jax.debug_nans(), pytest.raises(FloatingPointError):
+        bce(Z * np.nan, Y)
 
 
 def test_axis_names_the_rows():

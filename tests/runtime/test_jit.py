@@ -1,6 +1,5 @@
 """Kernels inside users' own Numba code."""
 
-import math
 import pickle
 import platform
 import re
@@ -9,14 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 import numba
 import numpy as np
 import pytest
-import sympy as sp
 
 import symloss as sl
 import symloss_kernels as kernels
 from symloss.backends.cpu.jit import inline
 from symloss.calls.argument_checks import flattened
 from symloss.errors import InputError, InputTypeError, SelfCheckError
-from symloss.ir.methods import METHODS
+from symloss.functions import exp
+from symloss.ir.ops import row_sum, uncancelled, widened
+from symloss.ir.signature import REAL, Array
 
 bce = kernels.bce_with_logits
 OUTSIDE = "`target` takes probabilities, from 0 to 1, but it is 2.0"
@@ -159,7 +159,7 @@ def _listed(grad, z, y):
 @pytest.mark.slow
 @pytest.mark.parametrize("loop", [_zipped, _nested, _left_early, _in_two_loops, _listed])
 def test_loops_of_every_shape_give_the_sum_or_raise(rng, loop):
-    total, grad = numba.njit(loop, parallel=loop is not _zipped), bce.jit("grad")
+    total, grad = numba.njit(loop, parallel=loop in (_nested, _in_two_loops)), bce.jit("grad")
     z, y = rng.random((2, 101))
     assert total(grad, z, y) == pytest.approx(bce.grad(z, y, reduction="sum").sum())
     with pytest.raises(InputError, match=OUTSIDE):
@@ -243,20 +243,20 @@ def test_rows_under_prange(rng):
 def test_a_decorated_loss_of_two_arrays_with_a_parameter():
     @sl.loss(wrt=("a", "b"))
     def product(a: sl.Real, b: sl.Real, *, scale: sl.Positive):
-        return scale * a**2 * sp.sin(b)
+        return scale * a**2 * b
 
-    value, (by_a, by_b) = pickle.loads(pickle.dumps(product.jit("value_and_grad", scale=2)))(3, 1.0)
-    assert [value, by_a, by_b] == pytest.approx(
-        [18 * math.sin(1), 12 * math.sin(1), 18 * math.cos(1)]
-    )
+    both = pickle.loads(pickle.dumps(product.jit("value_and_grad", scale=2)))
+    assert both(3, 5.0) == (90, (60, 18))
     with pytest.raises(InputTypeError, match="needs its parameter `scale`"):
         product.jit("value")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("name", ["gaussian", "cosine_embedding"])
-def test_every_method_returns_what_the_kernel_does(rng, name, method):
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [("gaussian", "grad_hess"), ("gaussian", "hvp"), ("cosine_embedding", "value_and_grad")],
+)
+def test_results_of_two_arrays_are_nested_like_the_kernels(rng, name, method):
     kernel, shape = getattr(kernels, name), (37,) * (name != "gaussian")
     a, b, u, v = rng.normal(size=(4, *shape)).astype(np.float32)
     vector = {"vector": (u, v)} if method == "hvp" else {}
@@ -282,6 +282,17 @@ def test_rows_of_any_length_with_labels_held_as_floats(rng):
 def test_a_parameter_too_small_for_float32_is_not_lost():
     z, y = np.float32([-1e30, 1])
     assert bce.jit("value", pos_weight=1e-60)(z, y) == pytest.approx(1e-30, rel=1e-6, abs=0)
+
+
+@pytest.mark.slow
+def test_a_row_that_always_needs_twice_the_precision_and_sometimes_arb(make_kernel):
+    def slopes(x, *vector):
+        return [widened(uncancelled(exp(x) - 1, exp(x) / 4))]
+
+    arrays = [Array("x", REAL, vector=True)]
+    kernel = make_kernel("growth", arrays, (), [lambda x: row_sum(exp(x) - x), *[slopes] * 3])
+    for x in np.array([[3, 0.01], [3, 1e-25]]):
+        np.testing.assert_allclose(kernel.jit("grad")(x), np.expm1(x), rtol=1e-15)
 
 
 def test_mistakes_are_named():

@@ -21,7 +21,7 @@ _CALLS: dict[int, Call] = {}
 
 @dataclass(frozen=True)
 class Call:
-    """All that is fixed when JAX traces. The operands are the arrays, the keywords, and `vector`."""
+    """What is fixed when JAX traces. The operands are the arrays, the keywords, and `vector`."""
 
     kernel: Kernel = field(repr=False)
     method: str
@@ -113,7 +113,11 @@ def _run_together(call: Call, operands: list[np.ndarray], results: list[np.ndarr
     shape = call.batch(operands) + call.samples(operands)
     arrays = {x.name: x for x in (*signature.arrays, WEIGHT)}
     row = next(
-        (x.shape[-1:] for x, y in zip(operands, signature.arrays) if y.vector and x.ndim > depth),
+        (
+            x.shape[-1:]
+            for x, y in zip(operands, signature.arrays, strict=False)
+            if y.vector and x.ndim > depth
+        ),
         (),
     )
 

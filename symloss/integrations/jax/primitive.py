@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax import numpy as jnp
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, batching, mlir, xla
 
 from symloss.errors import DeviceError, InputError
 from symloss.integrations.jax import ffi, handover
@@ -21,12 +21,7 @@ ffi.register(_TARGET, handover.run)
 
 primitive = Primitive("symloss")
 primitive.multiple_results = True
-
-
-@primitive.def_impl
-@functools.partial(jax.jit, static_argnames="call")
-def _eagerly(*operands: jax.Array, call: Call) -> Sequence[jax.Array]:
-    return primitive.bind(*operands, call=call)
+primitive.def_impl(functools.partial(xla.apply_primitive, primitive))
 
 
 @primitive.def_abstract_eval

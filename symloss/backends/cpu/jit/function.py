@@ -52,7 +52,7 @@ _inline = functools.cache(Inline)
 
 
 class SampleFunction(CPUDispatcher):
-    # For an elementwise loss, the same function with a sink as its first argument. It raises nothing.
+    # For an elementwise loss, the same function with a sink as its first argument, for errors.
     deferred: CPUDispatcher | None = None
     # Makes it again, as its addresses mean nothing in another process.
     remake: Callable[[], SampleFunction]

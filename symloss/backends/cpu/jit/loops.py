@@ -1,7 +1,7 @@
 """A Numba rewrite that raises a sample's error after the user's loop, in two cases.
 
-LLVM vectorises no loop that can be left early, and Numba drops exceptions inside `prange`. Functions
-that reach no kernel are left as they are.
+LLVM vectorises no loop that can be left early, and Numba drops exceptions inside `prange`.
+Functions that reach no kernel are left as they are.
 """
 
 import functools
@@ -29,7 +29,7 @@ def _dispatchers(callee: Any) -> list[Any]:
     if isinstance(callee, types.BoundFunction) and isinstance(callee.this, types.ClassInstanceType):
         return [callee.this.jit_methods.get(callee.typing_key[1])]
     caches = (getattr(x, "_impl_cache", {}) for x in getattr(callee, "templates", ()))
-    return [dispatcher for cache in caches for dispatcher, _ in cache.values() if dispatcher]
+    return [x[0] for cache in caches for x in cache.values() if isinstance(x, tuple)]
 
 
 def _reaches_a_kernel(callee: Any) -> bool:

@@ -69,34 +69,33 @@ def raise_from(typing: Any, sink: Any) -> Any:
 
 
 def catching(function: numba.core.dispatcher.Dispatcher) -> Any:
-    """`catching(f)(sink, *arguments)` calls `f`. An exception stops a worker, and goes to the sink."""
+    """`catching(f)(sink, *arguments)` calls `f`. A worker leaves its exception in the sink."""
 
     @intrinsic
-    def call(typing: Any, sink: Any, *given: Any) -> Any:
-        called = typing.resolve_function_type(types.Dispatcher(function), given, {})
+    def call(typing: Any, *given: Any) -> Any:
+        called = typing.resolve_function_type(types.Dispatcher(function), given[1:], {})
 
         def write(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
-            convention, values = context.call_conv, cgutils.unpack_tuple(builder, arguments[1])
+            convention = context.call_conv
+            sink, *values = cgutils.unpack_tuple(builder, arguments[0])
             status, result = _call(context, builder, function, called.args, values)
             with builder.if_then(status.is_error, likely=False):
                 if _WORKER in builder.function.name:
                     is_uncaught = builder.not_(convention.check_try_status(builder).in_try)
                     with builder.if_then(builder.and_(status.is_user_exc, is_uncaught)):
                         exception = builder.ptrtoint(status.excinfoptr, WORD)
-                        builder.store_atomic(
-                            exception, _word(builder, arguments[0], 1), "release", 8
-                        )
+                        builder.store_atomic(exception, _word(builder, sink, 1), "release", 8)
                         builder.ret(callconv.RETCODE_NONE)
                 convention.return_status_propagate(builder, status)
             return result
 
-        return called.return_type(types.intp, types.StarArgTuple.from_types(called.args)), write
+        return called.return_type(types.StarArgTuple.from_types((types.intp, *called.args))), write
 
     return call
 
 
 def _call(context: Any, builder: ir.IRBuilder, function: Any, given: Any, values: Any) -> Any:
-    """Call a Numba function for these types. Return its status and its result, and raise nothing."""
+    """Call a Numba function for these types. Return its status and result; raise nothing."""
     function.compile(given)
     compiled = function.overloads[given]
     context.add_linking_libs([compiled.library])

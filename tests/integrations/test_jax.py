@@ -160,6 +160,7 @@ def test_axis_names_the_rows():
     assert_close(jax.grad(cross_entropy)(Z.T, LABELS, axis=0), wanted)
 
 
+@pytest.mark.slow
 def test_data_as_users_hold_it():
     wanted = cross_entropy(Z, LABELS)
     assert cross_entropy(pd.DataFrame(Z), label=pd.Series(LABELS, dtype="Int64")) == wanted

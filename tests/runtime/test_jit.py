@@ -198,6 +198,7 @@ def test_numba_code_can_catch_the_error():
     assert count_bad(np.array([2.0, 1, -1, 0])) == 2
 
 
+@pytest.mark.slow
 def test_threads_without_the_gil_reach_every_precision_and_keep_their_own_errors(cancelling):
     value = cancelling.jit("value")
 

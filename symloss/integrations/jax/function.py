@@ -77,9 +77,10 @@ class KernelFunction:
         """Raise now for a wrong shape or option. Values are checked when the kernel runs."""
         signature, method = self.kernel.signature, METHODS["value"]
         blanks = {name: np.broadcast_to(0.0, x.shape) for name, x in given.items()}
-        shaped = tuple(x for x in signature.parameters if np.ndim(blanks.get(x.name)))
+        shaped = tuple(x for x in signature.parameters if np.ndim(blanks.get(x.name, 0)))
         signature = replace(signature, parameters=shaped)
-        arguments = [blanks[x.name] for x in (*signature.arrays, *shaped)]
+        arguments: list[Any] = [blanks[x.name] for x in signature.arrays]
+        arguments += (blanks[x.name] for x in shaped)
         arguments += reduction, blanks.get(WEIGHT.name), None, None
         converted = argument_checks.convert(signature, method, arguments)
         return argument_checks.Call.of(signature, method, converted)

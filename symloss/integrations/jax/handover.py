@@ -86,8 +86,8 @@ def run(key: int, operands: list[np.ndarray], results: list[np.ndarray]) -> None
         return
     spread = [np.broadcast_to(x, batch + x.shape[depth:]) for x in operands]
     for index in np.ndindex(batch):
-        member = ([x[*index, ...] for x in arrays] for arrays in (spread, results))
-        _run(call, *member, call.reduction)
+        given, wanted = ([x[*index, ...] for x in arrays] for arrays in (spread, results))
+        _run(call, given, wanted, call.reduction)
 
 
 def _run(

@@ -45,7 +45,7 @@ def {method}({names}):
     return {_}results
 """
 # Left unsaid, `fastmath` would be inherited from the first caller.
-_OPTIONS = {"nopython": True, "fastmath": False, "forceinline": True}
+_OPTIONS: dict[str, Any] = {"nopython": True, "fastmath": False, "forceinline": True}
 _NUMBERS = (types.Float, types.Integer, types.Boolean)
 _FUNCTIONS: dict[Any, SampleFunction] = {}
 _inline = functools.cache(Inline)
@@ -55,7 +55,7 @@ class SampleFunction(CPUDispatcher):
     # For an elementwise loss, the same function with a sink as its first argument, for errors.
     deferred: CPUDispatcher | None = None
     # Makes it again, as its addresses mean nothing in another process.
-    remake: Callable[[], SampleFunction]
+    remake: Callable[[], Any]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.remake, ()

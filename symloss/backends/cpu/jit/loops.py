@@ -27,7 +27,8 @@ def _dispatchers(callee: Any) -> list[Any]:
     if isinstance(callee, types.Dispatcher):
         return [callee.dispatcher]
     if isinstance(callee, types.BoundFunction) and isinstance(callee.this, types.ClassInstanceType):
-        return [callee.this.jit_methods.get(callee.typing_key[1])]
+        key: Any = callee.typing_key
+        return [callee.this.jit_methods.get(key[1])]
     caches = (getattr(x, "_impl_cache", {}) for x in getattr(callee, "templates", ()))
     return [x[0] for cache in caches for x in cache.values() if isinstance(x, tuple)]
 

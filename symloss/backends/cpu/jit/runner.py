@@ -12,7 +12,7 @@ import itertools
 import struct
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -173,7 +173,7 @@ class Runner:
         recompute_in_arb(self.version.formula, call, Scales(), [0], arrays[len(given) :])
 
 
-def address_of(callback: ctypes._CFuncPtr) -> int:
+def address_of(callback: Any) -> int:
     return ctypes.cast(callback, ctypes.c_void_p).value or 0
 
 

@@ -79,6 +79,10 @@ class Loss(ExportedLoss):
     def _repr_latex_(self) -> str:
         return f"$$\n{self.latex()}\n$$"
 
+    def jit(self, method: str, /, **parameters: Any) -> Function:
+        """`method` with these parameters as a function of one sample, for `@numba.njit` code."""
+        return self.on_demand.jit(method, **parameters)
+
     def __call__(self, /, *arrays: Any, **options: Any) -> Any:
         """The loss of arrays. Inside another definition: one sample's loss, as a formula."""
         if any(isinstance(x, sp.Basic) for x in arrays):

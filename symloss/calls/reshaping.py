@@ -3,7 +3,7 @@
 `run` takes a method's arguments in the order of a `Call`, and returns what the method does.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,19 +44,25 @@ def with_views(signature: Signature, method: Method, arguments: Sequence[Any]) -
     _refuse_gpu(f"a learned vector, such as `{shared[0].name}`,", arguments)
     arrays = _arrays(signature, method, arguments)
     dtype = working_dtype([a for x, a in arrays.items() if not x.learned and x.domain != LABEL])
-    samples = max(
-        (a.shape[: a.ndim - x.vector] for x, a in arrays.items() if x not in shared), key=len
-    )
-    columns = next((a.shape[-1] for x, a in arrays.items() if x.vector and a.ndim), 0)
-    for x in shared:
+    for x, shape in shapes_by_sample({x: value.shape for x, value in arrays.items()}).items():
         _require_domain(x, arrays[x], signature)
-        if not columns or arrays[x].shape not in ((), (columns,)):
+        arrays[x] = np.broadcast_to(arrays[x].astype(dtype), shape)
+    return [*arrays.values(), *arguments[len(arrays) :]]
+
+
+def shapes_by_sample(shapes: Mapping[Array, tuple[int, ...]]) -> dict[Array, tuple[int, ...]]:
+    """For each learned vector that the samples share, its shape with one row for every sample."""
+    shared = [x for x, shape in shapes.items() if x.vector and x.learned and len(shape) < 2]
+    others = (shape[: len(shape) - x.vector] for x, shape in shapes.items() if x not in shared)
+    samples = max(others, key=len)
+    columns = next((shape[-1] for x, shape in shapes.items() if x.vector and shape), 0)
+    for x in shared:
+        if not columns or shapes[x] not in ((), (columns,)):
             raise InputError(
-                f"`{x.name}` has shape {arrays[x].shape}, but takes a vector of "
+                f"`{x.name}` has shape {shapes[x]}, but takes a vector of "
                 f"{columns or 'one or more'} elements"
             )
-        arrays[x] = np.broadcast_to(arrays[x].astype(dtype), (*samples, columns))
-    return [*arrays.values(), *arguments[len(arrays) :]]
+    return dict.fromkeys(shared, (*samples, columns))
 
 
 def in_groups(

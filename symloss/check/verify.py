@@ -34,8 +34,7 @@ def verify(kernel: Kernel, references: References, seed: int) -> Checks:
         yield from _by_definition(
             kernel.formula, references, points, found, references.definition(points)
         )
-        ordinary = points[points.ordinary]
-        found = {name: [x[:, points.ordinary] for x in parts] for name, parts in found.items()}
+        ordinary, found = _ordinary(points, found)
         for against, expected in (
             ("finite differences", references.finite_differences(ordinary)),
             ("closed form", references.closed_form(ordinary)),
@@ -66,13 +65,17 @@ def verify_outputs(
             yield from _by_other(
                 "definition", formula, references, points[usual], special, expected
             )
-        ordinary = points[points.ordinary]
-        found = {name: [x[:, points.ordinary] for x in parts] for name, parts in found.items()}
+        ordinary, found = _ordinary(points, found)
         expected = references.closed_form(ordinary)
         yield from _by_other("closed form", formula, references, ordinary, found, expected)
 
     batches = sample_points(references.stable, type, seed, _INTERPRETED_SHARE, long_rows=False)
     return _merged(result for points in batches for result in results(points))
+
+
+def _ordinary(points: Points, found: Found) -> tuple[Points, Found]:
+    chosen = points.ordinary
+    return points[chosen], {name: [x[:, chosen] for x in parts] for name, parts in found.items()}
 
 
 def _of_samples(expected: Expected, samples: np.ndarray) -> Expected:

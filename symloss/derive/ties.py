@@ -13,6 +13,7 @@ import sympy as sp
 from symloss.derive.facts import Facts
 from symloss.derive.kinks import Extreme, Magnitude, Maximum, Signum, Where
 from symloss.derive.terms import partition
+from symloss.language.pairs import reads_j
 
 _INEQUALITIES = (sp.Lt, sp.Le, sp.Gt, sp.Ge)
 
@@ -26,7 +27,9 @@ def from_one_side(expression: sp.Expr, facts: Facts, order: int) -> sp.Expr:
     # For each place where something switches: the kinks there, and the sign of their own argument.
     places: dict[sp.Expr, dict[sp.Basic, int]] = collections.defaultdict(dict)
     for node in sp.preorder_traversal(expression):
-        if isinstance(node, (Magnitude, Extreme, *_INEQUALITIES)) and facts.varies(node):
+        # Which pairs a sum takes is no convention: a rank would change with it.
+        is_border = isinstance(node, _INEQUALITIES) and not reads_j(node)
+        if (is_border or isinstance(node, Magnitude | Extreme)) and facts.varies(node):
             place, sign = _normalised(_argument(node), facts)
             places[place][node] = sign
     sides: dict[sp.Basic, int] = {}

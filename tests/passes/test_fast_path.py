@@ -13,7 +13,7 @@ from symloss.ir import signature as s
 from symloss.ir.formula import Formula
 from symloss.ir.graph import Type, constant
 from symloss.ir.methods import METHODS
-from symloss.ir.ops import equal, not_huge, not_zero, times, where
+from symloss.ir.ops import equal, has_second_index, not_huge, not_zero, times, where
 from symloss.ir.signature import Array, Signature
 from symloss.passes import runtime_checks
 from symloss.passes.fast_path import fast_path
@@ -23,6 +23,8 @@ FORMULAS = {
     name: getattr(symloss_kernels, name).formula
     for name in symloss_kernels.__all__
     if not name.startswith("torch_")
+    # These have no fast path.
+    and not has_second_index(getattr(symloss_kernels, name).formula.nodes)
 }
 PASSES = {
     runtime_checks.Test.FINITE: lambda x, limit: np.isfinite(x),

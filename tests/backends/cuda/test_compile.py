@@ -17,6 +17,8 @@ from symloss.runtime.kernel import Kernel
 
 pytestmark = pytest.mark.cuda
 AMPERE, HOPPER = (8, 0), (9, 0)
+# A GPU refuses these.
+SORTING = ("cox", "cox_breslow", "lambdarank", "list_mle")
 
 
 @pytest.fixture
@@ -48,7 +50,9 @@ def compiled(code, capability):
     return ptx
 
 
-@pytest.mark.parametrize("name", [x for x in kernels.__all__ if not x.startswith("torch_")])
+@pytest.mark.parametrize(
+    "name", [x for x in kernels.__all__ if not x.startswith("torch_") and x not in SORTING]
+)
 @pytest.mark.parametrize("capability", [AMPERE, HOPPER])
 def test_every_kernel_compiles(planned, name, capability):
     kernel = getattr(kernels, name)

@@ -34,7 +34,7 @@ def with_learned_vectors(signature: Signature, method: Method, run: Run, *argume
 
 def _shared_vectors(signature: Signature, method: Method, arguments: Sequence[Any]) -> list[Array]:
     pairs = zip(method.arrays(signature), arguments, strict=False)
-    return [x for x, value in pairs if x.vector and x.learned and np.ndim(value) < 2]
+    return [x for x, value in pairs if x.vector and x.learned and len(np.shape(value)) < 2]
 
 
 def with_views(signature: Signature, method: Method, arguments: Sequence[Any]) -> Sequence[Any]:

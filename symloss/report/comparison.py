@@ -24,7 +24,7 @@ from symloss.report.document import (
     say,
 )
 from symloss.report.observations import Observations, suits
-from symloss.report.sections import derivation, fits, plots, shape, symbols, tails
+from symloss.report.sections import derivation, fits, linear, model, plots, shape, symbols, tails
 from symloss.report.subject import Subject
 from symloss.report.typeset import math as m
 from symloss.report.typeset.arithmetic import Place
@@ -61,7 +61,7 @@ def comparison_blocks(builts: Sequence[Built], data: Observations) -> Iterator[B
 def _notation(subjects: list[Subject]) -> Iterator[Block]:
     users: dict[tuple[tuple[Inline, ...], ...], list[Inline]] = {}
     for subject in subjects:
-        for row in symbols.symbol_rows(subject):
+        for row in symbols.argument_rows(subject):
             users.setdefault(tuple(map(tuple, row[:3])), []).append(subject.name)
     rows = [
         [*row, ["all"] if len(names) == len(subjects) else listed(names)]
@@ -131,10 +131,10 @@ def _cell(subject: Subject, formula: sp.Expr | None) -> Text:
 
 def _derivation(subject: Subject, is_pair: bool) -> Iterator[Block]:
     yield Heading([subject.name], level=2)
-    yield from derivation.model(subject)
+    yield from model.model(subject)
     yield from derivation.derivatives(subject)
     if is_pair and subject.derivation.facts.domains[subject.wrt[0]] == REAL:
-        yield from derivation.linear_model(subject)
+        yield from linear.linear_model(subject)
 
 
 def _relations(subjects: list[Subject]) -> Iterator[Block]:

@@ -3,9 +3,9 @@
 from dataclasses import fields
 
 from symloss.derive.derivation import Derivation
-from symloss.report.document import Display, Equation
 from symloss.report.formats import markdown, tex
-from symloss.report.sections import derivation as sections
+from symloss.report.sections.derivation import results
+from symloss.report.sections.model import Line, definition_lines
 from symloss.report.sections.symbols import abbreviations
 from symloss.report.single import derivation_blocks
 from symloss.report.subject import Subject
@@ -21,9 +21,7 @@ class ShownDerivation(Derivation):
     def latex(self) -> str:
         """The loss, its gradient and its Hessian as an `aligned` environment."""
         subject = Subject(self)
-        blocks = [subject.layout.display(*sections.definition_lines(subject))]
-        blocks += (x for x in sections.derivatives(subject) if isinstance(x, Display))
-        return _aligned(subject, [line for block in blocks for line in block.equations])
+        return _aligned(subject, results(subject))
 
     def _repr_latex_(self) -> str:
         return f"$$\n{self.latex()}\n$$"
@@ -37,10 +35,9 @@ class ShownDerivation(Derivation):
 
 def definition_latex(derivation: Derivation) -> str:
     subject = Subject(derivation)
-    return _aligned(
-        subject, [*subject.layout.display(*sections.definition_lines(subject)).equations]
-    )
+    return _aligned(subject, definition_lines(subject))
 
 
-def _aligned(subject: Subject, equations: list[Equation]) -> str:
+def _aligned(subject: Subject, lines: list[Line]) -> str:
+    equations = subject.layout.display(*lines).equations
     return tex.aligned([*equations, *abbreviations(subject)])

@@ -5,7 +5,7 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 from symloss.report.document import Block, Heading, paragraphs, say
-from symloss.report.sections import derivation, kernel, kinks, plots, shape, symbols, tails
+from symloss.report.sections import derivation, kernel, kinks, linear, model, plots, shape, symbols, tails
 from symloss.report.subject import Subject
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ def report_blocks(built: Built) -> Iterator[Block]:
     plain = subject.plain
     yield from _to_derivatives(subject)
     yield derivation.how_checked()
-    yield from section(subject, "A linear model", derivation.linear_model(plain))
+    yield from section(subject, "A linear model", linear.linear_model(plain))
     traits = chain(tails.tails([plain]), shape.convex(plain), shape.best_constant(plain))
     yield from section(subject, "Behaviour", chain(traits, plots.plot(plain)))
     yield from section(subject, "Kinks", kinks.kinks(plain))
@@ -51,7 +51,7 @@ def _to_derivatives(subject: Subject) -> Iterator[Block]:
     if subject.plain is not subject:
         defaults = subject.settings(subject.neutral_defaults)
         yield say("Until the section on the general case, we keep to the default ", *defaults, ".")
-    yield from section(subject, model_title(subject), derivation.model(subject.plain))
+    yield from section(subject, model_title(subject), model.model(subject.plain))
     yield from section(subject, "Gradient and Hessian", derivation.derivatives(subject.plain))
 
 

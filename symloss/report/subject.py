@@ -12,12 +12,15 @@ from symloss.errors import DefinitionError
 from symloss.language.definition import Definition
 from symloss.report.analysis.convexity import Witness, proof, witness
 from symloss.report.analysis.familiar import INNER, familiar
-from symloss.report.analysis.forms import Softmax
+from symloss.report.analysis.forms import THE_LOSS, Softmax
 from symloss.report.analysis.numbers import Numbers
 from symloss.report.analysis.textbook import Textbook
+from symloss.report.analysis.variables import Variables
+from symloss.report.analysis.working import Working
 from symloss.report.document import Code, Inline, listed
 from symloss.report.typeset.arithmetic import Place
 from symloss.report.typeset.layout import Layout
+from symloss.report.typeset.letters import spelt_letter
 from symloss.report.typeset.math import EQUALS, Math
 from symloss.report.typeset.notation import Notation
 
@@ -31,18 +34,43 @@ class Subject:
         self.layout = layout or Layout(Notation(derivation))
         self.notation = self.layout.notation
         self.show = self.layout.inline
-        self.textbook = Textbook(derivation)
+        self.textbook = Textbook(derivation, self.notation.facts)
         self.numbers = Numbers(derivation)
         loss = self.textbook(derivation.loss)
         self.loss = loss if self.numbers.agree(loss, derivation.stable.value) else derivation.loss
+        self.probability = self.textbook(self.definition.expression) if derivation.steps else None
+        named = [(name, self.textbook(value)) for name, value in self.definition.variables]
+        roots = [self.loss] if self.probability is None else [self.loss, self.probability]
+        self.variables = Variables(named, roots, self.notation.facts)
+        # Names that are letters already choose first.
+        for x, name in sorted(self.variables.names.items(), key=lambda x: not spelt_letter(x[1])):
+            self.notation.name_variable(x, name)
         for softmax in sorted(self.loss.atoms(Softmax), key=sp.default_sort_key):
             self.notation.name(softmax, "pq")
         self.familiar = familiar(derivation, self.textbook, self.numbers)
         if chain := self.familiar.chain:
             # The quantity has one letter, also where the model's own formula abbreviates it.
             letters = self.notation.letters
+            own = self.variables.folded(chain.inner)
+            if own in self.variables.names:
+                letters.setdefault(INNER, letters[own])
             letters[chain.inner] = self.notation.name(INNER, "u")
             self.notation.shorthands.add(chain.inner)
+
+    @cached_property
+    def working(self) -> Working | None:
+        """The chain rule to the gradient, if there are intermediates and every line is right."""
+        found, of, formula = self.familiar, THE_LOSS, self.loss
+        recorded = self.derivation.stable.gradient
+        if chain := found.chain:
+            of, recorded = INNER, found.gradient
+            formula = chain.inner if chain.condition is sp.true else chain.inner.args[1]
+        working = Working(self.derivation, self.variables, self.textbook, self.numbers, of, formula)
+        if not working.holds(found.gradient, recorded):
+            return None
+        for part in working.parts:
+            self.notation.name(part, "ustrqhgd")
+        return working
 
     @cached_property
     def defaults(self) -> dict[sp.Symbol, sp.Expr]:
@@ -106,4 +134,5 @@ def _fixed(definition: Definition, values: dict[sp.Symbol, sp.Expr]) -> Definiti
         signature=replace(signature, parameters=parameters),
         expression=formula,
         mean_weight=definition.mean_weight.xreplace(values),
+        variables=tuple((name, x.xreplace(values)) for name, x in definition.variables),
     )

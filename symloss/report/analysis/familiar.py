@@ -105,7 +105,7 @@ class _Finder:
         return simplest(self.textbook(expression)) if size(expression) <= MAX_SIZE else expression
 
     def matches(self, found: Parts, recorded: Parts) -> bool:
-        return all(map(self.numbers.agree, found, recorded))
+        return self.numbers.all_agree([*zip(found, recorded, strict=True)])
 
     def rewritten(self, gradient: Parts, products: Parts) -> Familiar:
         hessian = {}

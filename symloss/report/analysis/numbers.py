@@ -23,6 +23,7 @@ from symloss.report.analysis.forms import computable
 
 COLUMNS = 3
 SAMPLES = 24
+_STRIDE = 5
 
 Point = Mapping[sp.Symbol, Any]
 
@@ -34,6 +35,11 @@ class Numbers:
         directions = dict.fromkeys(direction_symbols(derivation.definition), REAL)
         self.domains = derivation.facts.domains | directions
         self.scattered = self.scatter(SAMPLES, [n / 16 + 1 / 128 for n in range(-40, 41)])
+        # A case such as a censored 0 is never met by chance.
+        for count, (y, value) in enumerate(borders(derivation)):
+            if not self.domains[y].whole:
+                self.scattered[y] = self.scattered[y].copy()
+                self.scattered[y][count % _STRIDE :: _STRIDE] = value
 
     def __call__(self, expressions: Sequence[sp.Expr], points: Point) -> list[np.ndarray]:
         """One (N, 1) or (N, K) array for each expression, NaN where it is undefined."""
@@ -51,9 +57,12 @@ class Numbers:
 
     def agree(self, found: sp.Expr, expected: sp.Expr) -> bool:
         """Whether the two are equal at the scattered points where `expected` is finite."""
-        a, b = np.broadcast_arrays(*self([found, expected], self.scattered))
-        known = np.isfinite(b)
-        return bool(known.any() and np.allclose(a[known], b[known], rtol=1e-12, atol=1e-25))
+        return self.all_agree([(found, expected)])
+
+    def all_agree(self, pairs: Sequence[tuple[sp.Expr, sp.Expr]]) -> bool:
+        """`agree` for many pairs, whose common parts are evaluated once."""
+        values = self([x for pair in pairs for x in pair], self.scattered) if pairs else []
+        return all(map(_agree, values[::2], values[1::2]))
 
     def scatter(self, count: int, values: Sequence[float]) -> dict[sp.Symbol, np.ndarray]:
         """Seeded points, whose entries are from `values` where the domains allow."""
@@ -72,6 +81,23 @@ class Numbers:
         given = Points(Type.FLOAT64, inputs, np.zeros(count, int), np.ones(count, bool))
         found = satisfying(signature, given, same_count=True)
         return {x: found.inputs[x.name] for x in points} if len(found) else points
+
+
+def borders(derivation: Derivation) -> list[tuple[sp.Symbol, float]]:
+    """The values of scalar data that the definition compares them with."""
+    facts, found = derivation.facts, set()
+    for test in derivation.definition.expression.atoms(sp.core.relational.Relational):
+        for y, value in (test.args, test.args[::-1]):
+            is_data = y in facts.targets and not isinstance(y, Element)
+            if is_data and value.is_number and contains(facts.domains[y], float(value)):
+                found.add((y, float(value)))
+    return sorted(found, key=lambda x: (x[0].name, x[1]))
+
+
+def _agree(found: np.ndarray, expected: np.ndarray) -> bool:
+    a, b = np.broadcast_arrays(found, expected)
+    known = np.isfinite(b)
+    return bool(known.any() and np.allclose(a[known], b[known], rtol=1e-12, atol=1e-25))
 
 
 def _choices(domain: Domain, values: Sequence[float]) -> Sequence[float]:

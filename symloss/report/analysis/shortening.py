@@ -10,7 +10,7 @@ from symloss.derive.kinks import Where
 from symloss.derive.rules.row_sums import picked
 from symloss.derive.terms import factors, partition, terms
 from symloss.language.rows import Element, OneHot, RowSum, is_vector
-from symloss.report.analysis.forms import Antilog, Softmax
+from symloss.report.analysis.forms import LETTERED, Slope, Softmax
 
 _MAX_COST = 150
 # Of a multiplied-out polynomial.
@@ -22,7 +22,7 @@ _MAX_UNKNOWNS = 10
 @functools.lru_cache(maxsize=4096)
 def cost(node: sp.Basic) -> float:
     """Roughly the ink that an expression takes."""
-    if not node.args or isinstance(node, Antilog | Softmax | OneHot):
+    if not node.args or isinstance(node, (*LETTERED, OneHot, Slope)):
         return 0.1 if node == -1 else 1
     own = 0 if node.is_Mul or _is_bracket(node) else 0.5 if node.is_Pow else 1
     return own + sum(map(cost, node.args))

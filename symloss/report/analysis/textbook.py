@@ -16,24 +16,39 @@ from symloss.derive.terms import base_and_power, each_factor, factors, size, ter
 from symloss.language.definition import Definition
 from symloss.language.primitive import Primitive, UserPrimitive
 from symloss.language.rows import OneHot, Pick, RowSum
-from symloss.report.analysis.forms import Antilog, Softmax
+from symloss.report.analysis.forms import Antilog, Expit, Softmax
 from symloss.report.analysis.shortening import cost, row_total, simplest
 
 # A primitive whose meaning is longer than this is easier to read by its name.
 _LONG_MEANING = 12
+_MAX_POWER = 4
 
 
-def logarithmic_arguments(definition: Definition) -> list[sp.Symbol]:
-    """The arguments named `log_...`, which are printed as the logarithm of a letter."""
-    return [x for x in definition.symbols.values() if x.name.startswith("log_")]
+def links(definition: Definition) -> dict[sp.Symbol, sp.Expr]:
+    """What each argument named `log_...` or `logit_...` is the logarithm or the logit of."""
+    return {
+        x: inverse(x)
+        for x in definition.symbols.values()
+        for prefix, inverse in (("log_", Antilog), ("logit_", Expit))
+        if x.name.startswith(prefix)
+        # A `logit_scale` may well be a factor for logits.
+        and (inverse is Antilog or any(u.has(x) for u in _logits(definition.expression)))
+    }
+
+
+def _logits(expression: sp.Expr) -> list[sp.Expr]:
+    """The exponents of each `1 + exp(u)` that are one argument, up to its sign."""
+    exponents = filter(None, map(_exponent_beside_one, expression.atoms(sp.Add)))
+    return [u for u in exponents if u.is_Symbol or (-u).is_Symbol]
 
 
 class Textbook:
     """Call it on any expression of the derivation."""
 
-    def __init__(self, derivation: Derivation) -> None:
+    def __init__(self, derivation: Derivation, facts: Facts) -> None:
         definition = derivation.definition
-        self._logarithms = {x: sp.log(Antilog(x)) for x in logarithmic_arguments(definition)}
+        linked = links(definition)
+        self._logarithms = {x: sp.log(y) for x, y in linked.items() if isinstance(y, Antilog)}
         rules = list(_RULES)
         # A reader keeps to the functions that the model was stated in.
         powers = definition.expression.atoms(sp.Pow)
@@ -52,8 +67,12 @@ class Textbook:
             two_valued = is_special and facts.domains[condition.lhs].two_valued
             return node.args[2] if is_special and not two_valued else None
 
-        self._rules = [general_case, *rules]
-        self._facts = derivation.facts
+        @rule(p.sigmoid)
+        def of_logit(node: sp.Expr, facts: Facts) -> sp.Expr | None:
+            return Expit(*node.args) if Expit(*node.args) in linked.values() else None
+
+        self._rules = [general_case, of_logit, *rules]
+        self._facts = facts
 
     def __call__(self, expression: sp.Expr) -> sp.Expr:
         return Rewriter(self._rules, self._facts)(expression.xreplace(self._logarithms))
@@ -81,6 +100,20 @@ def _log_logistic(node: sp.log, facts: Facts) -> sp.Expr | None:
 def _log_of_reciprocal(node: sp.log, facts: Facts) -> sp.Expr | None:
     base, power = base_and_power(node.args[0])
     return -sp.log(base) if power == -1 else None
+
+
+@rule(sp.Add)
+def _one_constant(node: sp.Add, facts: Facts) -> sp.Expr | None:
+    """The logarithms of numbers as one, such as `log(2 pi) / 2`."""
+    logs = [x for x in node.args if isinstance(x.as_coeff_Mul()[1], sp.log) and x.is_number]
+    if len(logs) < 2:
+        return None
+    scale, total = sp.expand_log(sp.Add(*logs)).primitive()
+    if total.could_extract_minus_sign():
+        scale, total = -scale, -total
+    if any(abs(x.as_coeff_Mul()[0]) > _MAX_POWER for x in terms(total)):
+        return None
+    return node - sp.Add(*logs) + scale * sp.log(sp.Mul(*map(sp.exp, terms(total))))
 
 
 @rule(sp.Lt, sp.Le, sp.Gt, sp.Ge)
@@ -201,6 +234,7 @@ _RULES = (
     absolute_value,
     _logistic,
     _log_of_reciprocal,
+    _one_constant,
     _against_zero,
     _complement,
     _written_out,

@@ -1,99 +1,98 @@
-"""From the definition to the loss, its derivatives, and the weights of a linear model."""
+"""The gradient and the Hessian, with their working where a definition has intermediates."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import sympy as sp
 
-from symloss.derive.instances import SampleProduct, SampleSum
 from symloss.derive.kinks import Where
-from symloss.ir.signature import REAL
 from symloss.language.rows import Element
 from symloss.report.analysis.familiar import INNER, Chain
+from symloss.report.analysis.forms import Slope
 from symloss.report.analysis.numbers import SAMPLES
 from symloss.report.analysis.shortening import cost
+from symloss.report.analysis.working import Working
 from symloss.report.document import Block, Display, Equation, Inline, listed, say
-from symloss.report.sections.symbols import glossary, slope_rules
+from symloss.report.sections import working as steps
+from symloss.report.sections.model import Line, definition_lines
+from symloss.report.sections.symbols import explained, slope_rules
 from symloss.report.subject import Subject
 from symloss.report.typeset import math as m
-from symloss.report.typeset.arithmetic import Place
 from symloss.report.typeset.math import EQUALS, LOSS, PLUS, Math, literal, partial
 
-PROBABILITY, LIKELIHOOD = literal("P"), literal("L")
-_LOG_LIKELIHOOD = Math(r"\log L", "log L", 2.2)
-TOTAL_LOSS = Math(r"\sum_i \ell_i", "Σᵢ ℓᵢ", 2.4)
-_NABLA = Math(r"\nabla", "∇", 0.85)
-_NABLA_SQUARED = m.superscript(_NABLA, literal("2"))
-_QUANTITIES = {
-    "probability": PROBABILITY,
-    "likelihood": LIKELIHOOD,
-    "log-likelihood": _LOG_LIKELIHOOD,
-    "negative log-likelihood": m.MINUS + _LOG_LIKELIHOOD,
-    "loss": TOTAL_LOSS,
-}
-
-Line = tuple[Math, sp.Expr]
+NABLA = Math(r"\nabla", "∇", 0.85)
+_NABLA_SQUARED = m.superscript(NABLA, literal("2"))
+# In ink: an entry of the Hessian that needs no working, and one that teaches nothing.
+_ROUTINE, _UNREADABLE = 12, 90
 
 
-def model(subject: Subject) -> Iterator[Block]:
-    """The recorded steps from a likelihood, or else the definition."""
-    steps = subject.derivation.steps
-    lines: list[tuple[Line, str]] = []
-    for step in steps:
-        line = (_QUANTITIES[step.quantity], _keeping_logs(subject, step.expression))
-        # In textbook notation a step may only lead back to an earlier one.
-        earlier = [x for x, _ in lines]
-        lines = (
-            lines[: earlier.index(line) + 1] if line in earlier else [*lines, (line, step.reason)]
-        )
-    for line, reason in lines:
-        yield say(reason)
-        yield subject.layout.display(line)
-        yield from glossary(subject, [line[1]])
-    yield say("So the loss of one sample is" if steps else "The loss of one sample is defined as")
-    yield subject.layout.display((LOSS, subject.loss))
-    yield from glossary(subject, [subject.loss])
-
-
-def _keeping_logs(subject: Subject, step: sp.Expr) -> sp.Expr:
-    """A step in textbook notation. SymPy would take its outer logarithm a step too early."""
-    if isinstance(step, sp.log):
-        return sp.log(_keeping_logs(subject, step.args[0]), evaluate=False)
-    if isinstance(step, SampleSum | SampleProduct):
-        return step.func(_keeping_logs(subject, step.args[0]))
-    return subject.textbook(step)
-
-
-def derivatives(subject: Subject) -> Iterator[Block]:
+def derivatives(subject: Subject, *, with_working: bool = True) -> Iterator[Block]:
     found, of = subject.familiar, LOSS
+    working = subject.working if with_working else None
     if found.chain:
         of = subject.show(INNER)
         yield from _chain(subject, found.chain)
+    if working:
+        yield from steps.gradient(subject, working)
     else:
-        rules = slope_rules(subject)
-        yield say(*(["With ", *listed(rules), ", the"] if rules else ["The"]), " gradient is")
-    yield subject.layout.display(*gradient_lines(subject, of))
-    if found.hessian:
-        yield say("and the Hessian is")
-        yield subject.layout.display(*hessian_lines(subject, of))
-    else:
+        rules = slope_rules(subject, [subject.loss])
+        lead = ["With ", *listed(rules), ", the"] if rules else ["The"]
+        yield say(*lead, " gradient", *[" of ", of] * bool(found.chain), " is")
+        yield from explained(subject, *_folded(subject, _gradient_lines(subject, of)))
+    yield from _hessian(subject, working, of)
+
+
+def _hessian(subject: Subject, working: Working | None, of: Math) -> Iterator[Block]:
+    lines = _folded(subject, _hessian_lines(subject, of))
+    is_routine = bool(lines) and all(_ink(entry) <= _ROUTINE for _, entry in lines)
+    if working and not is_routine and not subject.definition.signature.has_rows:
+        second = working.second_order()
+        entries = [x for case in second.entries for x in case.values()] if second else []
+        if second and max(map(cost, entries)) <= _UNREADABLE:
+            yield from steps.hessian(subject, working, second)
+            return
+    if not lines:
         yield say("The Hessian is too long to print. The generated module has it in full.")
-    yield from glossary(subject, [*found.gradient, *found.hessian.values()])
+        return
+    rules = slope_rules(subject, subject.familiar.gradient)
+    name: list[Inline] = [" of ", of] if subject.familiar.chain else []
+    with_rules = [", with ", *listed(rules), ","] if rules else []
+    yield say("Differentiating once more", *with_rules, " gives the Hessian", *name, ":")
+    yield from explained(subject, *lines)
+
+
+def _ink(entry: sp.Expr) -> float:
+    return max(map(_ink, entry.args[1:])) if isinstance(entry, Where) else cost(entry)
+
+
+def _folded(subject: Subject, lines: Iterable[Line]) -> list[Line]:
+    return [(left, subject.variables.folded(right)) for left, right in lines]
+
+
+def shortest_gradient(subject: Subject, index: int) -> sp.Expr:
+    """A derivative as the section on the gradient left it, for printing."""
+    found = subject.variables.folded(subject.familiar.gradient[index])
+    if subject.working and not (own := steps.result(subject.working, subject.wrt[index])).has(Slope):
+        found = own
+    return subject.variables.unmasked(found)
 
 
 def how_checked() -> Block:
     return say(
-        "These are the derivatives that the kernel evaluates, rewritten for reading. "
-        f"The two forms were compared at {SAMPLES} points in ball arithmetic."
+        f"Each of these lines was checked at {SAMPLES} points in ball arithmetic, and the results "
+        "were compared there with the derivatives that the kernel evaluates."
     )
 
 
-def definition_lines(subject: Subject) -> list[Line]:
-    """The loss, after its probability if it has one."""
-    probability = (PROBABILITY, subject.textbook(subject.definition.expression))
-    return [probability] * bool(subject.derivation.steps) + [(LOSS, subject.loss)]
+def results(subject: Subject) -> list[Line]:
+    """The definition and its derivatives without a word, or any variable but the arguments."""
+    found, of, lines = subject.familiar, LOSS, definition_lines(subject)
+    if found.chain:
+        of = subject.show(INNER)
+        lines += [(of, found.chain.inner), *_outer_lines(subject, found.chain)]
+    return [*lines, *_gradient_lines(subject, of), *_hessian_lines(subject, of)]
 
 
-def gradient_lines(subject: Subject, of: Math = LOSS) -> list[Line]:
+def _gradient_lines(subject: Subject, of: Math) -> list[Line]:
     found, lines = subject.familiar, list[Line]()
     for x, rough, slope in zip(
         subject.wrt, found.uncollected or found.gradient, found.gradient, strict=True
@@ -104,7 +103,7 @@ def gradient_lines(subject: Subject, of: Math = LOSS) -> list[Line]:
     return lines
 
 
-def hessian_lines(subject: Subject, of: Math = LOSS) -> list[Line]:
+def _hessian_lines(subject: Subject, of: Math) -> list[Line]:
     lines = []
     for (i, j), entry in subject.familiar.hessian.items():
         a, b = subject.wrt[i], subject.wrt[j]
@@ -117,57 +116,35 @@ def hessian_lines(subject: Subject, of: Math = LOSS) -> list[Line]:
     return lines
 
 
-def _chain(subject: Subject, chain: Chain) -> Iterator[Block]:
+def _outer_lines(subject: Subject, chain: Chain) -> list[Line]:
     u = subject.show(INNER)
+    slopes = [(partial(LOSS, u), chain.slope), (partial(LOSS, u, u), chain.curvature)]
+    return [(LOSS, chain.outer), *slopes]
+
+
+def _chain(subject: Subject, chain: Chain) -> Iterator[Block]:
+    u, lines = subject.show(INNER), _outer_lines(subject, chain)
     slope, curvature = partial(LOSS, u), partial(LOSS, u, u)
-    lines = [(slope, chain.slope), (curvature, chain.curvature)]
-    if isinstance(chain.inner, Where) and subject.loss.has(chain.inner):
-        # Cases always get a letter, so the reader has met this one.
+    inner = subject.variables.folded(chain.inner)
+    if inner in subject.variables.names:
         yield say("The loss depends on the prediction through ", u, " alone, with")
+        lines = lines[1:]
     else:
         yield say("The loss depends on the prediction through one quantity alone:")
-        lines = [(u, chain.inner), (LOSS, chain.outer), *lines]
-    yield subject.layout.display(*lines)
+        lines = [(u, inner), *lines]
+    yield from explained(subject, *lines)
     yield say("So by the chain rule")
     second = slope + m.SPACE + _NABLA_SQUARED + u
     if chain.curvature != 0:
-        second += PLUS + m.SPACE.join([curvature, _NABLA + u, _NABLA + u + m.TRANSPOSED])
-    first = Equation(_NABLA + LOSS, [EQUALS + slope + m.SPACE + _NABLA + u])
+        second += PLUS + m.SPACE.join([curvature, NABLA + u, NABLA + u + m.TRANSPOSED])
+    first = Equation(NABLA + LOSS, [EQUALS + slope + m.SPACE + NABLA + u])
     yield Display([first, Equation(_NABLA_SQUARED + LOSS, [EQUALS + second])])
-    constant: list[Inline] = ["Where ", u, " is a constant, its derivatives are 0. Elsewhere the"]
-    yield say(*(["The"] if chain.condition is sp.true else constant), " gradient of ", u, " is")
+    if chain.condition is not sp.true:
+        yield say("Where ", u, " is a constant, its derivatives are 0. The rest is for elsewhere.")
 
 
 def with_parameters(subject: Subject) -> Iterator[Block]:
     """The general results, for a loss whose derivation was shown at its defaults."""
     yield say("For any value of the parameters, the same steps give")
-    yield subject.layout.display(*definition_lines(subject))
-    yield from derivatives(subject)
-
-
-def linear_model(subject: Subject) -> Iterator[Block]:
-    """The chain rule from the first prediction back to weights and a bias."""
-    z, alphabet, found = subject.wrt[0], subject.notation.alphabet, subject.familiar
-    index = [literal("k")] * isinstance(z, Element)
-    weights, features, bias = (alphabet.take(wishes) for wishes in ("wβθ", "xφ", "bβαc"))
-    w, x, b = weights.show(*index, bold=True), features.show(bold=True), bias.show(*index)
-    shown = subject.show(z)
-    line = shown + EQUALS + w + Math(r" \cdot ", "·", 0.7) + x + PLUS + b
-    limit = "" if subject.derivation.facts.domains[z] == REAL else ", while that is in its domain"
-    rule: list[Inline] = ["Its derivatives in ", w, " and ", b, " are ", x, " and 1"]
-    yield say("Let ", line, " for features ", x, f"{limit}. ", *rule, ", so by the chain rule")
-    slope = partial(LOSS, shown)
-    explicit = None if found.chain else subject.show.factor(found.gradient[0], Place())
-    by_weights, by_bias = EQUALS + slope + m.SPACE + x, EQUALS + slope
-    if explicit and explicit.width < 22 and "cases" not in explicit.tex:
-        by_weights += EQUALS + explicit + m.SPACE + x
-        by_bias += EQUALS + subject.show(found.gradient[0])
-    outer = m.SPACE.join([partial(LOSS, shown, shown), x, x + m.TRANSPOSED])
-    equations = [
-        Equation(m.subscript(_NABLA, w) + LOSS, [by_weights]),
-        Equation(partial(LOSS, b), [by_bias]),
-        Equation(m.subscript(_NABLA_SQUARED, w) + LOSS, [EQUALS + outer]),
-    ]
-    yield Display(equations)
-    if len(subject.wrt) > 1:
-        yield say("A linear model of any other prediction has the same form.")
+    yield from explained(subject, *_folded(subject, definition_lines(subject)))
+    yield from derivatives(subject, with_working=False)

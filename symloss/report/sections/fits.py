@@ -12,7 +12,7 @@ from symloss.report.analysis.numbers import span
 from symloss.report.document import Block, Curve, Figure, Inline, Panel, say
 from symloss.report.observations import Observations
 from symloss.report.sections import plots, shape
-from symloss.report.sections.derivation import LIKELIHOOD, TOTAL_LOSS
+from symloss.report.sections.model import LIKELIHOOD, TOTAL_LOSS
 from symloss.report.subject import Subject
 from symloss.report.typeset import math as m
 from symloss.report.typeset.math import EQUALS

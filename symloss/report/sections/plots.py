@@ -1,5 +1,7 @@
 """A loss and its gradient along one prediction, with everything else held at example values."""
 
+import contextlib
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -8,8 +10,8 @@ import sympy as sp
 
 from symloss.ir.signature import LABEL, Domain
 from symloss.language.domains import contains
-from symloss.language.rows import Element
-from symloss.report.analysis.numbers import span
+from symloss.language.rows import Element, K
+from symloss.report.analysis.numbers import borders, span
 from symloss.report.document import Block, Curve, Figure, Inline, Panel, Text, listed
 from symloss.report.subject import Subject
 from symloss.report.typeset import math as m
@@ -17,6 +19,7 @@ from symloss.report.typeset.arithmetic import Place
 from symloss.report.typeset.math import EQUALS, LOSS, Math
 
 _STEPS = 120
+_MAX_CURVES, _MAX_TESTED, _MAX_CHOICES = 5, 3, 7
 _ROWS = ((0, 1, -1), (2, 1, 0), (-1, 2, 1))
 _SHARES = ((0.5, 0.3, 0.2), (0.7, 0.2, 0.1))
 
@@ -100,12 +103,41 @@ def plot(subject: Subject, of: Text = ()) -> Iterator[Block]:
         and math.isfinite(domain.low)
     ]
     settings = [{y: [value]} for y, values in ends[:1] for value in values[::-1]] or [{}]
+    if len(branches := _branches(subject, held)) > len(settings):
+        settings = branches
     for x in subject.wrt[: 1 if subject.definition.signature.has_rows else 2]:
         points = grid(*span(facts.domains[x]))
         curves = [(stated(subject, s), along(subject, x, points, held | s)) for s in settings]
         rest = stated(subject, {y: row for y, row in held.items() if y not in settings[0]}, x)
         caption = ["The loss and the gradient", *of, *([" at ", *rest] if rest else []), "."]
         yield _figure(first_element(subject, x), points, curves, caption)
+
+
+def _branches(subject: Subject, held: Values) -> list[dict[sp.Symbol, list[float]]]:
+    """Values of the data that lead into each case of the definition."""
+    facts, definition = subject.derivation.facts, subject.definition
+    scalars = [y for y in facts.targets if not isinstance(y, Element)]
+    tests = [
+        test
+        for test in sp.ordered(definition.expression.atoms(sp.core.relational.Relational))
+        if test.has(*scalars) and not facts.varies(test) and not test.has(Element, K)
+    ]
+    tested = [y for y in scalars if any(test.has(y) for test in tests)][:_MAX_TESTED]
+    near = [value + step for _, value in borders(subject.derivation) for step in (0, 1, -1)]
+    choices = [
+        [v for v in dict.fromkeys([*held[y], *near, 0, 1, 3]) if contains(facts.domains[y], v)]
+        for y in tested
+    ]
+    relations = [x for x in definition.requires if not facts.varies(x) and not x.has(Element, K)]
+    found: dict[tuple[sp.Basic, ...], dict[sp.Symbol, list[float]]] = {}
+    for values in itertools.product(*(x[:_MAX_CHOICES] for x in choices)):
+        setting = {y: [float(value)] for y, value in zip(tested, values, strict=True)}
+        point = {y: sp.Rational(row[0]) for y, row in {**held, **setting}.items()}
+        # A comparison raises where its formula has no real value.
+        with contextlib.suppress(TypeError):
+            if all(x.xreplace(point) is sp.true for x in relations):
+                found.setdefault(tuple(test.xreplace(point) for test in tests), setting)
+    return sorted(found.values(), key=lambda x: list(x.values()))[:_MAX_CURVES]
 
 
 def overlay(subjects: Sequence[Subject]) -> Iterator[Block]:

@@ -4,37 +4,49 @@ from collections.abc import Iterable, Iterator
 
 import sympy as sp
 
+from symloss.derive.calculus import derivative
+from symloss.derive.primitives import SYMPY_TWINS
 from symloss.derive.row_functions import LogSoftmax, LogSumExp
+from symloss.derive.terms import factors
 from symloss.ir.signature import Array, Parameter
-from symloss.language.primitive import Primitive
-from symloss.language.rows import Element, OneHot, RowSum
-from symloss.report.analysis.forms import Antilog, Softmax
+from symloss.language.primitive import Primitive, UserPrimitive
+from symloss.language.rows import Element, OneHot, RowFunction, RowSum, is_vector
+from symloss.report.analysis.forms import Antilog, Diagonal, Expit, Outer, Softmax, computable
+from symloss.report.analysis.variables import Variables
 from symloss.report.document import Block, Code, Display, Equation, Inline, Table, Text, listed, say
 from symloss.report.subject import Subject
 from symloss.report.typeset.arithmetic import Place
+from symloss.report.typeset.layout import Line
 from symloss.report.typeset.letters import Letter
 from symloss.report.typeset.math import (
     EQUALS,
+    IDENTITY,
     LESS,
+    ONES,
     SPACE,
     Math,
     call,
     fenced,
     flat_partial,
     literal,
+    upright,
 )
 
 _KRONECKER = Math(r"\delta_{jk}", "δⱼₖ", 1.2)
-HEADER = [["Symbol"], ["Argument"], ["Takes"], ["Role"]]
+HEADER = [["Symbol"], ["Name"], ["Takes"], ["Role"]]
 _SPECIAL = {
     "loggamma": "the logarithm of the gamma function",
     "digamma": "the digamma function",
     "trigamma": "the trigamma function",
+    "gamma": "the gamma function",
+    "beta": "the beta function",
+    "erf": "the error function",
+    "erfc": "the complementary error function",
 }
 
 
 def notation(subject: Subject) -> Iterator[Block]:
-    yield Table(HEADER, list(symbol_rows(subject)))
+    yield Table(HEADER, [*argument_rows(subject), *_variable_rows(subject)])
     if text := conventions(subject):
         yield say(*text)
     if text := requirements(subject):
@@ -46,16 +58,27 @@ def requirements(subject: Subject) -> list[Inline]:
     return [" requires ", *listed(stated), "."] if stated else []
 
 
-def symbol_rows(subject: Subject) -> Iterator[list[Text]]:
+def argument_rows(subject: Subject) -> Iterator[list[Text]]:
     signature = subject.definition.signature
     arguments: list[Array | Parameter] = [*signature.arrays, *signature.parameters]
     for argument in arguments:
         x = subject.definition.symbols.get(argument.name)
         symbol = [] if x is None else [subject.whole(x)]
-        if x is not None and Antilog(x) in subject.notation.letters:
-            symbol = [subject.whole(x) + EQUALS + subject.whole(sp.log(Antilog(x)))]
+        if x in subject.notation.links:
+            symbol = [subject.whole(x) + EQUALS + subject.whole(_linked(subject, x))]
         takes = "a vector of " * argument.vector + argument.domain.rule
         yield [symbol, [Code(argument.name)], [takes], [_role(argument, subject)]]
+
+
+def _variable_rows(subject: Subject) -> Iterator[list[Text]]:
+    for x, name in subject.variables.names.items():
+        yield [[subject.whole(x)], [Code(name)], [], ["intermediate"]]
+
+
+def _linked(subject: Subject, x: sp.Symbol) -> sp.Expr:
+    """An argument as the logarithm or the logit of its letter."""
+    inverse = subject.notation.links[x]
+    return sp.log(inverse if isinstance(inverse, Antilog) else inverse / (1 - inverse))
 
 
 def _role(argument: Array | Parameter, subject: Subject) -> str:
@@ -71,7 +94,7 @@ def conventions(subject: Subject) -> list[Inline]:
     if subject.definition.signature.has_rows:
         first = next(x for x in subject.definition.symbols.values() if isinstance(x, Element))
         text += ["A vector ", subject.whole(first), " has ", literal("K"), " elements "]
-        text += [subject.show(first), ". "]
+        text += [subject.show(first), ", and sums over ", literal("j"), " run over them. "]
     if subject.derivation.steps:
         text += [
             "A data set has ",
@@ -93,10 +116,13 @@ def conventions(subject: Subject) -> list[Inline]:
             power = sp.exp(x.args[0])
             ratio = subject.show(power) + literal("/") + subject.show(RowSum(power))
             text += [
-                "The softmax is ",
+                "A softmax is ",
                 subject.show(x) + EQUALS + subject.show.in_full(x) + EQUALS + ratio,
                 ". ",
             ]
+    if any(map(subject.derivation.facts.varies, subject.loss.atoms(Softmax))):
+        j, k = literal("j"), literal("k")
+        text += ["The Kronecker delta ", _KRONECKER, " is 1 if ", j + EQUALS + k, ", and else 0. "]
     return text
 
 
@@ -107,7 +133,14 @@ def glossary(subject: Subject, expressions: Iterable[sp.Expr]) -> Iterator[Block
     special: list[Inline] = []
     for node in pending:
         kind = type(node)
-        if (
+        if (sign := _sign(node)) and sign not in subject.notation.explained:
+            subject.notation.explained.add(sign)
+            special += sign
+        if kind.__name__ in _SPECIAL and not isinstance(node, UserPrimitive):
+            if kind.__name__ not in subject.notation.explained:
+                subject.notation.explained.add(kind.__name__)
+                special += [subject.show.function_name(kind), f" is {_SPECIAL[kind.__name__]}. "]
+        elif (
             isinstance(node, Primitive | LogSoftmax | LogSumExp)
             and kind not in subject.notation.explained
         ):
@@ -117,9 +150,7 @@ def glossary(subject: Subject, expressions: Iterable[sp.Expr]) -> Iterator[Block
                 for n in range(len(node.args))
             ]
             meaning = _meaning(kind(*args))
-            if kind.__name__ in _SPECIAL:
-                special += [subject.show.function_name(kind), f" is {_SPECIAL[kind.__name__]}. "]
-            elif type(meaning).__name__ != kind.__name__:
+            if type(meaning).__name__ != kind.__name__:
                 left = subject.show(kind(*args))
                 equations += subject.layout.display((left, meaning)).equations
                 pending += sp.preorder_traversal(meaning)
@@ -130,6 +161,18 @@ def glossary(subject: Subject, expressions: Iterable[sp.Expr]) -> Iterator[Block
         yield Display(equations)
     if special:
         yield say(*special)
+
+
+def _sign(node: sp.Basic) -> tuple[Inline, ...]:
+    """What the notation of a matrix means."""
+    if isinstance(node, Diagonal) and node.args[0] == 1:
+        return IDENTITY, " is the identity matrix. "
+    if isinstance(node, Diagonal):
+        is_product = sum(map(is_vector, factors(node.args[0]))) > 1
+        product = (" and ", Math(r"\odot", "⊙", 0.8), " multiplies element by element")
+        diagonal = upright("diag"), " makes a diagonal matrix of a vector"
+        return *diagonal, *(product if is_product else ()), ". "
+    return (ONES, " is a vector of ones. ") if isinstance(node, Outer) and 1 in node.args else ()
 
 
 def _inline(equation: Equation) -> Math:
@@ -149,28 +192,53 @@ def _meaning(node: sp.Expr) -> sp.Expr:
     return total if isinstance(node, LogSumExp) else node.args[0] - total
 
 
-def slope_rules(subject: Subject) -> list[Inline]:
-    """The derivatives of the letters and functions in the loss, unless they were given before."""
-    nodes = filter(subject.derivation.facts.varies, sp.preorder_traversal(subject.loss))
-    rules = dict.fromkeys(filter(None, (_slope_rule(subject, node) for node in nodes)))
+def slope_rules(subject: Subject, expressions: Iterable[sp.Expr]) -> list[Inline]:
+    """The derivatives of the letters and functions in them, unless they were given before."""
+    variables = subject.variables
+    nodes = (x for e in expressions for x in sp.preorder_traversal(variables.unmasked(e)))
+    varying = dict.fromkeys(filter(variables.facts.varies, nodes))
+    rules = dict.fromkeys(rule for node in varying for rule in _slope_rules(subject, node))
     new: list[Inline] = [rule for rule in rules if rule not in subject.notation.explained]
     subject.notation.explained.update(new)
     return new
 
 
-def _slope_rule(subject: Subject, node: sp.Basic) -> Math | None:
+def _slope_rules(subject: Subject, node: sp.Basic) -> Iterator[Math]:
     show, j = subject.show, Place(literal("j"))
     match node:
-        case Antilog(args=(sp.Symbol() as x,)):
-            return flat_partial(show(node), show(x)) + EQUALS + show(node)
-        case Softmax(args=(sp.Symbol() as x,)):
-            slope = show(node, j) + SPACE + fenced(_KRONECKER + LESS + show(node))
-            return flat_partial(show(node, j), show(x)) + EQUALS + slope
-        case Primitive(args=(_,)) if node.latex and type(node).__name__ not in _SPECIAL:
+        case Antilog(args=(sp.Symbol() as x,)) | Expit(args=(sp.Symbol() as x,)):
+            slope = subject.textbook(derivative(computable(node), x))
+            yield flat_partial(show(node), show(x)) + EQUALS + show(slope)
+        case Softmax(args=(row,)) if not row.has(RowFunction):
+            for x in (x for x in subject.wrt if isinstance(x, Element) and row.has(x)):
+                rate = subject.textbook(derivative(computable(row), x))
+                slope = show(node, j) + SPACE + fenced(_KRONECKER + LESS + show(node))
+                if rate != 1:
+                    slope += SPACE + fenced(show(rate, Place(small=True)))
+                yield flat_partial(show(node, j), show(x)) + EQUALS + slope
+        case Primitive(args=(_,)) if type(node) not in SYMPY_TWINS.values() or node.latex:
             x = _placeholder(subject, 0, vector=False)
-            prime = call(show.function_name(type(node)) + literal("'"), show(x))
-            return prime + EQUALS + show(subject.textbook(node.func(x).diff(x)))
-    return None
+            name = show.function_name(type(node))
+            prime = call((fenced(name) if " " in name.text else name) + literal("'"), show(x))
+            yield prime + EQUALS + show(subject.textbook(node.func(x).diff(x)))
+
+
+def explained(subject: Subject, *lines: Line, variables: Variables | None = None) -> Iterator[Block]:
+    """A display, with the definition of each variable and function that is new in it."""
+    variables, told = variables or subject.variables, subject.notation.explained
+    told.update((x, right) for x, right in lines if x in variables.formulas)
+    new = [
+        (x, variables.formulas[x])
+        for x in variables.needed(*(right for _, right in lines))
+        if not variables.is_mask(x) and (x, variables.formulas[x]) not in told
+    ]
+    told.update(new)
+    stated, where = (
+        [(x if isinstance(x, Math) else variables.unmasked(x), variables.unmasked(y)) for x, y in z]
+        for z in (lines, new[::-1])
+    )
+    yield subject.layout.display(*stated, where=where)
+    yield from glossary(subject, [right for _, right in (*stated, *where)])
 
 
 def abbreviations(subject: Subject) -> Iterator[Equation]:
@@ -181,5 +249,5 @@ def abbreviations(subject: Subject) -> Iterator[Equation]:
         elif isinstance(x, OneHot) and x in subject.layout.printer.used:
             holds = subject.show(sp.Eq(x, 1))
             yield Equation(subject.show(x), [EQUALS + fenced(holds, ("[", "]"), "[]")], True)
-        elif isinstance(x, Antilog):
-            yield Equation(subject.show(x.args[0]), [EQUALS + subject.show(sp.log(x))], True)
+    for x in subject.notation.links:
+        yield Equation(subject.show(x), [EQUALS + subject.show(_linked(subject, x))], True)

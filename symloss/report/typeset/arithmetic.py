@@ -11,7 +11,7 @@ from symloss.derive.kinks import InverseLength
 from symloss.derive.row_functions import Others
 from symloss.derive.terms import base_and_power, factors, size, terms
 from symloss.language.rows import Element, Pick, RowProduct, RowSum, is_vector
-from symloss.report.analysis.forms import Diagonal, Outer, computable
+from symloss.report.analysis.forms import Diagonal, Outer, Slope, computable
 from symloss.report.typeset import math as m
 from symloss.report.typeset.math import Math, fenced, literal
 from symloss.report.typeset.notation import Notation
@@ -212,7 +212,7 @@ class Arithmetic(abc.ABC):
 
     def trails(self, base: sp.Expr) -> bool:
         """Whether a factor reads best last, and after a fraction instead of on top of it."""
-        if base.has(Diagonal, Outer) or self._is_big(base):
+        if base.has(Diagonal, Outer) or isinstance(base, Slope) or self._is_big(base):
             return True
         is_wide = isinstance(base, sp.exp) and size(base) > 6
         return not self.is_letter(base) and (is_wide or isinstance(base, sp.log | sp.Mul))
@@ -221,17 +221,18 @@ class Arithmetic(abc.ABC):
         """Whether it holds a fraction or a big sum."""
         if self.is_letter(node) or isinstance(node, sp.exp):
             return False
-        is_fraction = node.is_Pow and node.exp.is_negative
+        is_fraction = isinstance(node, Slope) or (node.is_Pow and node.exp.is_negative)
         return bool(is_fraction or self._is_big(node) or any(map(self._is_tall, node.args)))
 
     def _order(self, base: sp.Expr) -> tuple[Any, ...]:
-        kind = (base.has(Diagonal, Outer), self._is_big(base), self.trails(base), is_vector(base))
+        last = base.has(Diagonal, Outer, Slope)
+        kind = (last, self._is_big(base), self.trails(base), is_vector(base))
         return *kind, self.rank(base), self._bulk(base), sp.default_sort_key(base)
 
     def _bulk(self, node: sp.Basic) -> int:
         if node.is_Number:
             return 0
-        if self.is_letter(node) or not node.args:
+        if self.is_letter(node) or isinstance(node, Slope) or not node.args:
             return 1
         return sum(map(self._bulk, node.args)) + (not node.is_Mul)
 

@@ -1,14 +1,14 @@
 """Equations that fit a page: repeated and long parts get letters, and long sums get more lines."""
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import sympy as sp
 
 from symloss.derive.instances import SampleSum
 from symloss.derive.kinks import Where
-from symloss.report.analysis.forms import Diagonal, Outer
+from symloss.report.analysis.forms import Diagonal, Outer, Slope
 from symloss.report.document import Display, Equation
 from symloss.report.typeset.arithmetic import Place, is_squared_norm
 from symloss.report.typeset.math import EQUALS, Math
@@ -23,6 +23,8 @@ _SHORT = 3.6
 _WORTH_A_LETTER = 7.0
 _INDENT = Math(r"\quad {}", "  ", 1)
 _CASES = Where | sp.Piecewise
+
+Line = tuple[Math | sp.Expr, sp.Expr]
 
 
 class Layout:
@@ -39,9 +41,9 @@ class Layout:
         self._order: list[sp.Basic] = []
         self._defined: set[sp.Basic] = set()
 
-    def display(self, *equations: tuple[Math | sp.Expr, sp.Expr]) -> Display:
+    def display(self, *stated: Line, where: Sequence[Line] = ()) -> Display:
         printer = self.printer
-        equations = tuple((left, _into_cases(right)) for left, right in equations)
+        equations = tuple((left, _into_cases(right)) for left, right in (*stated, *where))
         roots = [x for pair in equations for x in pair if not isinstance(x, Math)]
         self._name_parts(roots)
         for left, _ in equations:
@@ -49,8 +51,8 @@ class Layout:
                 self._shrink(left, LINE / 2)
         earlier, printer.used = printer.used, set()
         lines = [
-            Equation(x if isinstance(x, Math) else printer(x), self._lines(right))
-            for x, right in equations
+            Equation(x if isinstance(x, Math) else printer(x), self._lines(right), n >= len(stated))
+            for n, (x, right) in enumerate(equations)
         ]
         # Only printing tells which shorthands are seen.
         definitions: dict[sp.Basic, list[Math]] = {}
@@ -106,7 +108,7 @@ class Layout:
         for arg in node.args:
             if not isinstance(arg, sp.Expr) or (node.is_Mul and arg.is_Pow and arg.exp.is_negative):
                 yield from self._parts(arg)
-            elif arg.args:
+            elif arg.args and not isinstance(arg, Slope):
                 yield arg
 
     def _inside_out(self, roots: list[sp.Expr]) -> Iterator[sp.Expr]:

@@ -35,6 +35,7 @@ LOSS = Math(r"\ell", "ℓ", 0.45)
 INFINITY = Math(r"\infty", "∞", 1)
 _D = Math(r"\partial", "∂", 0.6)
 ONES = Math(r"\mathbf{1}", "1", 0.6)
+IDENTITY = Math(r"\mathbf{I}", "I", 0.5)
 TRANSPOSED = Math(r"^{\top}", "ᵀ", 0.65)
 
 
@@ -45,7 +46,7 @@ def literal(text: str) -> Math:
 
 def upright(name: str) -> Math:
     """A name of several letters. GitHub refuses `\\operatorname`."""
-    safe = name.encode("ascii", "replace").decode().replace("_", r"\_")
+    safe = re.sub(r"[^\0-\x7f]+", r"\\text{\g<0>}", name.replace("_", r"\_"))
     return Math(rf"\mathrm{{{safe}}}", name, 0.52 * len(name))
 
 

@@ -5,8 +5,8 @@ import sympy as sp
 from symloss.derive.derivation import Derivation, direction_symbols
 from symloss.ir.signature import LABEL
 from symloss.language.rows import OneHot
-from symloss.report.analysis.forms import Antilog
-from symloss.report.analysis.textbook import logarithmic_arguments
+from symloss.report.analysis.textbook import Textbook, links
+from symloss.report.analysis.variables import NamedFacts
 from symloss.report.typeset.letters import Alphabet, Letter, spelt_letter, suggestions
 
 # Indices, Euler's number, the identity matrix and the likelihood.
@@ -18,31 +18,38 @@ _SPARE = "tsqrdfgh"
 class Notation:
     def __init__(self, derivation: Derivation) -> None:
         definition = derivation.definition
-        self.facts = derivation.facts
+        self.facts = NamedFacts(definition)
         self.parameters = {
             definition.symbols[x.name]
             for x in definition.signature.parameters
             if x.name in definition.symbols
         }
-        self.alphabet = Alphabet(_RESERVED + "Kl" * definition.signature.has_rows)
+        has_pi = definition.expression.has(sp.pi, sp.erf, sp.erfc)
+        self.alphabet = Alphabet(_RESERVED + "Kl" * definition.signature.has_rows + "π" * has_pi)
         self.letters: dict[sp.Basic, Letter] = {}
         # What a `where` line has to define.
         self.shorthands: set[sp.Basic] = set()
         # The functions and derivative rules that the reader has been told.
         self.explained: set[object] = set()
 
-        logarithms = logarithmic_arguments(definition)
+        self.links = links(definition)
         symbols = list(definition.symbols.values())
+        names = {x: x.name.partition("_")[2] if x in self.links else x.name for x in symbols}
+        textbook = Textbook(derivation, self.facts)
+        for name, value in definition.variables:
+            for x, link in self.links.items():
+                if spelt_letter(name) and value.free_symbols == {x} and textbook(value) == link:
+                    names[x] = name
         # Names that are letters already choose first.
-        for x in sorted(symbols, key=lambda x: not spelt_letter(x.name.removeprefix("log_"))):
-            if x in logarithms:
-                self.name(Antilog(x), *suggestions(x.name.removeprefix("log_")), _SPARE)
+        for x in sorted(symbols, key=lambda x: not spelt_letter(names[x])):
+            if x in self.links:
+                self.name(self.links[x], *suggestions(names[x]), _SPARE)
             elif self.facts.domains[x] == LABEL:
                 self.name(x, spelt_letter(x.name) or "c")
             else:
                 self.name(x, *suggestions(x.name), _SPARE)
         for x in symbols:
-            self.name(x, "ηξζθ")
+            self.name(x, "ηζξθ")
             if self.facts.domains[x] == LABEL:
                 self.name(OneHot(x), "yt")
         for count, x in enumerate(direction_symbols(definition), start=1):
@@ -54,9 +61,13 @@ class Notation:
             self.letters[expression] = self.alphabet.take(*wishes)
         return self.letters[expression]
 
+    def name_variable(self, expression: sp.Basic, name: str) -> None:
+        self.name(expression, *suggestions(name), _SPARE)
+
     def abbreviate(self, expression: sp.Basic) -> None:
         self.name(expression)
         self.shorthands.add(expression)
 
     def is_per_sample(self, expression: sp.Basic) -> bool:
-        return any(x in self.facts.domains for x in expression.free_symbols - self.parameters)
+        symbols = expression.xreplace(self.facts.meanings).free_symbols
+        return any(x in self.facts.domains for x in symbols - self.parameters)

@@ -11,7 +11,7 @@ from symloss.derive.instances import SampleProduct, SampleSum
 from symloss.derive.row_functions import LogSoftmax, Others
 from symloss.derive.terms import factors, size
 from symloss.language.rows import OneHot, Pick, RowProduct, RowSum, is_vector
-from symloss.report.analysis.forms import Antilog, Diagonal, Mean, Outer, Softmax
+from symloss.report.analysis.forms import THE_LOSS, Antilog, Diagonal, Expit, Mean, Outer, Slope, Softmax
 from symloss.report.typeset import math as m
 from symloss.report.typeset.arithmetic import (
     INDEX,
@@ -32,6 +32,7 @@ _LOG = Math(r"\log", "log", 1.3)
 _CONSTANTS = {
     sp.pi: Math(r"\pi", "π", 0.6),
     sp.E: literal("e"),
+    THE_LOSS: m.LOSS,
     sp.oo: m.INFINITY,
     sp.nan: m.words("undefined"),
     sp.zoo: m.words("undefined"),
@@ -118,8 +119,12 @@ class MathPrinter(Arithmetic):
             case sp.And() | sp.Or():
                 parts = (self.tight(x, at, sp.And | sp.Or) for x in node.args)
                 return _CONNECTIVES[type(node)].join(sorted(parts, key=lambda x: x.text))
-            case Antilog(args=(Pick(args=(row, label)),)):
-                return self(Pick(Antilog(row), label), at)
+            case Antilog(args=(Pick(args=(row, label)),)) | Expit(args=(Pick(args=(row, label)),)):
+                return self(Pick(node.func(row), label), at)
+            case Expit(args=(inner,)):
+                return self(p.sigmoid(inner), at)
+            case Slope():
+                return m.partial(*(self(x, at) for x in node.args))
             case Pick(args=(row, label)):
                 return self.tight(row, replace(at, index=self(label, at)))
             case RowSum() | RowProduct() | Others() | SampleSum() | SampleProduct():
@@ -220,8 +225,7 @@ class MathPrinter(Arithmetic):
                 tex = rf"\binom{{{n.tex}}}{{{k.tex}}}"
                 return Math(tex, f"C({n.text}, {k.text})", 1.5 + max(n.width, k.width))
             case Diagonal(args=(row,)):
-                identity = Math(r"\mathbf{I}", "I", 0.5)
-                return identity if row == 1 else call(upright("diag"), self(row, whole))
+                return m.IDENTITY if row == 1 else call(upright("diag"), self(row, whole))
             case Outer():
                 a, b = (m.ONES if x == 1 else self.closed(x, whole) for x in node.args)
                 return a + m.SPACE + b + m.TRANSPOSED

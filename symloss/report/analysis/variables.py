@@ -1,0 +1,101 @@
+"""A definition's own variables, found again in the formulas that were derived from it."""
+
+from collections.abc import Iterable
+
+import sympy as sp
+
+from symloss.derive.facts import Bounds, Facts
+from symloss.derive.terms import size
+from symloss.language.definition import Definition
+from symloss.language.rows import Element, Scalar, is_vector
+from symloss.report.analysis.forms import LETTERED, Softmax, computable
+from symloss.report.analysis.shortening import cost
+
+
+class NamedFacts(Facts):
+    """Facts that look through the symbols which stand for formulas."""
+
+    def __init__(self, definition: Definition) -> None:
+        self.meanings: dict[sp.Basic, sp.Expr] = {}
+        super().__init__(definition)
+
+    def varies(self, expression: sp.Basic) -> bool:
+        return super().varies(self.meanings.get(expression, expression))
+
+    def bounds(self, expression: sp.Expr) -> Bounds:
+        meaning = self.meanings.get(expression)
+        return super().bounds(expression if meaning is None else computable(meaning))
+
+
+class Variables:
+    """Symbols for parts of textbook formulas.
+
+    A form that has a letter anyway, such as a softmax, is masked by a symbol too, so that a
+    derivative can stop there. It is unmasked for printing and for simplifying.
+    """
+
+    def __init__(
+        self, named: Iterable[tuple[str, sp.Expr]], roots: list[sp.Expr], facts: NamedFacts
+    ) -> None:
+        """`roots` are the loss and its probability. Variables that neither holds are left out."""
+        self.facts = facts
+        # Each in the symbols before it, and in the arguments alone.
+        self.formulas: dict[sp.Symbol, sp.Expr] = {}
+        self.values: dict[sp.Symbol, sp.Expr] = {}
+        # The user's name for a symbol, or for a form.
+        self.names: dict[sp.Expr, str] = {}
+        self._masks: dict[sp.Expr, sp.Symbol] = {}
+        forms = {x for root in roots for x in root.atoms(*LETTERED)}
+        for form in sorted(forms, key=lambda x: (size(x), sp.default_sort_key(x))):
+            if roots[0].has(form) if isinstance(form, Softmax) else form.args[0].is_Symbol:
+                self._masks[form] = self.add(str(form), form.func(self.masked(form.args[0])))
+        self._forms = {symbol: form for form, symbol in self._masks.items()}
+        for name, value in sorted(named, key=lambda x: size(x[1])):
+            formula = self.folded(value)
+            if value in self._masks:
+                self.names.setdefault(value, name)
+            elif formula.args and value not in roots:
+                self.names[self.add(name, formula)] = name
+        used = {*self.needed(*map(self.folded, roots)), *self._forms}
+        self.formulas = {x: formula for x, formula in self.formulas.items() if x in used}
+        self.names = {x: name for x, name in self.names.items() if x in used or x in self._masks}
+
+    def add(self, name: str, formula: sp.Expr) -> sp.Symbol:
+        # Not a valid Python name, so no argument has it.
+        symbol = (Element if is_vector(formula) else Scalar)(f"the {name}", real=True)
+        self.formulas[symbol], self.values[symbol] = formula, self.spelt_out(formula)
+        self.facts.meanings.setdefault(symbol, self.values[symbol])
+        return symbol
+
+    def is_mask(self, symbol: sp.Basic) -> bool:
+        return symbol in self._forms
+
+    def masked(self, expression: sp.Expr) -> sp.Expr:
+        return expression.xreplace(self._masks)
+
+    def unmasked(self, expression: sp.Expr) -> sp.Expr:
+        return expression.xreplace(self._forms)
+
+    def spelt_out(self, expression: sp.Expr) -> sp.Expr:
+        return expression.xreplace(self.values)
+
+    def folded(self, expression: sp.Expr, *, only_whole: bool = False) -> sp.Expr:
+        """Masked, and with each variable in place of its formula where that saves ink.
+
+        Unless `only_whole`, a variable may also take some of a sum's terms or a product's factors.
+        """
+        expression = self.masked(expression)
+        for symbol, formula in self.formulas.items():
+            if not self.is_mask(symbol) and formula.free_symbols <= expression.free_symbols:
+                expression = expression.xreplace({formula: symbol})
+                if not only_whole:
+                    expression = min(expression, expression.subs(formula, symbol), key=cost)
+        return expression
+
+    def needed(self, *expressions: sp.Expr) -> list[sp.Symbol]:
+        """The symbols that the expressions read, directly or not, in the order of definition."""
+        read = {x for expression in expressions for x in expression.free_symbols}
+        for symbol, formula in reversed(self.formulas.items()):
+            if symbol in read:
+                read |= formula.free_symbols
+        return [x for x in self.formulas if x in read]

@@ -1,5 +1,6 @@
 """`symloss report`."""
 
+import functools
 import os
 import re
 from collections.abc import Sequence
@@ -29,7 +30,7 @@ def write_report(arguments: Sequence[str], out: Path) -> None:
         _write(out, _sealed(text.encode(), out.suffix))
         return
     try:
-        pdf = compile_pdf(text)
+        pdf = compile_pdf(text, functools.partial(terminal.say, "note"))
     except TexError as error:
         terminal.say("error", str(error))
         tex = out.with_suffix(".tex")

@@ -47,7 +47,9 @@ class Subject:
             self.notation.name_variable(x, name)
         for softmax in sorted(self.loss.atoms(Softmax), key=sp.default_sort_key):
             self.notation.name(softmax, "pq")
-        self.familiar = familiar(derivation, self.textbook, self.numbers)
+        # Of vectors, the Hessian decides on the form. Of scalars it is slow and often not needed.
+        has_rows = self.definition.signature.has_rows
+        self.familiar = familiar(derivation, self.textbook, self.numbers, with_hessian=has_rows)
         if chain := self.familiar.chain:
             # The quantity has one letter, also where the model's own formula abbreviates it.
             letters = self.notation.letters
@@ -56,6 +58,12 @@ class Subject:
                 letters.setdefault(INNER, letters[own])
             letters[chain.inner] = self.notation.name(INNER, "u")
             self.notation.shorthands.add(chain.inner)
+
+    @cached_property
+    def hessian(self) -> dict[tuple[int, int], sp.Expr]:
+        if self.definition.signature.has_rows:
+            return self.familiar.hessian
+        return familiar(self.derivation, self.textbook, self.numbers).hessian
 
     @cached_property
     def working(self) -> Working | None:

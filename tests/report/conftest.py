@@ -7,7 +7,7 @@ from symloss.check.results import Checks, Result
 from symloss.derive.lowering.expressions import Lowering
 from symloss.emit.module import module_source
 from symloss.report import render
-from symloss.report.pdf import run_pdflatex
+from symloss.report.pdf import run_tex
 
 
 def _uncompiled(loss):
@@ -37,7 +37,7 @@ def typeset():
         pytest.skip("pdflatex is not installed")
 
     def run(tex):
-        pdf, log = run_pdflatex(tex.replace(r"\begin{doc", r"\tracinglostchars=3 \begin{doc", 1))
+        pdf, log = run_tex(tex.replace(r"\begin{doc", r"\tracinglostchars=3 \begin{doc", 1))
         assert "Overfull" not in log, log[log.index("Overfull") :][:400]
         return pdf
 

@@ -51,32 +51,35 @@ class Familiar:
     uncollected: tuple[sp.Expr, ...] = ()
 
 
-def familiar(derivation: Derivation, textbook: Textbook, numbers: Numbers) -> Familiar:
+def familiar(
+    derivation: Derivation, textbook: Textbook, numbers: Numbers, *, with_hessian: bool = True
+) -> Familiar:
     stable = derivation.stable
-    finder = _Finder(derivation, textbook, numbers)
+    finder = _Finder(derivation, textbook, numbers, with_hessian)
     if derivation.definition.signature.has_rows and sum(map(size, stable.gradient)) > 40:
         for source in (derivation.lifted, translated(derivation.loss, derivation.facts)):
             if found := finder.through_chain(source):
                 return found
+
+    def ink(found: Familiar) -> float:
+        hessian = sum(map(cost, found.hessian.values())) if found.hessian else 2 * MAX_SIZE
+        gradient = 3 * sum(map(cost, found.gradient))
+        return gradient + (hessian if with_hessian else gradient)
+
     forms = [finder.checked(stable.gradient, stable.hessian_product)]
     can_retry = (
         not derivation.definition.signature.has_rows and size(derivation.loss) <= _MAX_RETRIED
     )
-    if can_retry and _cost(forms[0]) > _SHORT_ENOUGH:
+    if can_retry and ink(forms[0]) > _SHORT_ENOUGH:
         # Not all of the stabiliser's work can be undone, so the loss as printed may do better.
         printed = translated(computable(textbook(derivation.loss)), derivation.facts)
         forms.append(finder.checked(*finder.derivatives(printed)))
-    return min(forms, key=_cost)
-
-
-def _cost(found: Familiar) -> float:
-    hessian = sum(map(cost, found.hessian.values())) if found.hessian else 2 * MAX_SIZE
-    return 3 * sum(map(cost, found.gradient)) + hessian
+    return min(forms, key=ink)
 
 
 class _Finder:
-    def __init__(self, derivation: Derivation, textbook: Textbook, numbers: Numbers) -> None:
-        self.textbook, self.numbers = textbook, numbers
+    def __init__(self, derivation: Derivation, textbook: Textbook, numbers: Numbers, with_hessian: bool) -> None:
+        self.textbook, self.numbers, self.with_hessian = textbook, numbers, with_hessian
         self.stable, self.facts = derivation.stable, derivation.facts
         self.wrt = derivation.definition.wrt
         self.directions = direction_symbols(derivation.definition)
@@ -85,7 +88,7 @@ class _Finder:
         """The gradient and the Hessian-vector product."""
         gradient = tuple(derivative(value, x) for x in self.wrt)
         along = dict(zip(self.wrt, self.directions, strict=True))
-        return gradient, tuple(tangent(x, along) for x in gradient)
+        return gradient, tuple(tangent(x, along) for x in gradient if self.with_hessian)
 
     def checked(self, gradient: Parts, products: Parts) -> Familiar:
         """Rewritten, as far as the results agree with the recorded derivatives."""
@@ -109,7 +112,7 @@ class _Finder:
 
     def rewritten(self, gradient: Parts, products: Parts) -> Familiar:
         hessian = {}
-        if max(map(size, products)) <= MAX_SIZE:
+        if self.with_hessian and max(map(size, products)) <= MAX_SIZE:
             for i, j in itertools.combinations_with_replacement(range(len(self.wrt)), 2):
                 others = {v: sp.S.Zero for v in self.directions if v != self.directions[j]}
                 parts = linear(products[i].xreplace(others), self.directions[j])

@@ -25,9 +25,11 @@ def measure(probability: sp.Expr, facts: Facts, numbers: Numbers) -> str:
             return "probability"
         both = sp.Add(*(probability.xreplace({continuous[0]: sp.Integer(n)}) for n in (0, 1)))
         return "probability" if numbers.agree(both, sp.S.One) else _UNKNOWN
-    # A case that does not read the observation is the probability of a censored one.
+    # A case that does not read the observation is the probability of one value, as in censoring.
     has_atom = any(case != 0 and not case.has(*data) for case in _cases(probability))
-    return _UNKNOWN if has_atom or data[1:] else "density"
+    if data[1:]:
+        return _UNKNOWN
+    return "density, or at a point mass the probability," if has_atom else "density"
 
 
 def _only_in_exponents(node: sp.Basic, y: sp.Symbol) -> bool:

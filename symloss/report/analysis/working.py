@@ -191,8 +191,8 @@ class Working:
 
     def _tidy(self, expression: sp.Expr) -> sp.Expr:
         variables = self.variables
-        plain = variables.unmasked(self._textbook(expression))
-        return variables.folded(simplest(variables.unmasked(self._whole(plain))), only_whole=True)
+        plain = self._whole(self._textbook(expression)).replace(RowSum, _sign_in_front)
+        return self._whole(simplest(variables.unmasked(plain)))
 
     def _whole(self, expression: sp.Expr) -> sp.Expr:
         return self.variables.folded(expression, only_whole=True)
@@ -272,6 +272,10 @@ class Working:
         for symbol in (y for y in self._varying(formula) if y != x):
             rates[symbol] = moved(self.variables.formulas[symbol], lambda *a: self._partial(*a)[1])
         return self._tidy(moved(self._computable(formula), derivative))
+
+
+def _sign_in_front(row: sp.Expr) -> sp.Expr:
+    return -RowSum(-row) if row.is_Mul and row.could_extract_minus_sign() else RowSum(row)
 
 
 def _branches(formula: sp.Expr) -> list[tuple[sp.Basic, sp.Expr]]:

@@ -1,4 +1,4 @@
-"""A document as one LaTeX file, which pdflatex compiles with standard packages."""
+"""A document as one LaTeX file, which pdflatex and lualatex compile with standard packages."""
 
 import itertools
 import math
@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 
 from symloss.report import document as d
+from symloss.report.formats.scripts import code_point, is_printable, with_scripts
 from symloss.report.typeset.letters import GREEK
 from symloss.report.typeset.math import Math
 
@@ -17,7 +18,10 @@ _ROWS_A_TABLE = 16
 # Within this many points of an end, a value this many times the usual size is a pole.
 _EDGE, _POLE = 3, 12
 _PREAMBLE = rf"""\documentclass[10pt,a4paper]{{article}}
-\usepackage[T1]{{fontenc}}
+\ifdefined\directlua
+  \pdfvariable objcompresslevel=0 \pdfvariable suppressoptionalinfo=608
+  \pdfextension info{{/Creator ({d.MARK})}}
+\else\usepackage[T1]{{fontenc}}\fi
 \usepackage{{lmodern,amsmath,amssymb,array,booktabs,graphicx,pgfplots}}
 \usepackage[textwidth=44em,top=1.6cm,bottom=1.9cm,footskip=0.9cm]{{geometry}}
 \pgfplotsset{{compat=1.16}}
@@ -57,14 +61,15 @@ _SIGNS = {
     ">": "{>}",
     "−": r"\ensuremath{-}",
 }
-# What pdflatex reads by itself, besides printable ASCII.
-_NATIVE = re.compile(r"[ -~¡-ÿĀ-ĥĨ-ķĹ-ľŁ-ňŊ-ťŨ-ž–—‘’“”…€]")
+# Small letters that mathematics has no use for, and which so tell of words in Greek.
+_GREEK_WORDS = re.compile("[ά-ΰοςϊ-ώ]")
 
 
 def to_tex(document: d.Document) -> str:
     title = rf"{{\raggedright\LARGE {_text(document.title)}\par}}\medskip"
-    parts = [f"% {d.MARK}. Do not edit.\n{_PREAMBLE}", r"\begin{document}", title]
-    return "\n\n".join([*parts, *map(_block, document.blocks), r"\end{document}"]) + "\n"
+    body, fonts = with_scripts("\n\n".join([title, *map(_block, document.blocks)]))
+    preamble = "\n".join([f"% {d.MARK}. Do not edit.", _PREAMBLE, *fonts])
+    return "\n\n".join([preamble, r"\begin{document}", body, r"\end{document}"]) + "\n"
 
 
 def aligned(equations: Sequence[d.Equation]) -> str:
@@ -99,18 +104,18 @@ def _environment(rows: Sequence[str]) -> str:
 
 def escape(text: str) -> str:
     """Plain text, with room to break inside a word that is longer than a table's column."""
-    pieces = re.findall(r"\S{1,24}|\s+", unicodedata.normalize("NFC", text))
+    text = unicodedata.normalize("NFC", text)
+    pieces = re.findall(r"\S{1,24}(?:[^\0-\u036f\s]+)?|\s+", text)
+    is_greek = _GREEK_WORDS.search(text)
+    signs = {x: tex for x, tex in _SIGNS.items() if x not in GREEK} if is_greek else _SIGNS
     escaped = ""
     for before, piece in zip([" ", *pieces], pieces, strict=False):
         if piece.isspace():
             escaped += " "
         else:
-            escaped += r"\allowbreak{}" * (not before.isspace()) + "".join(map(_character, piece))
+            escaped += r"\allowbreak{}" * (not before.isspace())
+            escaped += "".join(signs.get(x, x if is_printable(x) else code_point(x)) for x in piece)
     return escaped.replace("--", "-{}-")
-
-
-def _character(x: str) -> str:
-    return _SIGNS.get(x) or (x if _NATIVE.match(x) else rf"{{[}}U+{ord(x):04X}]\allowbreak{{}}")
 
 
 def _text(text: d.Text, in_cell: bool = False) -> str:

@@ -21,8 +21,8 @@ from symloss.report.typeset.math import EQUALS, LOSS, PLUS, Math, literal, parti
 
 NABLA = Math(r"\nabla", "∇", 0.85)
 _NABLA_SQUARED = m.superscript(NABLA, literal("2"))
-# In ink: an entry of the Hessian that needs no working, and one that teaches nothing.
-_ROUTINE, _UNREADABLE = 12, 90
+# In ink: a gradient whose derivative needs no working, and a derivative that teaches nothing.
+_ROUTINE, _UNREADABLE = 10, 90
 
 
 def derivatives(subject: Subject, *, with_working: bool = True) -> Iterator[Block]:
@@ -42,15 +42,14 @@ def derivatives(subject: Subject, *, with_working: bool = True) -> Iterator[Bloc
 
 
 def _hessian(subject: Subject, working: Working | None, of: Math) -> Iterator[Block]:
-    lines = _folded(subject, _hessian_lines(subject, of))
-    is_routine = bool(lines) and all(_ink(entry) <= _ROUTINE for _, entry in lines)
+    is_routine = all(_ink(slope) <= _ROUTINE for slope in subject.familiar.gradient)
     if working and not is_routine and not subject.definition.signature.has_rows:
         second = working.second_order()
         entries = [x for case in second.entries for x in case.values()] if second else []
         if second and max(map(cost, entries)) <= _UNREADABLE:
             yield from steps.hessian(subject, working, second)
             return
-    if not lines:
+    if not (lines := _folded(subject, _hessian_lines(subject, of))):
         yield say("The Hessian is too long to print. The generated module has it in full.")
         return
     rules = slope_rules(subject, subject.familiar.gradient)
@@ -105,7 +104,7 @@ def _gradient_lines(subject: Subject, of: Math) -> list[Line]:
 
 def _hessian_lines(subject: Subject, of: Math) -> list[Line]:
     lines = []
-    for (i, j), entry in subject.familiar.hessian.items():
+    for (i, j), entry in subject.hessian.items():
         a, b = subject.wrt[i], subject.wrt[j]
         if isinstance(a, Element) and isinstance(b, Element):
             blocks = [subject.whole(a), subject.whole(b)] if len(subject.wrt) > 1 else []

@@ -121,6 +121,7 @@ def conventions(subject: Subject) -> list[Inline]:
                 ". ",
             ]
     if any(map(subject.derivation.facts.varies, subject.loss.atoms(Softmax))):
+        text += ["The elements of a softmax add up to 1. "]
         j, k = literal("j"), literal("k")
         text += ["The Kronecker delta ", _KRONECKER, " is 1 if ", j + EQUALS + k, ", and else 0. "]
     return text
@@ -235,7 +236,7 @@ def explained(subject: Subject, *lines: Line, variables: Variables | None = None
     told.update(new)
     stated, where = (
         [(x if isinstance(x, Math) else variables.unmasked(x), variables.unmasked(y)) for x, y in z]
-        for z in (lines, new[::-1])
+        for z in (lines, new)
     )
     yield subject.layout.display(*stated, where=where)
     yield from glossary(subject, [right for _, right in (*stated, *where)])

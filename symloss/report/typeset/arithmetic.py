@@ -6,7 +6,6 @@ from typing import Any
 
 import sympy as sp
 
-from symloss.derive.instances import SampleProduct, SampleSum
 from symloss.derive.kinks import InverseLength
 from symloss.derive.row_functions import Others
 from symloss.derive.terms import base_and_power, factors, size, terms
@@ -27,8 +26,6 @@ class Place:
 
     # The column that vectors are taken at; None for the whole vector.
     index: Math | None = INDEX
-    # Inside a sum over samples.
-    sample: bool = False
     # In an exponent, where fractions lie flat.
     small: bool = False
     # How many sums over columns are open.
@@ -199,7 +196,7 @@ class Arithmetic(abc.ABC):
             return False
         if isinstance(node, Pick):
             return self._is_big(node.args[0])
-        return isinstance(node, RowSum | RowProduct | Others | SampleSum | SampleProduct)
+        return isinstance(node, RowSum | RowProduct | Others)
 
     def _is_closed(self, node: sp.Expr) -> bool:
         if self.is_letter(node) or (node.is_Atom and not node.is_Number):

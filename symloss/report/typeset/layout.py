@@ -6,7 +6,6 @@ from typing import Any
 
 import sympy as sp
 
-from symloss.derive.instances import SampleSum
 from symloss.derive.kinks import Where
 from symloss.report.analysis.forms import Diagonal, Outer, Slope
 from symloss.report.document import Display, Equation
@@ -77,7 +76,7 @@ class Layout:
             for part in self._parts(node):
                 if isinstance(part, _CASES) and (uses[part] > 1 or not isinstance(node, _CASES)):
                     self._name(part)
-            if not _is_breakable(node):
+            if not node.is_Add:
                 self._shrink(node, _PART)
             repeats = uses[node] - 1 + (uses[-node] if node.is_Add else 0)
             if repeats > 0 and node not in roots and _is_unit(node):
@@ -129,14 +128,9 @@ class Layout:
         printer = self.printer
         is_letter = printer.is_letter(node) and node not in printer.named
         whole = printer(node) if is_letter else printer.in_full(node)
-        if whole.width <= LINE or not _is_breakable(node):
+        if whole.width <= LINE or not node.is_Add:
             return [EQUALS + whole]
-        if node.is_Add:
-            parts = printer.terms(node, Place())
-        else:
-            parts = printer.terms(node.args[0], Place(sample=True))
-            parts[0] = printer.over_samples(node) + Math(r"\Bigl(", "(", 0.6) + parts[0]
-            parts[-1] += Math(r"\Bigr)", ")", 0.6)
+        parts = printer.terms(node, Place())
         lines = [EQUALS + parts[0]]
         for part in parts[1:]:
             if lines[-1].width + part.width > LINE:
@@ -151,10 +145,6 @@ def _into_cases(node: sp.Expr) -> sp.Expr:
     if scale == 1 or not isinstance(cases, Where):
         return node
     return Where(cases.args[0], *(_into_cases(scale * x) for x in cases.args[1:]))
-
-
-def _is_breakable(node: sp.Expr) -> bool:
-    return bool(node.is_Add or (isinstance(node, SampleSum) and node.args[0].is_Add))
 
 
 def _is_unit(node: sp.Expr) -> bool:

@@ -7,7 +7,6 @@ import sympy as sp
 
 from symloss.derive import kinks
 from symloss.derive import primitives as p
-from symloss.derive.instances import SampleProduct, SampleSum
 from symloss.derive.row_functions import LogSoftmax, Others
 from symloss.derive.terms import factors, size
 from symloss.language.rows import OneHot, Pick, RowProduct, RowSum, is_vector
@@ -25,9 +24,8 @@ from symloss.report.typeset.arithmetic import (
 from symloss.report.typeset.math import Math, call, fenced, infix, literal, upright
 from symloss.report.typeset.notation import Notation
 
-SAMPLE = literal("i")
 _SUM, _PRODUCT = Math(r"\sum", "Σ", 1.1), Math(r"\prod", "Π", 1.0)
-_BIG = {RowSum: _SUM, Others: _SUM, SampleSum: _SUM, RowProduct: _PRODUCT, SampleProduct: _PRODUCT}
+_BIG = {RowSum: _SUM, Others: _SUM, RowProduct: _PRODUCT}
 _LOG = Math(r"\log", "log", 1.3)
 _CONSTANTS = {
     sp.pi: Math(r"\pi", "π", 0.6),
@@ -76,10 +74,8 @@ class MathPrinter(Arithmetic):
 
     def letter(self, node: sp.Basic, at: Place = TOP) -> Math:
         self.used.add(node)
-        indices = [SAMPLE] * (at.sample and self.notation.is_per_sample(node))
         whole = node.has(Diagonal, Outer) or (is_vector(node) and at.index is None)
-        if is_vector(node) and at.index and not whole:
-            indices.append(at.index)
+        indices = [at.index] if is_vector(node) and at.index and not whole else []
         return self.notation.letters[node].show(*indices, bold=whole)
 
     def factor(self, node: sp.Expr, at: Place = TOP) -> Math:
@@ -127,7 +123,7 @@ class MathPrinter(Arithmetic):
                 return m.partial(*(self(x, at) for x in node.args))
             case Pick(args=(row, label)):
                 return self.tight(row, replace(at, index=self(label, at)))
-            case RowSum() | RowProduct() | Others() | SampleSum() | SampleProduct():
+            case RowSum() | RowProduct() | Others():
                 return self._big(node, at)
         return self._function(node, at)
 
@@ -167,17 +163,8 @@ class MathPrinter(Arithmetic):
             2.2 + sum(max(x.width for x in side) for side in zip(*rows, strict=True)),
         )
 
-    def over_samples(self, node: SampleSum | SampleProduct) -> Math:
-        return _BIG[type(node)] + Math(f"_{{i=1}}^{{{self.notation.samples.tex}}} ", "ᵢ ", 0.5)
-
     def _big(self, node: Any, at: Place) -> Math:
         sign, (body,) = _BIG[type(node)], node.args
-        if isinstance(node, SampleSum | SampleProduct):
-            if isinstance(node, SampleSum) and self.product(body, at)[0] and not body.is_Add:
-                return (
-                    m.MINUS + self.over_samples(node) + self.tight(-body, replace(at, sample=True))
-                )
-            return self.over_samples(node) + self.tight(body, replace(at, sample=True))
         if isinstance(node, RowSum) and not self.is_letter(body):
             if is_squared_norm(node):
                 return m.superscript(self.norm(node, at), literal("2"))

@@ -57,8 +57,10 @@ def familiar(
     stable = derivation.stable
     finder = _Finder(derivation, textbook, numbers, with_hessian)
     if derivation.definition.signature.has_rows and sum(map(size, stable.gradient)) > 40:
-        for source in (derivation.lifted, translated(derivation.loss, derivation.facts)):
-            if found := finder.through_chain(source):
+        written = translated(derivation.loss, derivation.facts)
+        own = [translated(x, derivation.facts) for _, x in derivation.definition.variables]
+        for source, among in ((written, own), (derivation.lifted, None), (written, None)):
+            if found := finder.through_chain(source, among):
                 return found
 
     def ink(found: Familiar) -> float:
@@ -147,9 +149,10 @@ class _Finder:
             Outer, lambda a, b: a * RowSum(b * v)
         )
 
-    def through_chain(self, loss: sp.Expr) -> Familiar | None:
+    def through_chain(self, loss: sp.Expr, among: Parts | None) -> Familiar | None:
         """By the chain rule, if the loss reads its vectors through one scalar alone."""
         nodes = (x for x in sp.preorder_traversal(loss) if isinstance(x, sp.Expr) and x != loss)
+        nodes = (x for x in nodes if among is None or x in among)
         candidates = (x for x in nodes if x.has(RowFunction) and not is_vector(x))
         for inner in itertools.islice(candidates, 60):
             outer = loss.xreplace({inner: INNER})
@@ -157,7 +160,8 @@ class _Finder:
             condition, smooth = inner.args[:2] if is_cases else (sp.true, inner)
             if self.facts.varies(outer) or smooth.has(Where) or not cost(outer) > 3.5:
                 continue
-            slope = derivative(outer, INNER)
+            if not (slope := derivative(outer, INNER)).has(INNER, Where):
+                continue
             found = self.rewritten(*self.derivatives(smooth))
             parts = (inner, outer, slope, derivative(slope, INNER), condition)
             chain = Chain(*map(self.short, parts))

@@ -64,6 +64,16 @@ class Numbers:
         values = self([x for pair in pairs for x in pair], self.scattered) if pairs else []
         return all(map(_agree, values[::2], values[1::2]))
 
+    def equal_pairs(self, left: list[sp.Expr], right: list[sp.Expr]) -> list[tuple[int, int]]:
+        """The places of the expressions on the left and on the right that agree."""
+        values = self([*left, *right], self.scattered) if left and right else []
+        return [
+            (i, j)
+            for i, a in enumerate(values[: len(left)])
+            for j, b in enumerate(values[len(left) :])
+            if a.shape == b.shape and _agree(a, b) and _agree(b, a)
+        ]
+
     def scatter(self, count: int, values: Sequence[float]) -> dict[sp.Symbol, np.ndarray]:
         """Seeded points, whose entries are from `values` where the domains allow."""
         generator = random.Random(0)

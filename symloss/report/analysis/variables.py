@@ -7,8 +7,10 @@ import sympy as sp
 from symloss.derive.facts import Bounds, Facts
 from symloss.derive.terms import size
 from symloss.language.definition import Definition
+from symloss.language.primitive import Primitive
 from symloss.language.rows import Element, Scalar, is_vector
 from symloss.report.analysis.forms import LETTERED, Softmax, computable
+from symloss.report.analysis.numbers import Numbers
 from symloss.report.analysis.shortening import cost
 
 
@@ -82,15 +84,23 @@ class Variables:
     def folded(self, expression: sp.Expr, *, only_whole: bool = False) -> sp.Expr:
         """Masked, and with each variable in place of its formula where that saves ink.
 
-        Unless `only_whole`, a variable may also take some of a sum's terms or a product's factors.
+        Unless `only_whole`, a variable may take some of a sum's terms or a product's factors.
         """
         expression = self.masked(expression)
         for symbol, formula in self.formulas.items():
             if not self.is_mask(symbol) and formula.free_symbols <= expression.free_symbols:
                 expression = expression.xreplace({formula: symbol})
-                if not only_whole:
+                if not only_whole or formula.is_Pow or isinstance(formula, sp.exp):
                     expression = min(expression, expression.subs(formula, symbol), key=cost)
         return expression
+
+    def recognised(self, expression: sp.Expr, numbers: Numbers) -> sp.Expr:
+        """Folded, also where a rewrite turned a variable into the call of a stable function."""
+        own = [x for x in self.formulas if not self.is_mask(x) and self.facts.varies(x)]
+        folded = self.folded(expression)
+        calls = [*filter(self.facts.varies, sp.ordered(folded.atoms(Primitive)))] if own else []
+        equal = numbers.equal_pairs(*([*map(self.spelt_out, x)] for x in (calls, own)))
+        return folded.xreplace({calls[i]: own[j] for i, j in equal})
 
     def needed(self, *expressions: sp.Expr) -> list[sp.Symbol]:
         """The symbols that the expressions read, directly or not, in the order of definition."""

@@ -172,16 +172,17 @@ class Working:
         """With a name for each long argument of a function, and for each sum that is one."""
         if not node.args or not isinstance(node, sp.Expr):
             return node
+        if node.is_Pow and isinstance(node.base, Reduction) and (2 * node.exp).is_odd:
+            return self._named(sp.sqrt(self._with_parts(node.base))) ** (2 * node.exp)
         args = [*map(self._with_parts, node.args)]
         if not (node.is_Add or node.is_Mul or isinstance(node, Where | Reduction)):
-            args = [self._part(x) if self._deserves_name(x) else x for x in args]
+            args = [*map(self._named, args)]
         return node.func(*args)
 
-    def _deserves_name(self, node: sp.Expr) -> bool:
-        has_sum = any(not isinstance(x, Pick) for x in node.atoms(RowFunction))
-        return self._facts.varies(node) and (cost(node) >= _NAMED or has_sum)
-
-    def _part(self, formula: sp.Expr) -> sp.Symbol:
+    def _named(self, formula: sp.Expr) -> sp.Expr:
+        has_sum = any(not isinstance(x, Pick) for x in formula.atoms(RowFunction))
+        if not (self._facts.varies(formula) and (cost(formula) >= _NAMED or has_sum)):
+            return formula
         if not (known := [x for x in self.parts if self.variables.formulas[x] == formula]):
             self.parts.append(self.variables.add(f"part {len(self.parts)}", formula))
         return (known or self.parts)[-1]
@@ -192,7 +193,8 @@ class Working:
     def _tidy(self, expression: sp.Expr) -> sp.Expr:
         variables = self.variables
         plain = self._whole(self._textbook(expression)).replace(RowSum, _sign_in_front)
-        return self._whole(simplest(variables.unmasked(plain)))
+        forms = dict.fromkeys([plain, plain.replace(sp.Pow, _whole_power_apart)])
+        return min((self._whole(simplest(variables.unmasked(x))) for x in forms), key=cost)
 
     def _whole(self, expression: sp.Expr) -> sp.Expr:
         return self.variables.folded(expression, only_whole=True)
@@ -271,7 +273,15 @@ class Working:
 
         for symbol in (y for y in self._varying(formula) if y != x):
             rates[symbol] = moved(self.variables.formulas[symbol], lambda *a: self._partial(*a)[1])
-        return self._tidy(moved(self._computable(formula), derivative))
+        exact = moved(self._computable(formula), derivative)
+        self._claims.append((tidy := self._tidy(exact), exact))
+        return tidy
+
+
+def _whole_power_apart(base: sp.Expr, power: sp.Expr) -> sp.Expr:
+    """`(t/s)**(k - 1)` as `(t/s)**k s/t`, whose last factors may cancel."""
+    count, rest = power.as_coeff_Add()
+    return base**rest * base**count if base.is_Mul and count.is_Integer else base**power
 
 
 def _sign_in_front(row: sp.Expr) -> sp.Expr:
@@ -282,6 +292,8 @@ def _branches(formula: sp.Expr) -> list[tuple[sp.Basic, sp.Expr]]:
     scale, rest = formula.as_coeff_Mul()
     if not isinstance(rest, Where):
         return [(sp.true, formula)]
+    if rest.args[2] is sp.nan:
+        return [(rest.args[0], scale * rest.args[1])]
     later = _branches(scale * rest.args[2])
     is_few = len(later) < _MAX_CASES
     return [(rest.args[0], scale * rest.args[1]), *later] if is_few else [(sp.true, formula)]

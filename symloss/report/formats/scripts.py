@@ -16,8 +16,15 @@ _EAST_ASIAN = (
     *("Hiragino Sans", "Yu Gothic", "Apple SD Gothic Neo", "Malgun Gothic", "WenQuanYi Micro Hei"),
 )
 _BROAD = ("FreeSerif", "Times New Roman", "Arial Unicode MS", "Nirmala UI", "Leelawadee UI")
-# The first words of characters' names that are no script's.
 _EUROPEAN = ("Latin", "Greek", "Cyrillic")
+# The first word of a character's name, and the script's code in ISO 15924.
+_CODES = (
+    "Latin:latn Greek:grek Cyrillic:cyrl Armenian:armn Georgian:geor Hebrew:hebr Arabic:arab "
+    "Syriac:syrc Thaana:thaa Ethiopic:ethi Devanagari:deva Bengali:beng Gurmukhi:guru "
+    "Gujarati:gujr Oriya:orya Tamil:taml Telugu:telu Kannada:knda Malayalam:mlym Sinhala:sinh "
+    "Thai:thai Lao:laoo Tibetan:tibt Myanmar:mymr Khmer:khmr"
+)
+_TAGS = dict(pair.split(":") for pair in _CODES.split())
 
 # The log's line for a script whose characters became code points.
 MISSING = re.compile(r"symloss: no font for (\w+)")
@@ -29,8 +36,8 @@ MACROS = r"""% Other scripts need lualatex and a font. Without either they appea
     \@for\code:=#2\do{\iffontchar\tried\code\relax\else\@tempswafalse\fi}%
     \if@tempswa\expandafter\edef\csname font@#1\endcsname{\candidate}\fi}{}}\fi
   \@ifundefined{font@#1}{\typeout{symloss: no font for #1}}{}}
-\newcommand{\script}[4]{\@ifundefined{font@#1}{#4}{\leavevmode{#2%
-  \font\chosen="name:\csname font@#1\endcsname:mode=harf" at \f@size pt\chosen#3}}}
+\newcommand{\script}[5]{\@ifundefined{font@#1}{#5}{\leavevmode{#3%
+  \font\chosen="name:\csname font@#1\endcsname:mode=harf;script=#2" at \f@size pt\chosen#4}}}
 \makeatother"""
 
 
@@ -45,8 +52,12 @@ class Script:
             return cls("Emoji")
         if unicodedata.east_asian_width(character) in "WFH":
             return cls("Korean" if word == "Hangul" else "Chinese")
-        # A sign belongs to a script if that has letters of the same first name.
-        return cls(word if _has_letters(word) else "Signs")
+        return cls(word if word in _TAGS else "Signs")
+
+    @property
+    def tag(self) -> str:
+        """What tells the font how to join and reorder letters."""
+        return _TAGS.get(self.name, "dflt")
 
     @property
     def fonts(self) -> tuple[str, ...]:
@@ -77,7 +88,7 @@ def with_scripts(body: str) -> tuple[str, list[str]]:
         used.setdefault(script, set()).update(text)
         is_leftward = any(unicodedata.bidirectional(x) in ("R", "AL") for x in text)
         direction = r"\textdir TRT " * is_leftward
-        parts.append(rf"\script{{{script.name}}}{{{direction}}}{{{_spaced(text)}}}")
+        parts.append(rf"\script{{{script.name}}}{{{script.tag}}}{{{direction}}}{{{_spaced(text)}}}")
         parts.append(f"{{{''.join(x if _NATIVE.match(x) else code_point(x) for x in text)}}}")
     choices = []
     for script, characters in used.items():
@@ -92,17 +103,6 @@ def code_point(character: str) -> str:
 
 def is_printable(character: str) -> bool:
     return character.isprintable() or character in _JOINERS
-
-
-def _has_letters(word: str) -> bool:
-    if word in ("Greek", "Cyrillic", "Latin", "Arabic", "Hebrew", "Thai", "Lao", "Ethiopic"):
-        return True
-    for name in ("LETTER A", "LETTER KA", "SMALL LETTER AYB", "LETTER AN"):
-        try:
-            return bool(unicodedata.lookup(f"{word} {name}"))
-        except KeyError:
-            continue
-    return False
 
 
 def _runs(body: str) -> Iterator[tuple[Script | None, str]]:

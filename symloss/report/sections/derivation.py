@@ -49,14 +49,16 @@ def _hessian(subject: Subject, working: Working | None, of: Math) -> Iterator[Bl
         if second and max(map(cost, entries)) <= _UNREADABLE:
             yield from steps.hessian(subject, working, second)
             return
-    if not (lines := _folded(subject, _hessian_lines(subject, of))):
+    variables = working.variables if working else subject.variables
+    lines = [(x, variables.folded(y)) for x, y in _folded(subject, _hessian_lines(subject, of))]
+    if not lines:
         yield say("The Hessian is too long to print. The generated module has it in full.")
         return
     rules = slope_rules(subject, subject.familiar.gradient)
     name: list[Inline] = [" of ", of] if subject.familiar.chain else []
     with_rules = [", with ", *listed(rules), ","] if rules else []
     yield say("Differentiating once more", *with_rules, " gives the Hessian", *name, ":")
-    yield from explained(subject, *lines)
+    yield from explained(subject, *lines, variables=variables)
 
 
 def _ink(entry: sp.Expr) -> float:
@@ -64,7 +66,8 @@ def _ink(entry: sp.Expr) -> float:
 
 
 def _folded(subject: Subject, lines: Iterable[Line]) -> list[Line]:
-    return [(left, subject.variables.folded(right)) for left, right in lines]
+    variables = subject.variables
+    return [(left, variables.recognised(right, subject.numbers)) for left, right in lines]
 
 
 def shortest_gradient(subject: Subject, index: int) -> sp.Expr:
@@ -77,8 +80,8 @@ def shortest_gradient(subject: Subject, index: int) -> sp.Expr:
 
 def how_checked() -> Block:
     return say(
-        f"Each of these lines was checked at {SAMPLES} points in ball arithmetic, and the results "
-        "were compared there with the derivatives that the kernel evaluates."
+        f"Each of these derivatives was checked at {SAMPLES} points in ball arithmetic, and the "
+        "results were compared there with what the kernel evaluates."
     )
 
 

@@ -1,5 +1,6 @@
 """What the kernel evaluates, the rewrites that led there, and how it fared in the checks."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,8 +16,9 @@ from symloss.derive.row_functions import LogSoftmax, LogSumExp
 from symloss.derive.terms import size, terms
 from symloss.ir.graph import walk
 from symloss.language.primitive import Primitive
+from symloss.report.analysis.forms import computable
 from symloss.report.document import Block, Table, Text, listed, say
-from symloss.report.sections.symbols import glossary
+from symloss.report.sections.symbols import explained, glossary
 from symloss.report.subject import Subject
 from symloss.report.typeset.math import EQUALS, LOSS, Math, partial
 
@@ -71,10 +73,11 @@ def stable_forms(subject: Subject) -> Iterator[Block]:
     lines = [line for name, group in groups.items() if name not in long for line in group]
     if lines:
         yield say("The kernel evaluates")
-        yield subject.layout.display(*lines)
+        links = {computable(x): x for x in subject.notation.links.values()}
+        fold = functools.partial(subject.variables.folded, only_whole=True)
+        yield from explained(subject, *((left, fold(x.xreplace(links))) for left, x in lines))
     if long:
         yield say(f"The generated module has the longer formulas of the {' and the '.join(long)}.")
-    yield from glossary(subject, [x for _, x in lines])
     if stable.mean_weight != 1:
         yield say(
             "The mean divides by the sum of ",

@@ -7,7 +7,6 @@ import sympy as sp
 from symloss.derive.calculus import derivative
 from symloss.derive.primitives import SYMPY_TWINS
 from symloss.derive.row_functions import LogSoftmax, LogSumExp
-from symloss.derive.terms import factors
 from symloss.ir.signature import Array, Parameter
 from symloss.language.primitive import Primitive, UserPrimitive
 from symloss.language.rows import Element, OneHot, RowFunction, RowSum, is_vector
@@ -134,7 +133,7 @@ def glossary(subject: Subject, expressions: Iterable[sp.Expr]) -> Iterator[Block
     special: list[Inline] = []
     for node in pending:
         kind = type(node)
-        if (sign := _sign(node)) and sign not in subject.notation.explained:
+        for sign in (x for x in _signs(node) if x not in subject.notation.explained):
             subject.notation.explained.add(sign)
             special += sign
         if kind.__name__ in _SPECIAL and not isinstance(node, UserPrimitive):
@@ -164,16 +163,18 @@ def glossary(subject: Subject, expressions: Iterable[sp.Expr]) -> Iterator[Block
         yield say(*special)
 
 
-def _sign(node: sp.Basic) -> tuple[Inline, ...]:
+def _signs(node: sp.Basic) -> Iterator[tuple[Math, str]]:
     """What the notation of a matrix means."""
-    if isinstance(node, Diagonal) and node.args[0] == 1:
-        return IDENTITY, " is the identity matrix. "
-    if isinstance(node, Diagonal):
-        is_product = sum(map(is_vector, factors(node.args[0]))) > 1
-        product = (" and ", Math(r"\odot", "⊙", 0.8), " multiplies element by element")
-        diagonal = upright("diag"), " makes a diagonal matrix of a vector"
-        return *diagonal, *(product if is_product else ()), ". "
-    return (ONES, " is a vector of ones. ") if isinstance(node, Outer) and 1 in node.args else ()
+    if not isinstance(node, Diagonal | Outer):
+        return
+    if isinstance(node, Outer) and 1 in node.args:
+        yield ONES, " is a vector of ones. "
+    elif 1 in node.args:
+        yield IDENTITY, " is the identity matrix. "
+    elif isinstance(node, Diagonal):
+        yield upright("diag"), " makes a diagonal matrix of a vector. "
+    if any(sum(map(is_vector, x.args)) > 1 for x in node.atoms(sp.Mul)):
+        yield Math(r"\odot", "⊙", 0.8), ", quotients and powers act on each element. "
 
 
 def _inline(equation: Equation) -> Math:
@@ -215,7 +216,7 @@ def _slope_rules(subject: Subject, node: sp.Basic) -> Iterator[Math]:
                 rate = subject.textbook(derivative(computable(row), x))
                 slope = show(node, j) + SPACE + fenced(_KRONECKER + LESS + show(node))
                 if rate != 1:
-                    slope += SPACE + fenced(show(rate, Place(small=True)))
+                    slope += SPACE + show.tight(rate, Place(small=True), sp.Add | sp.Mul | sp.Pow)
                 yield flat_partial(show(node, j), show(x)) + EQUALS + slope
         case Primitive(args=(_,)) if type(node) not in SYMPY_TWINS.values() or node.latex:
             x = _placeholder(subject, 0, vector=False)

@@ -1,6 +1,6 @@
 """The chain rule through a definition's intermediates, line by line."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import sympy as sp
 
@@ -24,16 +24,22 @@ def gradient(subject: Subject, working: Working) -> Iterator[Block]:
         yield say("For short, write")
         parts = [(x, variables.formulas[x]) for x in working.parts]
         yield from explained(subject, *parts, variables=variables)
-    yield from _local_slopes(subject, working)
+    inline, displayed = _local_slopes(subject, working)
     names = [subject.whole(variables.unmasked(x)) for x in working.intermediates[::-1]]
     has_vectors = any(map(is_vector, working.intermediates))
     yield say(
         *["The chain rule works back from ", of, " through ", *listed(names), ". "],
         *["Each derivative of ", of, " is that of the terms in which the variable itself stands, "],
         "plus one term for each intermediate that is made of it",
-        ", summed over the elements of a vector." if has_vectors else ".",
+        ", summed over the elements of a vector" * has_vectors,
+        *([". It needs ", *listed([*inline, *[""] * bool(displayed)])] if inline or displayed else []),
+        "." * (not displayed),
     )
+    if displayed:
+        yield from explained(subject, *displayed, variables=variables)
     if not working.cases[1:]:
+        if displayed:
+            yield say("Then")
         yield from explained(subject, *_lines(working, working.cases[0]), variables=variables)
         return
     for case in working.cases:
@@ -73,7 +79,8 @@ def hessian(subject: Subject, working: Working, found: SecondOrder) -> Iterator[
         yield from explained(subject, *lines, variables=variables)
 
 
-def _local_slopes(subject: Subject, working: Working) -> Iterator[Block]:
+def _local_slopes(subject: Subject, working: Working) -> tuple[list[Inline], list[Line]]:
+    """The derivatives of the intermediates: those for running text, and those to display."""
     variables = working.variables
     formulas = [variables.formulas[x] for x in working.intermediates]
     inline = slope_rules(subject, [*formulas, *(case.formula for case in working.cases)])
@@ -85,11 +92,7 @@ def _local_slopes(subject: Subject, working: Working) -> Iterator[Block]:
             displayed.append((Slope(symbol, x), slope))
         elif rule not in inline:
             inline.append(rule)
-    if inline or displayed:
-        items: Sequence[Inline] = [*inline, *[""] * bool(displayed)]
-        yield say("The slopes that are needed are ", *listed(items), "." * (not displayed))
-    if displayed:
-        yield from explained(subject, *displayed, variables=variables)
+    return inline, displayed
 
 
 def _lines(working: Working, case: Case) -> Iterator[Line]:

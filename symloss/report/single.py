@@ -5,7 +5,17 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 from symloss.report.document import Block, Heading, paragraphs, say
-from symloss.report.sections import derivation, kernel, kinks, linear, model, plots, shape, symbols, tails
+from symloss.report.sections import (
+    derivation,
+    kernel,
+    kinks,
+    linear,
+    model,
+    plots,
+    shape,
+    symbols,
+    tails,
+)
 from symloss.report.subject import Subject
 
 if TYPE_CHECKING:

@@ -11,6 +11,8 @@ from symloss.report.analysis import familiar
 from symloss.report.plain_text import derivation_text
 from symloss.report.subject import Subject
 
+SOFTMAX_STEP = "∂ℓ/∂zₖ = pₖ (∂ℓ/∂pₖ - Σⱼ pⱼ ∂ℓ/∂pⱼ) = pₖ - yₖ"
+
 
 def terminal(loss, width=80):
     console = Console(file=io.StringIO(), width=width)
@@ -24,18 +26,19 @@ def terminal(loss, width=80):
         (
             "bce_with_logits",
             [
-                "P = σ(z)^y (1 - σ(z))^(1 - y)",
-                "ℓ = -y log σ(z) - (1 - y) log(1 - σ(z))",
-                "= σ(z) - y",
-                "∂²ℓ/∂z² = σ(z) (1 - σ(z))",
-                "P = σ(z)^(ω y) (1 - σ(z))^(1 - y)",
+                "P = p^y (1 - p)^(1 - y)",
+                "where p = σ(z)",
+                "ℓ = -y log p - (1 - y) log(1 - p)",
+                "∂ℓ/∂z = p (1 - p) ∂ℓ/∂p = p - y",
+                "∂²ℓ/∂z² = p (1 - p)",
+                "P = p^(ω y) (1 - p)^(1 - y)",
                 "ℓ = (1 - y) softplus(z) + ω y softplus(-z)",
             ],
         ),
-        ("cross_entropy", ["ℓ = -log p[c]", "∂ℓ/∂zₖ = pₖ - yₖ", "∇²ℓ = diag(p) - p pᵀ"]),
-        ("poisson", ["P = μ^y exp(-μ) / y!", "ℓ = μ - y log μ", "∂ℓ/∂η = μ - y"]),
+        ("cross_entropy", ["ℓ = -log p[c]", SOFTMAX_STEP, "∇²ℓ = diag(p) - p pᵀ"]),
+        ("poisson", ["P = μ^y exp(-μ) / y!", "ℓ = μ - y log μ", "∂ℓ/∂η = μ ∂ℓ/∂μ = μ - y"]),
         ("gaussian", ["∂ℓ/∂μ = (μ - y) / σ²", "∂²ℓ/∂μ² = 1/σ²"]),
-        ("cosine_embedding", ["∂u/∂aₖ = (‖a‖² bₖ - aᵀb aₖ) / (‖a‖³ ‖b‖)"]),
+        ("cosine_embedding", ["u = ‖a‖", "∂c/∂u = -aᵀb / (u² s)"]),
     ],
 )
 def test_the_terminal_shows_the_textbooks_formulas(name, lines):
@@ -50,14 +53,14 @@ def test_a_users_own_spelling_reaches_the_same_forms():
         return sp.log(sl.sum(sp.exp(scores))) - sl.pick(scores, answer)
 
     shown = terminal(mine)
-    assert {"∂ℓ/∂zₖ = pₖ - yₖ", "∇²ℓ = diag(p) - p pᵀ", "[bold]Stays[/bold] text."} <= set(shown)
+    assert {SOFTMAX_STEP, "∇²ℓ = diag(p) - p pᵀ", "[bold]Stays[/bold] text."} <= set(shown)
 
 
 @pytest.mark.parametrize("name", catalog.__all__)
 def test_each_catalogue_loss_has_a_checked_hessian_and_no_debris(name):
     subject = Subject(getattr(catalog, name).derivation)
-    assert subject.familiar.hessian
-    forms = [subject.loss, *subject.familiar.gradient, *subject.familiar.hessian.values()]
+    assert subject.hessian
+    forms = [subject.loss, *subject.familiar.gradient, *subject.hessian.values()]
     text = " ".join(subject.show(x).text for x in forms).lower()
     for debris in ("where", "pick", "rowsum", "others", "piecewise", "antilog", "**", "expm1"):
         assert debris not in text
@@ -66,7 +69,9 @@ def test_each_catalogue_loss_has_a_checked_hessian_and_no_debris(name):
 def test_a_wrong_rewriting_is_not_shown(monkeypatch):
     derivation = catalog.mse_of_sigmoid.derivation
     monkeypatch.setattr(familiar, "simplest", lambda x: 2 * x)
-    assert Subject(derivation).familiar == familiar.Familiar(derivation.stable.gradient, {})
+    subject = Subject(derivation)
+    assert subject.familiar == familiar.Familiar(derivation.stable.gradient, {})
+    assert not subject.hessian
 
 
 def test_a_hessian_that_differs_from_the_recorded_one_is_not_shown(monkeypatch):

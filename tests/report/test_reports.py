@@ -32,7 +32,7 @@ def test_a_report_has_every_part_and_the_kernels_own_checks():
         "The stable form",
         "Checks",
     ]
-    assert r"(\sigma(z) - y)\,\mathbf{x}" in text
+    assert r"(p - y)\,\mathbf{x}" in text
     assert r"1 - \sigma(z) = \sigma(-z)" in text and "bracket" not in text
     points = sum(
         x.compared for x in built.checks.results if (x.against, x.output) == ("definition", "value")

@@ -56,10 +56,14 @@ def familiar(
 ) -> Familiar:
     stable = derivation.stable
     finder = _Finder(derivation, textbook, numbers, with_hessian)
+
+    def as_printed(expression: sp.Expr) -> sp.Expr:
+        return translated(computable(textbook(expression)), derivation.facts)
+
     if derivation.definition.signature.has_rows and sum(map(size, stable.gradient)) > 40:
-        written = translated(derivation.loss, derivation.facts)
-        own = [translated(x, derivation.facts) for _, x in derivation.definition.variables]
-        for source, among in ((written, own), (derivation.lifted, None), (written, None)):
+        own = [as_printed(x) for _, x in derivation.definition.variables]
+        sources = [(derivation.lifted, None), (translated(derivation.loss, derivation.facts), None)]
+        for source, among in [(as_printed(derivation.loss), own), *sources] if own else sources:
             if found := finder.through_chain(source, among):
                 return found
 
@@ -74,13 +78,14 @@ def familiar(
     )
     if can_retry and ink(forms[0]) > _SHORT_ENOUGH:
         # Not all of the stabiliser's work can be undone, so the loss as printed may do better.
-        printed = translated(computable(textbook(derivation.loss)), derivation.facts)
-        forms.append(finder.checked(*finder.derivatives(printed)))
+        forms.append(finder.checked(*finder.derivatives(as_printed(derivation.loss))))
     return min(forms, key=ink)
 
 
 class _Finder:
-    def __init__(self, derivation: Derivation, textbook: Textbook, numbers: Numbers, with_hessian: bool) -> None:
+    def __init__(
+        self, derivation: Derivation, textbook: Textbook, numbers: Numbers, with_hessian: bool
+    ) -> None:
         self.textbook, self.numbers, self.with_hessian = textbook, numbers, with_hessian
         self.stable, self.facts = derivation.stable, derivation.facts
         self.wrt = derivation.definition.wrt

@@ -103,7 +103,7 @@ def _log_of_reciprocal(node: sp.log, facts: Facts) -> sp.Expr | None:
 
 
 @rule(sp.Add)
-def _one_constant(node: sp.Add, facts: Facts) -> sp.Expr | None:
+def one_constant(node: sp.Add, facts: Facts) -> sp.Expr | None:
     """The logarithms of numbers as one, such as `log(2 pi) / 2`."""
     logs = [x for x in node.args if isinstance(x.as_coeff_Mul()[1], sp.log) and x.is_number]
     if len(logs) < 2:
@@ -234,7 +234,7 @@ _RULES = (
     absolute_value,
     _logistic,
     _log_of_reciprocal,
-    _one_constant,
+    one_constant,
     _against_zero,
     _complement,
     _written_out,

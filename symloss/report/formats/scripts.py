@@ -127,6 +127,8 @@ def _spaced(text: str) -> str:
     parts = [text[0]]
     for x in text[1:]:
         name = unicodedata.name(x, "")
-        is_open = unicodedata.east_asian_width(x) == "W" or name.startswith(("THAI", "LAO", "KHMER"))
+        is_open = unicodedata.east_asian_width(x) == "W" or name.startswith(
+            ("THAI", "LAO", "KHMER")
+        )
         parts += [r"\hspace{0pt plus 0.1em}"] * (is_open and unicodedata.category(x) == "Lo") + [x]
     return "".join(parts)

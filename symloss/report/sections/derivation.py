@@ -73,7 +73,9 @@ def _folded(subject: Subject, lines: Iterable[Line]) -> list[Line]:
 def shortest_gradient(subject: Subject, index: int) -> sp.Expr:
     """A derivative as the section on the gradient left it, for printing."""
     found = subject.variables.folded(subject.familiar.gradient[index])
-    if subject.working and not (own := steps.result(subject.working, subject.wrt[index])).has(Slope):
+    if subject.working and not (own := steps.result(subject.working, subject.wrt[index])).has(
+        Slope
+    ):
         found = own
     return subject.variables.unmasked(found)
 

@@ -11,12 +11,13 @@ import sympy as sp
 from symloss.accuracy.bound import ULPS
 from symloss.derive import rules
 from symloss.derive.derivation import Derivation
-from symloss.derive.engine import Rewrite
+from symloss.derive.engine import Rewrite, Rewriter
 from symloss.derive.row_functions import LogSoftmax, LogSumExp
 from symloss.derive.terms import size, terms
 from symloss.ir.graph import walk
 from symloss.language.primitive import Primitive
 from symloss.report.analysis.forms import computable
+from symloss.report.analysis.textbook import one_constant
 from symloss.report.document import Block, Table, Text, listed, say
 from symloss.report.sections.symbols import explained, glossary
 from symloss.report.subject import Subject
@@ -74,8 +75,9 @@ def stable_forms(subject: Subject) -> Iterator[Block]:
     if lines:
         yield say("The kernel evaluates")
         links = {computable(x): x for x in subject.notation.links.values()}
+        tidy = Rewriter([one_constant], subject.derivation.facts)
         fold = functools.partial(subject.variables.folded, only_whole=True)
-        yield from explained(subject, *((left, fold(x.xreplace(links))) for left, x in lines))
+        yield from explained(subject, *((y, fold(tidy(x).xreplace(links))) for y, x in lines))
     if long:
         yield say(f"The generated module has the longer formulas of the {' and the '.join(long)}.")
     if stable.mean_weight != 1:

@@ -11,6 +11,7 @@ import sympy as sp
 from symloss.ir.signature import LABEL, Domain
 from symloss.language.domains import contains
 from symloss.language.rows import Element, K
+from symloss.report.analysis.forms import Antilog
 from symloss.report.analysis.numbers import borders, span
 from symloss.report.document import Block, Curve, Figure, Inline, Panel, Text, listed
 from symloss.report.subject import Subject
@@ -106,7 +107,9 @@ def plot(subject: Subject, of: Text = ()) -> Iterator[Block]:
     if len(branches := _branches(subject, held)) > len(settings):
         settings = branches
     for x in subject.wrt[: 1 if subject.definition.signature.has_rows else 2]:
-        points = grid(*span(facts.domains[x]))
+        # Further out, an exponential would flatten all else.
+        is_logarithm = isinstance(subject.notation.links.get(x), Antilog)
+        points = grid(*span(facts.domains[x], 4) if is_logarithm else span(facts.domains[x]))
         curves = [(stated(subject, s), along(subject, x, points, held | s)) for s in settings]
         rest = stated(subject, {y: row for y, row in held.items() if y not in settings[0]}, x)
         caption = ["The loss and the gradient", *of, *([" at ", *rest] if rest else []), "."]

@@ -48,7 +48,9 @@ def _fault(subject: Subject, witness: convexity.Witness) -> list[Inline]:
     if witness.variable is None:
         directions = [x for x in witness.point if x not in subject.derivation.facts.domains]
         return [
-            "its second derivative along ",
+            "its second derivative in the direction that moves ",
+            *listed([*map(subject.whole, subject.wrt)]),
+            " by ",
             *listed([*map(subject.whole, directions)]),
             " is ",
             amount,

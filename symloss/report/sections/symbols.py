@@ -93,7 +93,12 @@ def conventions(subject: Subject) -> list[Inline]:
     if subject.definition.signature.has_rows:
         first = next(x for x in subject.definition.symbols.values() if isinstance(x, Element))
         text += ["A vector ", subject.whole(first), " has ", literal("K"), " elements "]
-        text += [subject.show(first), ", and sums over ", literal("j"), " run over them. "]
+        text += [
+            subject.show(first),
+            ", counted from 0, and sums over ",
+            literal("j"),
+            " run over them. ",
+        ]
     if subject.derivation.steps:
         text += [
             "A data set has ",
@@ -113,10 +118,14 @@ def conventions(subject: Subject) -> list[Inline]:
             ]
         elif isinstance(x, Softmax) and subject.loss.has(x):
             power = sp.exp(x.args[0])
-            ratio = subject.show(power) + literal("/") + subject.show(RowSum(power))
+            ratio = subject.show.flat(power) + literal("/") + subject.show.flat(RowSum(power))
             text += [
                 "A softmax is ",
-                subject.show(x) + EQUALS + subject.show.in_full(x) + EQUALS + ratio,
+                subject.show(x)
+                + EQUALS
+                + subject.show.in_full(x, Place(small=True))
+                + EQUALS
+                + ratio,
                 ". ",
             ]
     if any(map(subject.derivation.facts.varies, subject.loss.atoms(Softmax))):
@@ -154,7 +163,7 @@ def glossary(subject: Subject, expressions: Iterable[sp.Expr]) -> Iterator[Block
                 left = subject.show(kind(*args))
                 equations += subject.layout.display((left, meaning)).equations
                 pending += sp.preorder_traversal(meaning)
-    if equations and len(equations) <= 2 and all(x.right[0].width < 11 for x in equations):
+    if equations and len(equations) <= 2 and all(map(_is_short, equations)):
         special = ["Here ", *listed([_inline(x) for x in equations]), ". ", *special]
     elif equations:
         yield say("The functions in these formulas are:")
@@ -175,6 +184,10 @@ def _signs(node: sp.Basic) -> Iterator[tuple[Math, str]]:
         yield upright("diag"), " makes a diagonal matrix of a vector. "
     if any(sum(map(is_vector, x.args)) > 1 for x in node.atoms(sp.Mul)):
         yield Math(r"\odot", "⊙", 0.8), ", quotients and powers act on each element. "
+
+
+def _is_short(equation: Equation) -> bool:
+    return equation.right[0].width < 11 and equation.right[0].tex.count(r"\frac") < 2
 
 
 def _inline(equation: Equation) -> Math:
@@ -222,10 +235,12 @@ def _slope_rules(subject: Subject, node: sp.Basic) -> Iterator[Math]:
             x = _placeholder(subject, 0, vector=False)
             name = show.function_name(type(node))
             prime = call((fenced(name) if " " in name.text else name) + literal("'"), show(x))
-            yield prime + EQUALS + show(subject.textbook(node.func(x).diff(x)))
+            yield prime + EQUALS + show.flat(subject.textbook(node.func(x).diff(x)))
 
 
-def explained(subject: Subject, *lines: Line, variables: Variables | None = None) -> Iterator[Block]:
+def explained(
+    subject: Subject, *lines: Line, variables: Variables | None = None
+) -> Iterator[Block]:
     """A display, with the definition of each variable and function that is new in it."""
     variables, told = variables or subject.variables, subject.notation.explained
     told.update((x, right) for x, right in lines if x in variables.formulas)

@@ -32,7 +32,11 @@ def gradient(subject: Subject, working: Working) -> Iterator[Block]:
         *["Each derivative of ", of, " is that of the terms in which the variable itself stands, "],
         "plus one term for each intermediate that is made of it",
         ", summed over the elements of a vector" * has_vectors,
-        *([". It needs ", *listed([*inline, *[""] * bool(displayed)])] if inline or displayed else []),
+        *(
+            [". It needs ", *listed([*inline, *[""] * bool(displayed)])]
+            if inline or displayed
+            else []
+        ),
         "." * (not displayed),
     )
     if displayed:
@@ -86,7 +90,7 @@ def _local_slopes(subject: Subject, working: Working) -> tuple[list[Inline], lis
     inline = slope_rules(subject, [*formulas, *(case.formula for case in working.cases)])
     displayed: list[Line] = []
     for symbol, x, slope in working.local_slopes():
-        top, bottom, right = (subject.show(variables.unmasked(y)) for y in (symbol, x, slope))
+        top, bottom, right = (subject.show.flat(variables.unmasked(y)) for y in (symbol, x, slope))
         rule = m.flat_partial(top, bottom) + EQUALS + right
         if right.width > _INLINE or "\n" in right.text:
             displayed.append((Slope(symbol, x), slope))

@@ -2,6 +2,7 @@
 
 import collections
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import sympy as sp
@@ -10,7 +11,7 @@ from symloss.derive.kinks import Where
 from symloss.report.analysis.forms import Diagonal, Outer, Slope
 from symloss.report.document import Display, Equation
 from symloss.report.typeset.arithmetic import Place, is_squared_norm
-from symloss.report.typeset.math import EQUALS, Math
+from symloss.report.typeset.math import EMPTY, EQUALS, Math
 from symloss.report.typeset.notation import Notation
 from symloss.report.typeset.printer import MathPrinter
 
@@ -64,7 +65,7 @@ class Layout:
             if x in definitions
         )
         printer.used |= earlier
-        return Display(lines)
+        return Display(list(_run_in(lines)))
 
     def _name_parts(self, roots: list[sp.Expr]) -> None:
         printer = self.printer
@@ -137,6 +138,19 @@ class Layout:
                 lines.append(_INDENT)
             lines[-1] += part
         return lines
+
+
+def _run_in(equations: list[Equation]) -> Iterator[Equation]:
+    """With each further form of a right side on the line of the one before, if there is room."""
+    held, *rest = equations
+    for equation in rest:
+        line = held.right[-1] + equation.right[0]
+        if equation.left == EMPTY and line.width <= _PART and "\n" not in line.text:
+            held = replace(held, right=[*held.right[:-1], line, *equation.right[1:]])
+        else:
+            yield held
+            held = equation
+    yield held
 
 
 def _into_cases(node: sp.Expr) -> sp.Expr:

@@ -10,7 +10,16 @@ from symloss.derive import primitives as p
 from symloss.derive.row_functions import LogSoftmax, Others
 from symloss.derive.terms import factors, size
 from symloss.language.rows import OneHot, Pick, RowProduct, RowSum, is_vector
-from symloss.report.analysis.forms import THE_LOSS, Antilog, Diagonal, Expit, Mean, Outer, Slope, Softmax
+from symloss.report.analysis.forms import (
+    THE_LOSS,
+    Antilog,
+    Diagonal,
+    Expit,
+    Mean,
+    Outer,
+    Slope,
+    Softmax,
+)
 from symloss.report.typeset import math as m
 from symloss.report.typeset.arithmetic import (
     INDEX,
@@ -83,6 +92,11 @@ class MathPrinter(Arithmetic):
         inner = self(node, at)
         is_sum = node.is_Add and content(node) == 1
         return fenced(inner) if is_sum or any(map(self.trails, factors(node))) else inner
+
+    def flat(self, node: sp.Expr) -> Math:
+        """For running text, where a stacked fraction would be too small to read."""
+        usual = self(node)
+        return self(node, Place(small=True)) if r"\frac" in usual.tex else usual
 
     def function_name(self, kind: Any) -> Math:
         greek = _GREEK_FUNCTIONS.get(kind)

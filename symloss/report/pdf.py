@@ -27,8 +27,9 @@ def compile_pdf(tex: str, tell: Callable[[str], None] = lambda message: None) ->
     if scripts := [Script(name) for name in dict.fromkeys(MISSING.findall(log))]:
         has_engine = "LuaHBTeX" in log
         packages = ["texlive-luatex"] * (not has_engine) + [x.package for x in scripts]
+        names = ", ".join(x.name for x in scripts)
         tell(
-            f"the PDF has code points in place of some characters ({', '.join(x.name for x in scripts)}), "
+            f"the PDF has code points in place of some characters ({names}), "
             f"which need {'a font' if has_engine else 'lualatex and a font'}; "
             f"on Debian or Ubuntu, `apt install {' '.join(dict.fromkeys(packages))}`"
         )

@@ -80,7 +80,7 @@ def shown(loss):
                 "∂²ℓ/∂μ² = φ² (ψ₁(a) + ψ₁(b))",
             ],
         ),
-        (censored, ["p pi intermediate", "ℓ = (1/2) log(2 π) + (μ - y)² / 2 if y > 0"]),
+        (censored, ["p pi intermediate", "ℓ = (log(2 π) + (μ - y)²) / 2 if y > 0"]),
         (imitation, ["∂ℓ/∂qₖ = -pₖ/qₖ", "∂ℓ/∂oₖ = (qₖ/T) (∂ℓ/∂qₖ - Σⱼ qⱼ ∂ℓ/∂qⱼ) = (qₖ - pₖ) / T"]),
     ],
     ids=lambda x: getattr(x, "__name__", ""),

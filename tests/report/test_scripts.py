@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 import symloss as sl
+from symloss import catalog
 from symloss.report import pdf
 from symloss.report.formats import scripts
 
@@ -29,10 +30,14 @@ def compiled(tex):
 
 @needs_lualatex
 def test_east_asian_text_and_names_are_set(report):
-    text, notes = compiled(report(平方误差, format="tex"))
+    # A comparison has the name in a heading, a legend and a formula too.
+    text, notes = compiled(
+        report(平方误差, catalog.mse, format="tex", intro=平方误差.definition.doc)
+    )
     assert not notes and "U+" not in text
     assert (
-        "平方误差最常用的损失。二乗誤差です。제곱오차.Müller,50%ofA&B." in text and "预测" in text
+        "平方误差andmse最常用的损失。二乗誤差です。제곱오차.Müller,50%ofA&B." in text
+        and "预测" in text
     )
 
 

@@ -110,6 +110,15 @@ def test_working_with_a_false_line_is_not_shown(part, monkeypatch):
     assert "∂ℓ/∂η = μ - y" in shown(catalog.poisson)
 
 
+def test_a_slope_without_a_value_does_no_harm_where_its_intermediate_is_flat():
+    @sl.loss
+    def clipped(z: sl.Real, *, gamma: sl.Positive = 2.0):
+        s = sp.Max(z, 0)
+        return s**gamma
+
+    assert "∂ℓ/∂s = γ s^(γ - 1)" in shown(clipped)
+
+
 def test_a_case_that_chance_never_meets_is_checked_too():
     subject = Subject(censored.derivation)
     mu, y = censored.definition.symbols.values()

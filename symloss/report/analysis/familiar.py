@@ -8,6 +8,7 @@ import sympy as sp
 
 from symloss.derive.calculus import derivative, tangent
 from symloss.derive.derivation import Derivation, direction_symbols, translated
+from symloss.derive.intermediates import Intermediate
 from symloss.derive.kinks import Where
 from symloss.derive.terms import size
 from symloss.language.rows import Element, RowFunction, RowSum, is_vector
@@ -119,7 +120,10 @@ class _Finder:
 
     def rewritten(self, gradient: Parts, products: Parts) -> Familiar:
         hessian = {}
-        if self.with_hessian and max(map(size, products)) <= MAX_SIZE:
+        # The generator's own intermediates mean nothing to a reader.
+        if self.with_hessian and all(
+            size(x) <= MAX_SIZE and not x.has(Intermediate) for x in products
+        ):
             for i, j in itertools.combinations_with_replacement(range(len(self.wrt)), 2):
                 others = {v: sp.S.Zero for v in self.directions if v != self.directions[j]}
                 parts = linear(products[i].xreplace(others), self.directions[j])

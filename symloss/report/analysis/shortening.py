@@ -18,6 +18,10 @@ _MAX_TERMS = 120
 _MAX_DEGREE = 12
 _MAX_UNKNOWNS = 10
 
+# Masked, many formulas are the same.
+_factor = functools.lru_cache(maxsize=1024)(sp.factor)
+_factor_terms = functools.lru_cache(maxsize=4096)(sp.factor_terms)
+
 
 @functools.lru_cache(maxsize=4096)
 def cost(node: sp.Basic) -> float:
@@ -41,7 +45,7 @@ def simplest(expression: sp.Expr) -> sp.Expr:
         spellings.append(sp.Add(*(row * scale for row, scale in by_vector(spread).items())))
     variants = [as_rational_function(x, keep) for x in spellings for keep in (True, False)]
     for masked, unmask in (x for n, x in enumerate(variants) if x not in variants[:n]):
-        regrouped = [sp.factor_terms(masked), *(_regrouped(masked) if is_small(masked) else ())]
+        regrouped = [_factor_terms(masked), *(_regrouped(masked) if is_small(masked) else ())]
         forms += (form.xreplace(unmask) for form in regrouped)
     best = min(forms, key=cost)
     if (best.is_Add or best.is_Mul) and cost(best) < _MAX_COST:
@@ -113,20 +117,23 @@ def _extent(polynomial: sp.Expr) -> tuple[int, int]:
 def _regrouped(masked: sp.Expr) -> Iterator[sp.Expr]:
     if not masked.has(sp.Add):
         return
-    product = sp.factor(masked)
+    product = _factor(masked)
     yield product
     yield sp.Mul(*(_collected(x) if x.is_Add else x for x in factors(product)))
     if masked.is_Add and not any(x.base.is_Add and x.exp < 0 for x in masked.atoms(sp.Pow)):
         yield _collected(sp.expand(masked))
 
 
+@functools.lru_cache(maxsize=1024)
 def _collected(polynomial: sp.Expr) -> sp.Expr:
     """The polynomial, or a shorter form of it in powers of one of its unknowns."""
     forms = [polynomial]
     if len(terms(polynomial)) > 2:
-        for x in sorted(polynomial.free_symbols, key=str):
+        # An unknown of one term alone has nothing to collect.
+        shared = (x for x in polynomial.free_symbols if sum(t.has(x) for t in polynomial.args) > 1)
+        for x in sorted(shared, key=str):
             groups = sp.collect(polynomial, x, evaluate=False)
-            forms.append(sp.Add(*(power * sp.factor_terms(rest) for power, rest in groups.items())))
+            forms.append(sp.Add(*(power * _factor_terms(rest) for power, rest in groups.items())))
     return min(forms, key=cost)
 
 

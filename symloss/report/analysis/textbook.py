@@ -71,11 +71,11 @@ class Textbook:
         def of_logit(node: sp.Expr, facts: Facts) -> sp.Expr | None:
             return Expit(*node.args) if Expit(*node.args) in linked.values() else None
 
-        self._rules = [general_case, of_logit, *rules]
-        self._facts = facts
+        self._rewriter = Rewriter([general_case, of_logit, *rules], facts)
 
     def __call__(self, expression: sp.Expr) -> sp.Expr:
-        return Rewriter(self._rules, self._facts)(expression.xreplace(self._logarithms))
+        self._rewriter.rewrites.clear()  # Their limit is for one formula.
+        return self._rewriter(expression.xreplace(self._logarithms))
 
 
 def _exponent_beside_one(total: sp.Expr) -> sp.Expr | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import sympy as sp
 
 from symloss.derive.facts import Bounds, Facts
+from symloss.derive.kinks import Extreme
 from symloss.derive.terms import size
 from symloss.language.definition import Definition
 from symloss.language.primitive import Primitive
@@ -12,6 +13,8 @@ from symloss.language.rows import Element, Scalar, is_vector
 from symloss.report.analysis.forms import LETTERED, Softmax, computable
 from symloss.report.analysis.numbers import Numbers
 from symloss.report.analysis.shortening import cost
+
+_CALLS = (Primitive, Extreme)
 
 
 class NamedFacts(Facts):
@@ -98,7 +101,7 @@ class Variables:
         """Folded, also where a rewrite turned a variable into the call of a stable function."""
         own = [x for x in self.formulas if not self.is_mask(x) and self.facts.varies(x)]
         folded = self.folded(expression)
-        calls = [*filter(self.facts.varies, sp.ordered(folded.atoms(Primitive)))] if own else []
+        calls = [*filter(self.facts.varies, sp.ordered(folded.atoms(*_CALLS)))] if own else []
         equal = numbers.equal_pairs(*([*map(self.spelt_out, x)] for x in (calls, own)))
         return folded.xreplace({calls[i]: own[j] for i, j in equal})
 

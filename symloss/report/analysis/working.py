@@ -213,7 +213,7 @@ class Working:
             exact = derivative(RowSum(slope * self._computable(formula)), x)
             return exact, self._tidy(exact)
         exact, tidy = self._partial(formula, x)
-        return exact * slope, tidy * slope
+        return _times(exact, slope), _times(tidy, slope)
 
     def _backwards(self, formula: sp.Expr) -> dict[sp.Symbol, list[sp.Expr]]:
         intermediates, formulas = self._varying(formula), self.variables.formulas
@@ -276,6 +276,13 @@ class Working:
         exact = moved(self._computable(formula), derivative)
         self._claims.append((tidy := self._tidy(exact), exact))
         return tidy
+
+
+def _times(rate: sp.Expr, slope: sp.Expr) -> sp.Expr:
+    """Case by case, since `slope` may have no value where `rate` is 0."""
+    if isinstance(rate, Where):
+        return Where(rate.args[0], *(_times(x, slope) for x in rate.args[1:]))
+    return rate * slope
 
 
 def _whole_power_apart(base: sp.Expr, power: sp.Expr) -> sp.Expr:

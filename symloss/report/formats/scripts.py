@@ -36,7 +36,7 @@ MACROS = r"""% Other scripts need lualatex and a font. Without either they appea
     \@for\code:=#2\do{\iffontchar\tried\code\relax\else\@tempswafalse\fi}%
     \if@tempswa\expandafter\edef\csname font@#1\endcsname{\candidate}\fi}{}}\fi
   \@ifundefined{font@#1}{\typeout{symloss: no font for #1}}{}}
-\newcommand{\script}[5]{\@ifundefined{font@#1}{#5}{\leavevmode{#3%
+\DeclareRobustCommand{\script}[5]{\@ifundefined{font@#1}{#5}{\leavevmode{#3%
   \font\chosen="name:\csname font@#1\endcsname:mode=harf;script=#2" at \f@size pt\chosen#4}}}
 \makeatother"""
 

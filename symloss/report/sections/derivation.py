@@ -36,7 +36,8 @@ def derivatives(subject: Subject, *, with_working: bool = True) -> Iterator[Bloc
     else:
         rules = slope_rules(subject, [subject.loss])
         lead = ["With ", *listed(rules), ", the"] if rules else ["The"]
-        yield say(*lead, " gradient", *[" of ", of] * bool(found.chain), " is")
+        name: list[Inline] = [" of ", of] if found.chain else []
+        yield say(*lead, " gradient", *name, " is")
         yield from explained(subject, *_folded(subject, _gradient_lines(subject, of)))
     yield from _hessian(subject, working, of)
 

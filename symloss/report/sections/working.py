@@ -27,18 +27,13 @@ def gradient(subject: Subject, working: Working) -> Iterator[Block]:
     inline, displayed = _local_slopes(subject, working)
     names = [subject.whole(variables.unmasked(x)) for x in working.intermediates[::-1]]
     has_vectors = any(map(is_vector, working.intermediates))
-    yield say(
-        *["The chain rule works back from ", of, " through ", *listed(names), ". "],
-        *["Each derivative of ", of, " is that of the terms in which the variable itself stands, "],
-        "plus one term for each intermediate that is made of it",
-        ", summed over the elements of a vector" * has_vectors,
-        *(
-            [". It needs ", *listed([*inline, *[""] * bool(displayed)])]
-            if inline or displayed
-            else []
-        ),
-        "." * (not displayed),
-    )
+    # The list runs on into the display.
+    needs = listed([*inline, ""] if displayed else inline)
+    text: list[Inline] = ["The chain rule works back from ", of, " through ", *listed(names)]
+    text += [". Each derivative of ", of, " is that of the terms in which the variable itself "]
+    text += ["stands, plus one term for each intermediate that is made of it"]
+    text += [", summed over the elements of a vector" * has_vectors, ". It needs " * bool(needs)]
+    yield say(*text, *needs, "." * (not displayed))
     if displayed:
         yield from explained(subject, *displayed, variables=variables)
     if not working.cases[1:]:

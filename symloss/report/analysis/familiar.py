@@ -8,6 +8,7 @@ import sympy as sp
 
 from symloss.derive.calculus import derivative, tangent
 from symloss.derive.derivation import Derivation, direction_symbols, translated
+from symloss.derive.intermediates import Intermediate
 from symloss.derive.kinks import Where
 from symloss.derive.terms import size
 from symloss.language.rows import Element, RowFunction, RowSum, is_vector
@@ -51,32 +52,42 @@ class Familiar:
     uncollected: tuple[sp.Expr, ...] = ()
 
 
-def familiar(derivation: Derivation, textbook: Textbook, numbers: Numbers) -> Familiar:
+def familiar(
+    derivation: Derivation, textbook: Textbook, numbers: Numbers, *, with_hessian: bool = True
+) -> Familiar:
     stable = derivation.stable
-    finder = _Finder(derivation, textbook, numbers)
+    finder = _Finder(derivation, textbook, numbers, with_hessian)
+
+    def as_printed(expression: sp.Expr) -> sp.Expr:
+        return translated(computable(textbook(expression)), derivation.facts)
+
     if derivation.definition.signature.has_rows and sum(map(size, stable.gradient)) > 40:
-        for source in (derivation.lifted, translated(derivation.loss, derivation.facts)):
-            if found := finder.through_chain(source):
+        own = [as_printed(x) for _, x in derivation.definition.variables]
+        sources = [(derivation.lifted, None), (translated(derivation.loss, derivation.facts), None)]
+        for source, among in [(as_printed(derivation.loss), own), *sources] if own else sources:
+            if found := finder.through_chain(source, among):
                 return found
+
+    def ink(found: Familiar) -> float:
+        hessian = sum(map(cost, found.hessian.values())) if found.hessian else 2 * MAX_SIZE
+        gradient = 3 * sum(map(cost, found.gradient))
+        return gradient + (hessian if with_hessian else gradient)
+
     forms = [finder.checked(stable.gradient, stable.hessian_product)]
     can_retry = (
         not derivation.definition.signature.has_rows and size(derivation.loss) <= _MAX_RETRIED
     )
-    if can_retry and _cost(forms[0]) > _SHORT_ENOUGH:
+    if can_retry and ink(forms[0]) > _SHORT_ENOUGH:
         # Not all of the stabiliser's work can be undone, so the loss as printed may do better.
-        printed = translated(computable(textbook(derivation.loss)), derivation.facts)
-        forms.append(finder.checked(*finder.derivatives(printed)))
-    return min(forms, key=_cost)
-
-
-def _cost(found: Familiar) -> float:
-    hessian = sum(map(cost, found.hessian.values())) if found.hessian else 2 * MAX_SIZE
-    return 3 * sum(map(cost, found.gradient)) + hessian
+        forms.append(finder.checked(*finder.derivatives(as_printed(derivation.loss))))
+    return min(forms, key=ink)
 
 
 class _Finder:
-    def __init__(self, derivation: Derivation, textbook: Textbook, numbers: Numbers) -> None:
-        self.textbook, self.numbers = textbook, numbers
+    def __init__(
+        self, derivation: Derivation, textbook: Textbook, numbers: Numbers, with_hessian: bool
+    ) -> None:
+        self.textbook, self.numbers, self.with_hessian = textbook, numbers, with_hessian
         self.stable, self.facts = derivation.stable, derivation.facts
         self.wrt = derivation.definition.wrt
         self.directions = direction_symbols(derivation.definition)
@@ -85,7 +96,7 @@ class _Finder:
         """The gradient and the Hessian-vector product."""
         gradient = tuple(derivative(value, x) for x in self.wrt)
         along = dict(zip(self.wrt, self.directions, strict=True))
-        return gradient, tuple(tangent(x, along) for x in gradient)
+        return gradient, tuple(tangent(x, along) for x in gradient if self.with_hessian)
 
     def checked(self, gradient: Parts, products: Parts) -> Familiar:
         """Rewritten, as far as the results agree with the recorded derivatives."""
@@ -105,11 +116,14 @@ class _Finder:
         return simplest(self.textbook(expression)) if size(expression) <= MAX_SIZE else expression
 
     def matches(self, found: Parts, recorded: Parts) -> bool:
-        return all(map(self.numbers.agree, found, recorded))
+        return self.numbers.all_agree([*zip(found, recorded, strict=True)])
 
     def rewritten(self, gradient: Parts, products: Parts) -> Familiar:
         hessian = {}
-        if max(map(size, products)) <= MAX_SIZE:
+        # The generator's own intermediates mean nothing to a reader.
+        if self.with_hessian and all(
+            size(x) <= MAX_SIZE and not x.has(Intermediate) for x in products
+        ):
             for i, j in itertools.combinations_with_replacement(range(len(self.wrt)), 2):
                 others = {v: sp.S.Zero for v in self.directions if v != self.directions[j]}
                 parts = linear(products[i].xreplace(others), self.directions[j])
@@ -144,9 +158,10 @@ class _Finder:
             Outer, lambda a, b: a * RowSum(b * v)
         )
 
-    def through_chain(self, loss: sp.Expr) -> Familiar | None:
+    def through_chain(self, loss: sp.Expr, among: Parts | None) -> Familiar | None:
         """By the chain rule, if the loss reads its vectors through one scalar alone."""
         nodes = (x for x in sp.preorder_traversal(loss) if isinstance(x, sp.Expr) and x != loss)
+        nodes = (x for x in nodes if among is None or x in among)
         candidates = (x for x in nodes if x.has(RowFunction) and not is_vector(x))
         for inner in itertools.islice(candidates, 60):
             outer = loss.xreplace({inner: INNER})
@@ -154,7 +169,8 @@ class _Finder:
             condition, smooth = inner.args[:2] if is_cases else (sp.true, inner)
             if self.facts.varies(outer) or smooth.has(Where) or not cost(outer) > 3.5:
                 continue
-            slope = derivative(outer, INNER)
+            if not (slope := derivative(outer, INNER)).has(INNER, Where):
+                continue
             found = self.rewritten(*self.derivatives(smooth))
             parts = (inner, outer, slope, derivative(slope, INNER), condition)
             chain = Chain(*map(self.short, parts))

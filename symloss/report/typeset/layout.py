@@ -1,17 +1,17 @@
 """Equations that fit a page: repeated and long parts get letters, and long sums get more lines."""
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import sympy as sp
 
-from symloss.derive.instances import SampleSum
 from symloss.derive.kinks import Where
-from symloss.report.analysis.forms import Diagonal, Outer
+from symloss.report.analysis.forms import Diagonal, Outer, Slope
 from symloss.report.document import Display, Equation
 from symloss.report.typeset.arithmetic import Place, is_squared_norm
-from symloss.report.typeset.math import EQUALS, Math
+from symloss.report.typeset.math import EMPTY, EQUALS, Math
 from symloss.report.typeset.notation import Notation
 from symloss.report.typeset.printer import MathPrinter
 
@@ -23,6 +23,8 @@ _SHORT = 3.6
 _WORTH_A_LETTER = 7.0
 _INDENT = Math(r"\quad {}", "  ", 1)
 _CASES = Where | sp.Piecewise
+
+Line = tuple[Math | sp.Expr, sp.Expr]
 
 
 class Layout:
@@ -39,9 +41,9 @@ class Layout:
         self._order: list[sp.Basic] = []
         self._defined: set[sp.Basic] = set()
 
-    def display(self, *equations: tuple[Math | sp.Expr, sp.Expr]) -> Display:
+    def display(self, *stated: Line, where: Sequence[Line] = ()) -> Display:
         printer = self.printer
-        equations = tuple((left, _into_cases(right)) for left, right in equations)
+        equations = tuple((left, _into_cases(right)) for left, right in (*stated, *where))
         roots = [x for pair in equations for x in pair if not isinstance(x, Math)]
         self._name_parts(roots)
         for left, _ in equations:
@@ -49,8 +51,8 @@ class Layout:
                 self._shrink(left, LINE / 2)
         earlier, printer.used = printer.used, set()
         lines = [
-            Equation(x if isinstance(x, Math) else printer(x), self._lines(right))
-            for x, right in equations
+            Equation(x if isinstance(x, Math) else printer(x), self._lines(right), n >= len(stated))
+            for n, (x, right) in enumerate(equations)
         ]
         # Only printing tells which shorthands are seen.
         definitions: dict[sp.Basic, list[Math]] = {}
@@ -63,7 +65,7 @@ class Layout:
             if x in definitions
         )
         printer.used |= earlier
-        return Display(lines)
+        return Display(list(_run_in(lines)))
 
     def _name_parts(self, roots: list[sp.Expr]) -> None:
         printer = self.printer
@@ -75,7 +77,7 @@ class Layout:
             for part in self._parts(node):
                 if isinstance(part, _CASES) and (uses[part] > 1 or not isinstance(node, _CASES)):
                     self._name(part)
-            if not _is_breakable(node):
+            if not node.is_Add:
                 self._shrink(node, _PART)
             repeats = uses[node] - 1 + (uses[-node] if node.is_Add else 0)
             if repeats > 0 and node not in roots and _is_unit(node):
@@ -106,7 +108,7 @@ class Layout:
         for arg in node.args:
             if not isinstance(arg, sp.Expr) or (node.is_Mul and arg.is_Pow and arg.exp.is_negative):
                 yield from self._parts(arg)
-            elif arg.args:
+            elif arg.args and not isinstance(arg, Slope):
                 yield arg
 
     def _inside_out(self, roots: list[sp.Expr]) -> Iterator[sp.Expr]:
@@ -127,14 +129,9 @@ class Layout:
         printer = self.printer
         is_letter = printer.is_letter(node) and node not in printer.named
         whole = printer(node) if is_letter else printer.in_full(node)
-        if whole.width <= LINE or not _is_breakable(node):
+        if whole.width <= LINE or not node.is_Add:
             return [EQUALS + whole]
-        if node.is_Add:
-            parts = printer.terms(node, Place())
-        else:
-            parts = printer.terms(node.args[0], Place(sample=True))
-            parts[0] = printer.over_samples(node) + Math(r"\Bigl(", "(", 0.6) + parts[0]
-            parts[-1] += Math(r"\Bigr)", ")", 0.6)
+        parts = printer.terms(node, Place())
         lines = [EQUALS + parts[0]]
         for part in parts[1:]:
             if lines[-1].width + part.width > LINE:
@@ -143,16 +140,25 @@ class Layout:
         return lines
 
 
+def _run_in(equations: list[Equation]) -> Iterator[Equation]:
+    """With each further form of a right side on the line of the one before, if there is room."""
+    held, *rest = equations
+    for equation in rest:
+        line = held.right[-1] + equation.right[0]
+        if equation.left == EMPTY and line.width <= _PART and "\n" not in line.text:
+            held = replace(held, right=[*held.right[:-1], line, *equation.right[1:]])
+        else:
+            yield held
+            held = equation
+    yield held
+
+
 def _into_cases(node: sp.Expr) -> sp.Expr:
     """A number times cases, as cases."""
     scale, cases = node.as_coeff_Mul()
     if scale == 1 or not isinstance(cases, Where):
         return node
     return Where(cases.args[0], *(_into_cases(scale * x) for x in cases.args[1:]))
-
-
-def _is_breakable(node: sp.Expr) -> bool:
-    return bool(node.is_Add or (isinstance(node, SampleSum) and node.args[0].is_Add))
 
 
 def _is_unit(node: sp.Expr) -> bool:

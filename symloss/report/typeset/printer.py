@@ -7,11 +7,19 @@ import sympy as sp
 
 from symloss.derive import kinks
 from symloss.derive import primitives as p
-from symloss.derive.instances import SampleProduct, SampleSum
 from symloss.derive.row_functions import LogSoftmax, Others
 from symloss.derive.terms import factors, size
 from symloss.language.rows import OneHot, Pick, RowProduct, RowSum, is_vector
-from symloss.report.analysis.forms import Antilog, Diagonal, Mean, Outer, Softmax
+from symloss.report.analysis.forms import (
+    THE_LOSS,
+    Antilog,
+    Diagonal,
+    Expit,
+    Mean,
+    Outer,
+    Slope,
+    Softmax,
+)
 from symloss.report.typeset import math as m
 from symloss.report.typeset.arithmetic import (
     INDEX,
@@ -25,13 +33,13 @@ from symloss.report.typeset.arithmetic import (
 from symloss.report.typeset.math import Math, call, fenced, infix, literal, upright
 from symloss.report.typeset.notation import Notation
 
-SAMPLE = literal("i")
 _SUM, _PRODUCT = Math(r"\sum", "Σ", 1.1), Math(r"\prod", "Π", 1.0)
-_BIG = {RowSum: _SUM, Others: _SUM, SampleSum: _SUM, RowProduct: _PRODUCT, SampleProduct: _PRODUCT}
+_BIG = {RowSum: _SUM, Others: _SUM, RowProduct: _PRODUCT}
 _LOG = Math(r"\log", "log", 1.3)
 _CONSTANTS = {
     sp.pi: Math(r"\pi", "π", 0.6),
     sp.E: literal("e"),
+    THE_LOSS: m.LOSS,
     sp.oo: m.INFINITY,
     sp.nan: m.words("undefined"),
     sp.zoo: m.words("undefined"),
@@ -75,10 +83,8 @@ class MathPrinter(Arithmetic):
 
     def letter(self, node: sp.Basic, at: Place = TOP) -> Math:
         self.used.add(node)
-        indices = [SAMPLE] * (at.sample and self.notation.is_per_sample(node))
         whole = node.has(Diagonal, Outer) or (is_vector(node) and at.index is None)
-        if is_vector(node) and at.index and not whole:
-            indices.append(at.index)
+        indices = [at.index] if is_vector(node) and at.index and not whole else []
         return self.notation.letters[node].show(*indices, bold=whole)
 
     def factor(self, node: sp.Expr, at: Place = TOP) -> Math:
@@ -86,6 +92,11 @@ class MathPrinter(Arithmetic):
         inner = self(node, at)
         is_sum = node.is_Add and content(node) == 1
         return fenced(inner) if is_sum or any(map(self.trails, factors(node))) else inner
+
+    def flat(self, node: sp.Expr) -> Math:
+        """For running text, where a stacked fraction would be too small to read."""
+        usual = self(node)
+        return self(node, Place(small=True)) if r"\frac" in usual.tex else usual
 
     def function_name(self, kind: Any) -> Math:
         greek = _GREEK_FUNCTIONS.get(kind)
@@ -118,11 +129,15 @@ class MathPrinter(Arithmetic):
             case sp.And() | sp.Or():
                 parts = (self.tight(x, at, sp.And | sp.Or) for x in node.args)
                 return _CONNECTIVES[type(node)].join(sorted(parts, key=lambda x: x.text))
-            case Antilog(args=(Pick(args=(row, label)),)):
-                return self(Pick(Antilog(row), label), at)
+            case Antilog(args=(Pick(args=(row, label)),)) | Expit(args=(Pick(args=(row, label)),)):
+                return self(Pick(node.func(row), label), at)
+            case Expit(args=(inner,)):
+                return self(p.sigmoid(inner), at)
+            case Slope():
+                return m.partial(*(self(x, at) for x in node.args))
             case Pick(args=(row, label)):
                 return self.tight(row, replace(at, index=self(label, at)))
-            case RowSum() | RowProduct() | Others() | SampleSum() | SampleProduct():
+            case RowSum() | RowProduct() | Others():
                 return self._big(node, at)
         return self._function(node, at)
 
@@ -162,17 +177,8 @@ class MathPrinter(Arithmetic):
             2.2 + sum(max(x.width for x in side) for side in zip(*rows, strict=True)),
         )
 
-    def over_samples(self, node: SampleSum | SampleProduct) -> Math:
-        return _BIG[type(node)] + Math(f"_{{i=1}}^{{{self.notation.samples.tex}}} ", "ᵢ ", 0.5)
-
     def _big(self, node: Any, at: Place) -> Math:
         sign, (body,) = _BIG[type(node)], node.args
-        if isinstance(node, SampleSum | SampleProduct):
-            if isinstance(node, SampleSum) and self.product(body, at)[0] and not body.is_Add:
-                return (
-                    m.MINUS + self.over_samples(node) + self.tight(-body, replace(at, sample=True))
-                )
-            return self.over_samples(node) + self.tight(body, replace(at, sample=True))
         if isinstance(node, RowSum) and not self.is_letter(body):
             if is_squared_norm(node):
                 return m.superscript(self.norm(node, at), literal("2"))
@@ -220,8 +226,7 @@ class MathPrinter(Arithmetic):
                 tex = rf"\binom{{{n.tex}}}{{{k.tex}}}"
                 return Math(tex, f"C({n.text}, {k.text})", 1.5 + max(n.width, k.width))
             case Diagonal(args=(row,)):
-                identity = Math(r"\mathbf{I}", "I", 0.5)
-                return identity if row == 1 else call(upright("diag"), self(row, whole))
+                return m.IDENTITY if row == 1 else call(upright("diag"), self(row, whole))
             case Outer():
                 a, b = (m.ONES if x == 1 else self.closed(x, whole) for x in node.args)
                 return a + m.SPACE + b + m.TRANSPOSED

@@ -1,6 +1,7 @@
 """The built-in losses. They use the public interface alone, exactly as a user's do."""
 
 from symloss.catalog.binary import bce, bce_with_logits, focal, mse_of_sigmoid, probit
+from symloss.catalog.boxes import ciou
 from symloss.catalog.distributions import (
     gamma,
     gaussian,
@@ -9,6 +10,7 @@ from symloss.catalog.distributions import (
     poisson,
     student_t,
     tweedie,
+    von_mises,
     weibull_aft,
 )
 from symloss.catalog.margins import (
@@ -22,6 +24,7 @@ from symloss.catalog.multiclass import (
     cross_entropy,
     cross_entropy_of_probs,
     dice,
+    distillation,
     kl_div,
     nll,
     soft_cross_entropy,
@@ -42,10 +45,12 @@ from symloss.catalog.regression import (
 __all__ = [
     "bce",
     "bce_with_logits",
+    "ciou",
     "cosine_embedding",
     "cross_entropy",
     "cross_entropy_of_probs",
     "dice",
+    "distillation",
     "expectile",
     "focal",
     "gamma",
@@ -73,5 +78,6 @@ __all__ = [
     "student_t",
     "triplet_margin",
     "tweedie",
+    "von_mises",
     "weibull_aft",
 ]

@@ -97,3 +97,11 @@ def weibull_aft(
     scale, shape = sp.exp(log_scale), sp.exp(log_shape)
     hazard = shape / scale * (time / scale) ** (shape - 1)
     return hazard**event * sp.exp(-((time / scale) ** shape))
+
+
+@sl.likelihood(wrt=("location", "log_concentration"))
+def von_mises(location: sl.Real, log_concentration: sl.Real, target: sl.Real) -> sp.Expr:
+    """An angle in radians, around a predicted direction with a predicted concentration."""
+    concentration = sp.exp(log_concentration)
+    height = 1 / (2 * sp.pi * sp.besseli(0, concentration))
+    return height * sp.exp(concentration * sp.cos(target - location))

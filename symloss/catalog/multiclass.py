@@ -94,6 +94,15 @@ def kl_div(log_q: sl.Vector[sl.LogProbability], p: sl.Vector[sl.Probability]) ->
 
 
 @sl.loss
+def distillation(
+    student: sl.Vector[sl.Real], teacher: sl.Vector[sl.Real], *, temperature: sl.Positive = 2.0
+) -> sp.Expr:
+    """The divergence of a student's softened logits from a teacher's (Hinton et al., 2015)."""
+    p, q = softmax(teacher / temperature), softmax(student / temperature)
+    return temperature**2 * sl.sum(p * (sp.log(p) - sp.log(q)))
+
+
+@sl.loss
 def softmax_focal(
     logits: sl.Vector[sl.Real], label: sl.Label, *, gamma: sl.NonNegative = 2.0
 ) -> sp.Expr:

@@ -14,6 +14,7 @@ import sympy as sp
 from flint import arb, fmpq
 
 from symloss.check.jets import ZERO, Jet, select
+from symloss.check.special import SPECIAL
 from symloss.language.primitive import Primitive
 from symloss.language.rows import K, OneHot, Pick, RowProduct, RowSum
 
@@ -27,14 +28,6 @@ def _of_positive(function: Callable[..., arb]) -> Callable[..., arb]:
     return lambda *args: function(*args) if args[-1] > 0 else arb("nan")
 
 
-def _polygamma(order: arb, x: arb) -> arb:
-    return (
-        x.digamma()
-        if order == 0
-        else (-1) ** (order + 1) * (order + 1).gamma() * (order + 1).zeta(x)
-    )
-
-
 _FUNCTIONS: dict[type, Callable[..., arb]] = {
     **{getattr(sp, name): getattr(arb, name) for name in (*_NATIVE, *_HYPERBOLIC)},
     sp.log: lambda x: arb("-inf") if x.is_zero() else x.log(),
@@ -46,7 +39,6 @@ _FUNCTIONS: dict[type, Callable[..., arb]] = {
     sp.acsch: lambda x: (1 / x).asinh(),
     sp.gamma: _of_positive(arb.gamma),
     sp.loggamma: _of_positive(arb.lgamma),
-    sp.polygamma: _of_positive(_polygamma),
 }
 
 # Functions that stand for several others.
@@ -131,8 +123,8 @@ class Evaluator:
                 return self._sum(args[0].linear(lambda x: np.where(here, x, ZERO)))
             case OneHot():
                 return Jet(np.where(self._is_at(args[0]), _number(1).value, ZERO), {})
-            case sp.polygamma():
-                return Jet(_each(_FUNCTIONS[sp.polygamma], *(x.value for x in args)), {})
+            case _ if type(node) in SPECIAL:
+                return SPECIAL[type(node)](*args)
         return _apply(type(node), *args) if type(node) in _FUNCTIONS else _cases(node, *args)
 
     def _condition(self, node: Any) -> Truth:

@@ -7,6 +7,7 @@ a textbook meaning, bounds and a notation. The rest have a body made of those.
 import functools
 import math
 import operator
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from sympy import exp, log, pi, sqrt
 from symloss.derive import powers
 from symloss.derive.kinks import Where
 from symloss.functions import FUNCTIONS
+from symloss.functions.polygamma import ORDERS
 from symloss.ir import ops
 from symloss.ir.graph import Node, Op, Varies, constant, transform, variable
 from symloss.language.primitive import new_primitive
@@ -63,7 +65,9 @@ def _from_function(
     name: str, meaning: Callable[..., Any], bounds: tuple[float, float] = _ANY, **options: Any
 ) -> Any:
     slopes = functools.partial(_function_slopes, name)
-    BY_NAME[name] = new_primitive(name, meaning, slopes, None, bounds, **options)
+    # The member `f(3)` of a family is `f_3` here.
+    plain = "_".join(re.findall(r"\w+", name))
+    BY_NAME[name] = new_primitive(plain, meaning, slopes, None, bounds, **options)
     return BY_NAME[name]
 
 
@@ -72,6 +76,13 @@ def _twin(function: Any, bounds: tuple[float, float] = _ANY, **options: Any) -> 
         function.__name__, lambda u: function(u), bounds, **options
     )
     return SYMPY_TWINS[function]
+
+
+def _polygamma(order: int) -> Any:
+    bounds = _POSITIVE if order % 2 else _NEGATIVE
+    return _from_function(
+        f"polygamma({order})", lambda u: sp.polygamma(order, u), bounds, latex=rf"\psi_{order}"
+    )
 
 
 def _normal_density(u: sp.Expr) -> sp.Expr:
@@ -122,6 +133,9 @@ mills_gap_slope = _from_function("mills_gap_slope", lambda u: 1 - mills(u) * mil
 loggamma = _twin(sp.loggamma, latex=r"\log\Gamma")
 digamma = _from_function("digamma", lambda u: sp.polygamma(0, u), latex=r"\psi")
 trigamma = _from_function("trigamma", lambda u: sp.polygamma(1, u), _POSITIVE, latex=r"\psi_1")
+tetragamma = _from_function("tetragamma", lambda u: sp.polygamma(2, u), _NEGATIVE, latex=r"\psi_2")
+# By order.
+POLYGAMMAS = (digamma, trigamma, tetragamma, *map(_polygamma, ORDERS))
 loggamma_diff = _from_function("loggamma_diff", lambda a, d: loggamma(a + d) - loggamma(a))
 digamma_diff = _from_function("digamma_diff", lambda a, d: digamma(a + d) - digamma(a))
 trigamma_diff = _from_function("trigamma_diff", lambda a, d: trigamma(a + d) - trigamma(a))
@@ -131,6 +145,20 @@ binet = _from_function(
 )
 binet_slope = _from_function("binet_slope", lambda u: digamma(u) - log(u) + 1 / (2 * u))
 binet_curvature = _from_function("binet_curvature", lambda u: trigamma(u) - 1 / u - 1 / (2 * u**2))
+
+log_i0 = _from_function("log_i0", lambda u: log(sp.besseli(0, u)), _POSITIVE)
+log_i0e = _from_function("log_i0e", lambda u: log_i0(u) - u, _NEGATIVE)
+bessel_ratio = _from_function(
+    "bessel_ratio", lambda u: sp.besseli(1, u) / sp.besseli(0, u), (-1, 1), keeps_sign=True
+)
+bessel_gap = _from_function("bessel_gap", lambda u: 1 - bessel_ratio(u), _UNIT)
+bessel_slope = _from_function(
+    "bessel_slope", lambda u: 1 - bessel_ratio(u) / u - bessel_ratio(u) ** 2, _UNIT
+)
+bessel_curvature = _from_function(
+    "bessel_curvature",
+    lambda u: bessel_ratio(u) / u**2 - bessel_slope(u) * (1 / u + 2 * bessel_ratio(u)),
+)
 
 logaddexp = new_primitive(
     "logaddexp",

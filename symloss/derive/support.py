@@ -24,7 +24,7 @@ _ABOVE_MINUS_1: Bounds = (-1, math.inf)
 _UNIT: Bounds = (-1, 1)
 # For each function, the quantity that must lie in a range, and that range.
 _RANGES: dict[Any, tuple[Callable[..., sp.Expr], Bounds]] = {
-    **dict.fromkeys((sp.log, p.log1mexp, p.loggamma), (lambda u: u, _ABOVE_0)),
+    **dict.fromkeys((sp.log, p.log1mexp, p.loggamma, *p.POLYGAMMAS), (lambda u: u, _ABOVE_0)),
     **dict.fromkeys((p.power, p.powm1), (lambda base, _: base, _ABOVE_0)),
     **dict.fromkeys((p.log1p, p.log1pmx), (lambda u: u, _ABOVE_MINUS_1)),
     **dict.fromkeys((p.asin, p.acos, p.atanh), (lambda u: u, _UNIT)),

@@ -1,5 +1,13 @@
 """The mathematical functions that formulas may call."""
 
+from symloss.functions.bessel import (
+    bessel_curvature,
+    bessel_gap,
+    bessel_ratio,
+    bessel_slope,
+    log_i0,
+    log_i0e,
+)
 from symloss.functions.exponential import exp, expm1, expm1mx, invexpm1
 from symloss.functions.gamma import (
     digamma,
@@ -39,6 +47,7 @@ from symloss.functions.logistic import (
     softplus_ratio,
 )
 from symloss.functions.normal import erf, log_ndtr, mills, mills_gap, mills_gap_slope, ndtr
+from symloss.functions.polygamma import polygamma
 from symloss.functions.registry import FUNCTIONS
 from symloss.functions.series import series
 from symloss.functions.stirling_remainder import binet, binet_curvature, binet_slope
@@ -52,6 +61,10 @@ __all__ = [
     "asinh",
     "atan",
     "atanh",
+    "bessel_curvature",
+    "bessel_gap",
+    "bessel_ratio",
+    "bessel_slope",
     "binet",
     "binet_curvature",
     "binet_slope",
@@ -71,6 +84,8 @@ __all__ = [
     "log1p",
     "log1pmx",
     "log1pmx_slope",
+    "log_i0",
+    "log_i0e",
     "log_ndtr",
     "log_softplus",
     "logcosh",
@@ -80,6 +95,7 @@ __all__ = [
     "mills_gap",
     "mills_gap_slope",
     "ndtr",
+    "polygamma",
     "power",
     "sech",
     "series",

@@ -21,6 +21,7 @@ from fractions import Fraction
 from symloss.functions.interpolation import chebyshev_points, interpolate, to_decimal
 from symloss.functions.logarithmic import log, log1p
 from symloss.functions.mean import polynomial_mean
+from symloss.functions.polygamma import polygamma
 from symloss.functions.polynomial import Approximation, horner
 from symloss.functions.registry import function
 from symloss.functions.stirling import (
@@ -126,9 +127,9 @@ def trigamma(a: Node) -> Node:
     return _in_domain(a, fma(inverse, inverse, fma(u * u, _remainder(1, a), u)))
 
 
-@function(slopes=lambda a: [-3 * tetragamma(a) / a], exact=lambda a: exact_polygamma(2, a), error=4)
+@function(slopes=lambda a: [polygamma(3)(a)], exact=lambda a: exact_polygamma(2, a), error=4)
 def tetragamma(a: Node) -> Node:
-    """ψ''(a). Its slope is only a bound, up to half as large again, for tracking errors."""
+    """ψ''(a)."""
     u, inverse = 1 / _shifted(a), 1 / abs(a)
     return _in_domain(a, fma(-2 * inverse, inverse * inverse, u * (u * _remainder(2, a))))
 

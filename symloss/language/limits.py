@@ -1,7 +1,7 @@
 """What a definition may contain, and how large it may be."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import sympy as sp
 from sympy.core.relational import Relational
@@ -28,9 +28,11 @@ _SUPPORTED = (
     sp.sinh, sp.cosh, sp.tanh, sp.coth, sp.sech, sp.csch,
     sp.asinh, sp.acosh, sp.atanh, sp.acoth, sp.asech, sp.acsch,
     sp.erf, sp.erfc, sp.gamma, sp.loggamma, sp.factorial, sp.binomial, sp.beta,
+    sp.polygamma, sp.besseli,
     RowSum, RowProduct, Pick, OneHot, Primitive,
 )
 # fmt: on
+_HIGHEST_ORDER = {sp.polygamma: 3, sp.besseli: 1}
 
 
 def measure(expression: sp.Basic) -> tuple[int, int]:
@@ -99,3 +101,12 @@ def derivative_size(expression: sp.Basic, wrt: Sequence[sp.Symbol]) -> int:
 def first_unsupported(expression: sp.Basic) -> sp.Basic | None:
     nodes = sp.preorder_traversal(expression)
     return next((node for node in nodes if not isinstance(node, _SUPPORTED)), None)
+
+
+def unsupported_orders(expression: sp.Basic) -> Iterator[tuple[str, str]]:
+    """The name of each function that has an order which kernels lack, and what to say."""
+    for kind, highest in _HIGHEST_ORDER.items():
+        for order in sorted({x.args[0] for x in expression.atoms(kind)}, key=str):
+            if not (order.is_Integer and 0 <= order <= highest):
+                name = kind.__name__
+                yield name, f"`{name}` takes a whole order from 0 to {highest}, not {order}"

@@ -15,7 +15,7 @@ from symloss.language.arguments import read_signature
 from symloss.language.definition import Definition, Location, symbol_of
 from symloss.language.densities import Domains
 from symloss.language.freezing import frozen
-from symloss.language.limits import first_unsupported, require_small
+from symloss.language.limits import first_unsupported, require_small, unsupported_orders
 from symloss.language.primitive import UserPrimitive
 from symloss.language.printing import as_defined
 from symloss.language.rows import Element, K, is_vector
@@ -164,6 +164,8 @@ def _supported(function: Callable[..., Any], result: sp.Basic, symbols: Mapping[
         raise DefinitionError(f"`{min(map(str, strangers))}` is a symbol but not an argument")
     # A literal such as 0.1 means the decimal that was typed.
     exact = result.xreplace({x: sp.Rational(repr(float(x))) for x in result.atoms(sp.Float)})
+    for name, cause in unsupported_orders(exact):
+        raise Mistake(cause, location_of(function, name))
     require_small(exact)
     return exact
 

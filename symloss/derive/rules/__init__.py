@@ -8,6 +8,7 @@ from symloss.derive.rules import (
     logarithms,
     removable,
     row_sums,
+    special,
     translate,
 )
 
@@ -21,6 +22,7 @@ LIFT = (
     *cancellation.RULES,
     *logarithms.RULES,
     *exponentials.RULES,
+    *special.RULES,
     *algebra.NORMAL_FORM,
     *removable.RULES,
 )

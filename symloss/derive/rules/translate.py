@@ -27,6 +27,8 @@ _SPELLINGS: dict[type, Callable[..., sp.Expr]] = {
     sp.asech: lambda x: p.acosh(1 / x),
     sp.acsch: lambda x: p.asinh(1 / x),
     sp.erfc: lambda x: 2 * p.ndtr(-sp.sqrt(2) * x),
+    sp.polygamma: lambda order, x: p.POLYGAMMAS[order](x),
+    sp.besseli: lambda order, x: p.bessel_ratio(x) ** order * sp.exp(p.log_i0(x)),
     sp.sign: lambda x: Where(x > 0, 1, Where(x < 0, -1, 0)),
     sp.Heaviside: lambda x, at_zero: Where(x > 0, 1, Where(x < 0, 0, at_zero)),
     sp.KroneckerDelta: lambda a, b: Where(sp.Eq(a, b), 1, 0),

@@ -46,6 +46,7 @@ _MEANINGS: dict[type, Callable[..., sp.Expr]] = {
     sp.factorial: lambda n: _gamma(n + 1),
     sp.binomial: lambda n, k: _gamma(n + 1) / (_gamma(k + 1) * _gamma(n - k + 1)),
     sp.beta: lambda a, b: _gamma(a) * _gamma(b) / _gamma(a + b),
+    sp.betainc_regularized: lambda a, b, *ends: sp.betainc(a, b, *ends) / sp.beta(a, b),
 }
 
 

@@ -1,6 +1,7 @@
 """Jets: a value with its first and second derivatives along some directions, as arrays of balls."""
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -57,6 +58,15 @@ class Jet:
             for a, b in self.pairs
             if (a,) in self.derivatives and (b,) in other.derivatives
         ]
+
+
+def composed(args: Sequence[Jet], derivative: Callable[..., np.ndarray]) -> Jet:
+    """A function of several jets, given its derivative in those at some ascending places."""
+    moving = list(enumerate(args))
+    terms = [(order, derivative(i) * x) for i, a in moving for order, x in a.derivatives.items()]
+    for (i, a), (j, b) in itertools.product(moving, repeat=2):
+        terms += [(order, derivative(*sorted((i, j))) * x) for order, x in a._crossed(b)]
+    return Jet(derivative(), _summed(terms), max((x.pairs for x in args), key=len))
 
 
 def select(first: np.ndarray, second: np.ndarray, smooth: np.ndarray, a: Jet, b: Jet) -> Jet:

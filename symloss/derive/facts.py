@@ -27,6 +27,7 @@ _FIXED: dict[type, Bounds] = {
     sp.erfc: (0, 2),
     # Kernels take these at positive arguments only.
     **dict.fromkeys((sp.gamma, sp.factorial, sp.binomial, sp.beta), (0, math.inf)),
+    **dict.fromkeys((sp.lowergamma, sp.uppergamma), (0, math.inf)),
 }
 
 

@@ -71,6 +71,9 @@ def _from_function(
     return BY_NAME[name]
 
 
+from_function = _from_function
+
+
 def _twin(function: Any, bounds: tuple[float, float] = _ANY, **options: Any) -> Any:
     SYMPY_TWINS[function] = _from_function(
         function.__name__, lambda u: function(u), bounds, **options

@@ -13,6 +13,7 @@ import sympy as sp
 
 from symloss.derive import primitives as p
 from symloss.derive.facts import Bounds, Facts
+from symloss.derive.incomplete import LOG_TAILS
 from symloss.derive.kinks import Length, Where
 from symloss.derive.quotients import quotient
 from symloss.derive.terms import base_and_power
@@ -28,6 +29,7 @@ _RANGES: dict[Any, tuple[Callable[..., sp.Expr], Bounds]] = {
     **dict.fromkeys((p.power, p.powm1), (lambda base, _: base, _ABOVE_0)),
     **dict.fromkeys((p.log1p, p.log1pmx), (lambda u: u, _ABOVE_MINUS_1)),
     **dict.fromkeys((p.asin, p.acos, p.atanh), (lambda u: u, _UNIT)),
+    **dict.fromkeys(LOG_TAILS, (lambda *args: args[-1], _ABOVE_0)),
     p.acosh: (lambda u: u, (1, math.inf)),
     p.loggamma_diff: (lambda a, _: a, _ABOVE_0),
     quotient("log1p"): (sp.Mul, _ABOVE_MINUS_1),

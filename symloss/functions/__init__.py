@@ -30,6 +30,7 @@ from symloss.functions.hyperbolic import (
     sinh,
     tanh,
 )
+from symloss.functions.incomplete import beta_fraction, gamma_fraction
 from symloss.functions.logarithmic import (
     log,
     log1mexp,
@@ -65,6 +66,7 @@ __all__ = [
     "bessel_gap",
     "bessel_ratio",
     "bessel_slope",
+    "beta_fraction",
     "binet",
     "binet_curvature",
     "binet_slope",
@@ -76,6 +78,7 @@ __all__ = [
     "exp",
     "expm1",
     "expm1mx",
+    "gamma_fraction",
     "hypot1",
     "hypot1_slope",
     "invexpm1",

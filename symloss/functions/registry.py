@@ -29,6 +29,9 @@ class Function:
     conditioned: bool
     # The body has no error at 0, where models start, although its value there is not 0.
     exact_at_zero: bool = False
+    # For a body that cannot keep `error` everywhere: a bound on its further absolute error, from
+    # the same operands. An output that calls such a function always runs in twice the precision.
+    shortfall: Callable[..., Node] | None = None
 
     def __call__(self, *operands: Operand) -> Node:
         type = next((x.type for x in operands if isinstance(x, Node)), Type.REAL)

@@ -21,6 +21,7 @@ from symloss.accuracy.points import (
     sample_points,
     screening_points,
 )
+from symloss.functions import FUNCTIONS
 from symloss.guards.candidates import (
     Guard,
     guarded,
@@ -92,7 +93,7 @@ class Placement:
     def _is_searched(self, name: str) -> bool:
         """The cost of a search grows with the square of a formula's size."""
         sizes = (len(walk(self._formula.outputs[x])) for x in (name, "gradient"))
-        return max(sizes) <= _LARGEST_SEARCHED
+        return max(sizes) <= _LARGEST_SEARCHED and not _falls_short(self._formula.outputs[name])
 
     @cached_property
     def _samples(self) -> list[Points]:
@@ -130,7 +131,7 @@ def track(formula: Formula, name: str) -> Formula:
     """Give one output a running error bound in place of any other guards."""
     nodes = guarding.unguarded(formula.outputs[name])
     tracked = [guarding.tracked(x, *rounded_inputs(formula.signature, nodes)) for x in nodes]
-    if _slowdown(tracked, typical_batches(formula)) > WIDE_SLOWDOWN:
+    if _falls_short(nodes) or _slowdown(tracked, typical_batches(formula)) > WIDE_SLOWDOWN:
         return widen(formula, name)
     return formula.with_outputs(name, tracked)
 
@@ -140,6 +141,10 @@ def widen(formula: Formula, name: str) -> Formula:
     return formula.with_outputs(
         name, list(map(ops.widened, guarding.unguarded(formula.outputs[name])))
     )
+
+
+def _falls_short(nodes: Sequence[Node]) -> bool:
+    return any(x.op is ops.CALL and FUNCTIONS[x.data].shortfall for x in walk(nodes))
 
 
 def _slowdown(nodes: Sequence[Node], usual: Sequence[Typical]) -> float:

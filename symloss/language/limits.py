@@ -28,7 +28,7 @@ _SUPPORTED = (
     sp.sinh, sp.cosh, sp.tanh, sp.coth, sp.sech, sp.csch,
     sp.asinh, sp.acosh, sp.atanh, sp.acoth, sp.asech, sp.acsch,
     sp.erf, sp.erfc, sp.gamma, sp.loggamma, sp.factorial, sp.binomial, sp.beta,
-    sp.polygamma, sp.besseli,
+    sp.polygamma, sp.besseli, sp.lowergamma, sp.uppergamma, sp.betainc, sp.betainc_regularized,
     RowSum, RowProduct, Pick, OneHot, Primitive,
 )
 # fmt: on

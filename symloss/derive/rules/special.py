@@ -5,7 +5,14 @@ import sympy as sp
 from symloss.derive import primitives as p
 from symloss.derive.engine import rule
 from symloss.derive.facts import Facts
+from symloss.derive.incomplete import log_beta_cdf, log_gamma_cdf, log_gamma_sf
 from symloss.derive.terms import each_factor, factors, partition
+
+_OTHER_TAIL = {
+    log_gamma_cdf: log_gamma_sf,
+    log_gamma_sf: log_gamma_cdf,
+    log_beta_cdf: lambda a, b, odds: log_beta_cdf(b, a, 1 / odds),
+}
 
 
 @rule(sp.Add)
@@ -24,11 +31,18 @@ def bessel_minus_argument(total: sp.Add, facts: Facts) -> sp.Expr | None:
 
 @rule(sp.Mul)
 def scaled_by_exponential(product: sp.Mul, facts: Facts) -> sp.Expr | None:
-    """A function that is taken through its logarithm meets other exponentials there."""
+    """A Bessel function overflows like an exponential, so it meets other ones in logarithms."""
     exponentials, rest = partition(product, lambda factor: isinstance(factor, sp.exp))
     if not (isinstance(exponentials, sp.Mul) and exponentials.has(p.log_i0, p.log_i0e)):
         return None
     return sp.exp(sp.Add(*(factor.args[0] for factor in factors(exponentials)))) * rest
 
 
-RULES = (bessel_minus_argument, scaled_by_exponential)
+@rule(p.expm1)
+def other_tail(call: sp.Expr, facts: Facts) -> sp.Expr | None:
+    """One minus a tail's probability is the other tail's."""
+    (tail,) = call.args
+    return -sp.exp(_OTHER_TAIL[type(tail)](*tail.args)) if type(tail) in _OTHER_TAIL else None
+
+
+RULES = (bessel_minus_argument, scaled_by_exponential, other_tail)

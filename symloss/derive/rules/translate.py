@@ -8,6 +8,7 @@ import sympy as sp
 from symloss.derive import primitives as p
 from symloss.derive.engine import rule
 from symloss.derive.facts import Facts
+from symloss.derive.incomplete import beta_mass, log_gamma_cdf, log_gamma_sf
 from symloss.derive.kinks import Length, Magnitude, Maximum, Minimum, Where
 from symloss.derive.terms import base_and_power, factors, terms
 from symloss.errors import DefinitionError
@@ -29,6 +30,10 @@ _SPELLINGS: dict[type, Callable[..., sp.Expr]] = {
     sp.erfc: lambda x: 2 * p.ndtr(-sp.sqrt(2) * x),
     sp.polygamma: lambda order, x: p.POLYGAMMAS[order](x),
     sp.besseli: lambda order, x: p.bessel_ratio(x) ** order * sp.exp(p.log_i0(x)),
+    sp.lowergamma: lambda a, x: sp.exp(p.loggamma(a)) * sp.exp(log_gamma_cdf(a, x)),
+    sp.uppergamma: lambda a, x: sp.exp(p.loggamma(a)) * sp.exp(log_gamma_sf(a, x)),
+    sp.betainc_regularized: beta_mass,
+    sp.betainc: lambda a, b, *ends: sp.exp(LOG_GAMMAS[sp.beta](a, b)) * beta_mass(a, b, *ends),
     sp.sign: lambda x: Where(x > 0, 1, Where(x < 0, -1, 0)),
     sp.Heaviside: lambda x, at_zero: Where(x > 0, 1, Where(x < 0, 0, at_zero)),
     sp.KroneckerDelta: lambda a, b: Where(sp.Eq(a, b), 1, 0),

@@ -24,18 +24,16 @@ from symloss.language.primitive import new_primitive
 from symloss.language.rows import Scalar
 
 # How far past the mean the lower tail's fraction serves. Near 0 the upper tail's would be slow.
-_LEAD = sp.Rational(23, 10)
+# Irrational, so that no input ties with a border, where balls could not tell the side.
+_LEAD, _OTHER_LEAD = sp.sqrt(5), sp.sqrt(6)
 # No argument of a definition has these names.
 _A, _B, _X = (Scalar(f"[{name}]", real=True) for name in "abx")
 
 
 def _primitive_of(fraction: ContinuedFraction) -> Any:
-    """Only bodies have these, so none is printed or needs a meaning."""
-    members = [
-        p.from_function(fraction.name_of(index), lambda *_: sp.nan, arity=fraction.shapes + 2)
-        for index in fraction.indices()
-    ]
-    return members[0]
+    """Its derivatives get theirs too, since its slopes name them."""
+    value, *_ = (p.for_bodies(fraction.name_of(x), fraction.shapes + 2) for x in fraction.indices())
+    return value
 
 
 _gamma_fraction, _beta_fraction = map(_primitive_of, (gamma_fraction, beta_fraction))
@@ -95,20 +93,21 @@ def _gamma_tail() -> _NearTail:
         scale=a,
         log_height=a * log(x) - x - p.loggamma(a + 1),
         ratio=Where(is_lower, 1 - x / (a + 1 + s), (1 + (1 - a) / (x + s)) * x / a),
-        gap=Where(is_lower, x * (1 + s) / (a + 1 + s), (x + a * s) / (x + s)),
+        gap=Where(is_lower, x * (1 + s) / (a + 1 + s), 1 + (a - 1) * s / (x + s)),
     )
 
 
 @functools.cache
 def _beta_tail() -> _NearTail:
     """The upper tail is the lower one with the shapes exchanged and the odds inverted."""
-    is_lower = (_A + _LEAD) / (_B + _LEAD) > _X
+    is_lower = (_A + _LEAD) / (_B + _OTHER_LEAD) > _X
     a, b, odds = Where(is_lower, _A, _B), Where(is_lower, _B, _A), Where(is_lower, _X, 1 / _X)
     s = _beta_fraction(_A, _B, odds, Where(is_lower, 1, 0))
-    large, small = Where(_A < _B, _B, _A), Where(_A < _B, _A, _B)
     # 1 / (a B(a, b)), in which no two large terms meet.
+    rises = _A * _LEAD < _B
+    large, small = Where(rises, _B, _A), Where(rises, _A, _B)
     log_constant = p.loggamma_diff(large, small) - p.loggamma(small + 1)
-    log_constant += Where(a <= b, 0, log(b / a))
+    log_constant += Where(is_lower, Where(rises, 0, log(_B / _A)), Where(rises, log(_A / _B), 0))
     return _NearTail(
         shapes=(_A, _B),
         is_lower=is_lower,
@@ -116,7 +115,7 @@ def _beta_tail() -> _NearTail:
         scale=a,
         log_height=log_constant - a * p.log1p(1 / odds) - b * p.log1p(odds),
         ratio=(1 + (1 - b) * odds / (a + 1 + s)) / (1 + odds),
-        gap=odds / (1 + odds) * (a + b * (1 + s)) / (a + 1 + s),
+        gap=odds / (1 + odds) * (1 + (b - 1) * (1 + s) / (a + 1 + s)),
     )
 
 

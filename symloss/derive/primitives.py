@@ -71,14 +71,16 @@ def _from_function(
     return BY_NAME[name]
 
 
-from_function = _from_function
-
-
 def _twin(function: Any, bounds: tuple[float, float] = _ANY, **options: Any) -> Any:
     SYMPY_TWINS[function] = _from_function(
         function.__name__, lambda u: function(u), bounds, **options
     )
     return SYMPY_TWINS[function]
+
+
+def for_bodies(name: str, arity: int) -> Any:
+    """A function that only other primitives' bodies call, so that nothing asks for its meaning."""
+    return _from_function(name, lambda *_: sp.nan, arity=arity)
 
 
 def _polygamma(order: int) -> Any:

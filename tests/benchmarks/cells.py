@@ -41,6 +41,7 @@ PARAMETERS = {
     "pos_weight": 3.0,
     "power": 1.25,
     "smooth": 0.5,
+    "temperature": 4.0,
 }
 
 

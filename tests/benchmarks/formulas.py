@@ -150,6 +150,30 @@ def weibull_aft(xp, log_scale, log_shape, time, event):
 
 
 @formula
+def von_mises(xp, location, log_concentration, y):
+    concentration = xp.exp(log_concentration)
+    return 2 * concentration * xp.square(xp.sin((y - location) / 2)) + xp.log(xp.i0e(concentration))
+
+
+@formula
+def ciou(xp, x, y, w, h, target_x, target_y, target_w, target_h):
+    def spans(a, a_size, b, b_size):
+        lows, highs = (a - a_size / 2, b - b_size / 2), (a + a_size / 2, b + b_size / 2)
+        shared = xp.relu(xp.minimum(*highs) - xp.maximum(*lows))
+        return shared, xp.maximum(*highs) - xp.minimum(*lows)
+
+    (shared_w, outer_w), (shared_h, outer_h) = (
+        spans(x, w, target_x, target_w),
+        spans(y, h, target_y, target_h),
+    )
+    shared = shared_w * shared_h
+    miss = 1 - shared / (w * h + target_w * target_h - shared)
+    distance = xp.square(x - target_x) + xp.square(y - target_y)
+    aspect = 4 / math.pi**2 * xp.square(xp.atan(target_w / target_h) - xp.atan(w / h))
+    return miss + distance / (outer_w * outer_w + outer_h * outer_h) + aspect * aspect / (miss + aspect)
+
+
+@formula
 def cross_entropy(xp, z, label, label_smoothing):
     log_p = xp.log_softmax(z)
     if label_smoothing == 0:
@@ -177,6 +201,12 @@ def nll(xp, log_p, label):
 @formula
 def kl_div(xp, log_q, p):
     return (xp.xlogy(p, p) - p * log_q).sum(-1)
+
+
+@formula
+def distillation(xp, student, teacher, temperature):
+    log_p, log_q = (xp.log_softmax(z / temperature) for z in (teacher, student))
+    return temperature**2 * (xp.exp(log_p) * (log_p - log_q)).sum(-1)
 
 
 @formula

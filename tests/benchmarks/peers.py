@@ -89,6 +89,7 @@ def _arguments(data, convert):
 
 def _namespace(library, **others):
     shared = ("exp", "expm1", "log", "log1p", "maximum", "ones_like", "sqrt", "square", "where")
+    shared += ("atan", "minimum", "sin")
     return SimpleNamespace(**{name: getattr(library, name) for name in shared}, **others)
 
 
@@ -128,6 +129,7 @@ def _torch_objective(data):
     xp = _namespace(
         torch,
         cast=lambda x, dtype: x.to(dtype),
+        i0e=torch.special.i0e,
         lgamma=torch.lgamma,
         log_ndtr=torch.special.log_ndtr,
         log_softmax=lambda z: z.log_softmax(-1),
@@ -225,6 +227,7 @@ def jax_jit(data):
     xp = _namespace(
         jnp,
         cast=lambda x, dtype: x.astype(dtype),
+        i0e=special.i0e,
         lgamma=special.gammaln,
         log_ndtr=special.log_ndtr,
         log_softmax=nn.log_softmax,

@@ -69,7 +69,7 @@ FITS = {
         "mse sse l1 smooth_l1 huber pseudo_huber log_cosh pinball expectile",
         lambda d: [(y := d.real), y],
     ),
-    **_for("gaussian laplace student_t", lambda d: [(y := d.real), d.real / 4, y]),
+    **_for("gaussian laplace student_t von_mises", lambda d: [(y := d.real), d.real / 4, y]),
     **_for(
         "bce_with_logits mse_of_sigmoid continuous_bernoulli", lambda d: [(z := d.real), expit(z)]
     ),
@@ -108,6 +108,7 @@ FITS = {
 # Values of single arguments at which a formula is singular, or to which a fit runs off.
 EDGES = {
     "negative_binomial": [{"log_size": 30}],
+    "von_mises": [{"log_concentration": 12}, {"log_concentration": -30}],
     "nb2": [{"log_alpha": -30}],
     "student": [{"log_nu": 30}],
     "zero_inflated": [{"logit_pi": -30}],

@@ -8,6 +8,7 @@ from symloss.check.verify import verify
 SLOW = (
     *("softmax_focal", "soft_cross_entropy", "dice", "cosine_embedding", "triplet_margin"),
     *("tweedie", "negative_binomial", "weibull_aft", "student_t"),
+    *("von_mises", "distillation", "ciou"),
 )
 
 

@@ -11,6 +11,7 @@ from symloss.derive import primitives as p
 from symloss.derive import rules
 from symloss.derive.derivation import derive, translated
 from symloss.derive.engine import Rewriter, Rule
+from symloss.derive.incomplete import log_beta_cdf, log_gamma_cdf, log_gamma_sf
 from symloss.derive.kinks import Magnitude, Signum, Where
 from symloss.derive.lowering.expressions import Lowering
 from symloss.derive.row_functions import LogSoftmax, LogSumExp, Others
@@ -41,6 +42,13 @@ softmax = exp(LogSoftmax(row))
 
 EXAMPLES = {
     "respell": [
+        *(sp.polygamma(order, u) for order in range(4)),
+        *(sp.besseli(order, x) for order in range(2)),
+        sp.lowergamma(a, u),
+        sp.uppergamma(u, a),
+        sp.betainc(a, u, 0, 1 / (1 + x**2)),
+        sp.betainc_regularized(a, u, 1 / (1 + u), 1),
+        sp.betainc_regularized(u, a, 1 / (2 + u), 1 / (1 + u)),
         sp.cot(x),
         sp.sec(x),
         sp.csc(x),
@@ -136,6 +144,12 @@ EXAMPLES = {
         p.powm1(u, x) / x,
     ],
     "power_of_vanishing": [p.power(1 + u * x**2, -1 / x)],
+    "bessel_minus_argument": [p.log_i0(u) - u * sp.cos(x), a * u - a * p.log_i0(u)],
+    "scaled_by_exponential": [exp(-u) * exp(p.log_i0(u))],
+    "other_tail": [
+        p.expm1(tail)
+        for tail in (log_gamma_cdf(a, u), log_gamma_sf(a, u), log_beta_cdf(a, u, exp(x)))
+    ],
     "normalise_bracket": [(2 * y - 2 * x) ** 3, u * (y - 1)],
     "known_value": [p.loggamma(2), p.sigmoid(0)],
     "signed_magnitude": [u * Signum(x) * Magnitude(x)],
@@ -203,8 +217,8 @@ def test_a_primitive_agrees_with_its_meaning_and_bounds(primitive):
     np.testing.assert_allclose(found, by_sympy(meaning), rtol=1e-13)
     assert ((primitive.bounds[0] <= found) & (found <= primitive.bounds[1])).all()
     if primitive not in (
-        p.trigamma,
         p.trigamma_diff,
+        p.bessel_curvature,
         p.binet_curvature,
     ):  # No Hessian differentiates these.
         np.testing.assert_allclose(values(call.diff(u)), by_sympy(meaning.diff(u)), rtol=1e-13)

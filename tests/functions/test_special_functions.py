@@ -199,7 +199,7 @@ def test_slopes_are_the_derivatives(name):
         (slope,) = run(lambda *x, i=i: slopes_at(function, x)[i], Type.FLOAT64, *arrays)
         ratios = (slope / expected)[np.isfinite(expected)]
         assert len(ratios) >= 3
-        if name.startswith("tetragamma"):
+        if name == "tetragamma_diff":
             assert 1 <= ratios.min() <= ratios.max() <= 1.5
         else:
             np.testing.assert_allclose(ratios, 1, rtol=1e-12)

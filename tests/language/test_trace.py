@@ -91,10 +91,22 @@ def test_a_vector_is_not_taken_for_one_number(reduce):
 def test_an_unsupported_function_is_named_with_its_line():
     def bessel(x: sl.Real):
         square = x**2
-        return sp.besseli(0, square)
+        return sp.besselj(0, square)
 
     line = bessel.__code__.co_firstlineno + 2
-    assert f"test_trace.py:{line}: bessel: `besseli` is not supported" in refusal(bessel)
+    assert f"test_trace.py:{line}: bessel: `besselj` is not supported" in refusal(bessel)
+
+
+@pytest.mark.parametrize(("function", "order"), [(sp.besseli, 2), (sp.polygamma, 4)])
+def test_an_order_that_kernels_lack_is_named(function, order):
+    def loss(x: sl.Positive):
+        return function(order, x)
+
+    def of_parameter(x: sl.Positive, *, n: sl.Positive = 1.0):
+        return function(n, x)
+
+    assert f"takes a whole order from 0 to {order - 1}, not {order}" in refusal(loss)
+    assert "not n" in refusal(of_parameter)
 
 
 def test_mistakes_in_the_arguments():

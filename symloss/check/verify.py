@@ -34,8 +34,10 @@ def verify(kernel: Kernel, references: References, seed: int) -> Checks:
         yield from _by_definition(
             kernel.formula, references, points, found, references.definition(points)
         )
-        ordinary = points[points.ordinary]
-        found = {name: [x[:, points.ordinary] for x in parts] for name, parts in found.items()}
+        # An infinite bound or a masked logit stands for a limit, which these references cannot take.
+        chosen = points.ordinary & np.isfinite(np.hstack([*points.inputs.values()])).all(axis=1)
+        ordinary = points[chosen]
+        found = {name: [x[:, chosen] for x in parts] for name, parts in found.items()}
         for against, expected in (
             ("finite differences", references.finite_differences(ordinary)),
             ("closed form", references.closed_form(ordinary)),

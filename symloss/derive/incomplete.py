@@ -120,7 +120,11 @@ def _beta_tail() -> _NearTail:
 
 
 def _log_tail(
-    name: str, meaning: Callable[..., sp.Expr], near: Callable[[], _NearTail], arity: int, lower: bool
+    name: str,
+    meaning: Callable[..., sp.Expr],
+    near: Callable[[], _NearTail],
+    arity: int,
+    lower: bool,
 ) -> Any:
     """The primitive for the logarithm of a tail. Those of its derivatives are made when needed."""
 

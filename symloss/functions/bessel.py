@@ -51,7 +51,10 @@ def _asymptotic_terms(order: int, count: int) -> list[Fraction]:
     if order == 0:
         return [Fraction(0), *(_ratio_term(n + 1) / -n for n in range(1, count))]
     steps = order - 1
-    return [(-1) ** steps * math.perm(n + steps - 1, steps) * _ratio_term(n) for n in range(1, count + 1)]
+    return [
+        (-1) ** steps * math.perm(n + steps - 1, steps) * _ratio_term(n)
+        for n in range(1, count + 1)
+    ]
 
 
 def _cumulant(order: int, bessel: Callable[[int], Any]) -> Any:
@@ -108,7 +111,10 @@ def _far_fit(order: int, start: int) -> Approximation:
     """The asymptotic series, up to its smallest term at `start`."""
     terms = [to_decimal(c) for c in _asymptotic_terms(order, 2 * start - order)]
     return Approximation(
-        lambda u: sum((c * u**n for n, c in enumerate(terms)), Decimal(0)), 0, 1 / start, _FAR_DEGREES
+        lambda u: sum((c * u**n for n, c in enumerate(terms)), Decimal(0)),
+        0,
+        1 / start,
+        _FAR_DEGREES,
     )
 
 

@@ -170,7 +170,11 @@ def ciou(xp, x, y, w, h, target_x, target_y, target_w, target_h):
     miss = 1 - shared / (w * h + target_w * target_h - shared)
     distance = xp.square(x - target_x) + xp.square(y - target_y)
     aspect = 4 / math.pi**2 * xp.square(xp.atan(target_w / target_h) - xp.atan(w / h))
-    return miss + distance / (outer_w * outer_w + outer_h * outer_h) + aspect * aspect / (miss + aspect)
+    return (
+        miss
+        + distance / (outer_w * outer_w + outer_h * outer_h)
+        + aspect * aspect / (miss + aspect)
+    )
 
 
 @formula

@@ -113,6 +113,13 @@ def test_the_extended_losses_follow_their_formulas():
         (k.tweedie, (z, t), {"power": 1}, np.exp(z) - t * z),
         (k.tweedie, (z, t), {"power": 2}, z + t * np.exp(-z)),
         (k.student_t, (z, s, y), {"df": 3}, stats.t.logpdf(0, 3) - stats.t.logpdf(y, 3, z, size)),
+        (k.von_mises, (z, s, y), {}, -stats.vonmises.logpdf(y, size, z) - np.log(2 * np.pi)),
+        (
+            k.distillation,
+            (np.c_[0 * z, z], np.c_[0 * y, y]),
+            {"temperature": 3},
+            9 * stats.entropy(np.exp([0 * y, y / 3]), np.exp([0 * z, z / 3])),
+        ),
         (k.weibull_aft, (z, s, t, b), {}, -np.where(b, weibull.logpdf(t), weibull.logsf(t))),
         (
             k.negative_binomial,
@@ -127,3 +134,18 @@ def test_the_extended_losses_follow_their_formulas():
     for kernel, arrays, parameters, values in expected:
         found = kernel(*arrays, reduction="none", **parameters)
         np.testing.assert_allclose(found, values, rtol=1e-9, err_msg=kernel.__name__)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_von_mises_at_a_concentration_where_its_bessel_function_overflows(dtype):
+    # By the asymptotic series, log I₀(κ) - κ is -log(2πκ) / 2 + 1 / 8κ to this precision.
+    arrays = np.array([[0.25], [16], [0.25]], dtype)
+    value, (_, slope) = k.von_mises.value_and_grad(*arrays)
+    small = np.exp(-16) / 8
+    expected = -8 - log(2 * np.pi) / 2 + small, -0.5 - small
+    np.testing.assert_allclose([value, *slope], expected, rtol=32 * np.finfo(dtype).eps)
+
+
+def test_ciou_of_equal_and_of_different_boxes():
+    boxes = np.array([[1, 2, 3, 4, 1, 2, 3, 4], [1, 2, 3, 4, 1.75, 2.5, 2, 5.5]]).T
+    np.testing.assert_allclose(k.ciou(*boxes, reduction="none"), [0, 0.584481746595239], 1e-14)

@@ -53,7 +53,9 @@ def test_the_ends_give_limits_and_nan_stays(name, type):
 @pytest.mark.parametrize("name", ENDS)
 def test_slopes_are_the_derivatives(name):
     function, step, x = FUNCTIONS[name], arb(2) ** -50, np.array([0.25, 2.5, 20, 60, 1e6])
-    expected = [(function.exact(a + step) - function.exact(a - step)) / (2 * step) for a in x.tolist()]
+    expected = [
+        (function.exact(a + step) - function.exact(a - step)) / (2 * step) for a in x.tolist()
+    ]
     (slope,) = run(lambda x: slopes_at(function, [x])[0], Type.FLOAT64, x)
     np.testing.assert_allclose(slope, list(map(float, expected)), rtol=1e-10)
 

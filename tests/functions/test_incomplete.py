@@ -45,7 +45,9 @@ def test_the_error_is_within_the_stated_shortfall(fraction, index):
         expected = [function.exact(*map(arb, point)) for point in arrays.T.tolist()]
         for type in TYPES:
             parts = np.transpose(run(function, type, *arrays)).tolist()
-            errors = [float(abs(sum(map(arb, x)) - y)) for x, y in zip(parts, expected, strict=True)]
+            errors = [
+                float(abs(sum(map(arb, x)) - y)) for x, y in zip(parts, expected, strict=True)
+            ]
             (stated,) = run(function.shortfall, type, *arrays)
             assert (errors <= stated).all(), type
     assert np.median(stated) < 1e-18
@@ -108,7 +110,11 @@ def test_a_tail_and_all_its_derivatives_are_those_of_mpmath(loss, tail, points):
         orders = [0 * axes[0], *axes, *(2 * axes), *(axes + axes[0])]
         with mpmath.workdps(60):
             expected = [
-                mpmath.diff(lambda *x: mpmath.log(tail(*x)), point, order.tolist(), h=mpmath.mpf(1e-20))
+                mpmath.diff(
+                    lambda *x: mpmath.log(tail(*x)), point, order.tolist(), h=mpmath.mpf(1e-20)
+                )
                 for order in orders
             ]
-        np.testing.assert_allclose(found, np.array(expected, float), rtol=1e-13, atol=1e-40, err_msg=str(point))
+        np.testing.assert_allclose(
+            found, np.array(expected, float), rtol=1e-13, atol=1e-40, err_msg=str(point)
+        )

@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 import sympy as sp
@@ -37,7 +37,8 @@ def _of_order(function: Callable[[arb, arb, int], arb]) -> Callable[[Jet, Jet], 
     return lambda order, x: x.chain(lambda derivative: each(order.value, x.value, derivative))
 
 
-class _Integral(NamedTuple):
+@dataclass(frozen=True)
+class _Integral:
     """An incomplete integral. Each function takes the shapes, and then the end that moves."""
 
     value: Callable[..., arb]
@@ -57,7 +58,7 @@ class _Integral(NamedTuple):
             return function(*args)
         # Each derivative in a shape brings down a logarithm of the variable of integration.
         scales = [abs(s.log()) for s in (x, 1 - x)[: len(shapes)] if not s.is_zero()]
-        growth = 8 * (1 + sum(scales) + sum(1 / a + abs(a.log()) for a in shapes)).mid()
+        growth = 8 * (sum(scales, arb(1)) + sum(1 / a + abs(a.log()) for a in shapes)).mid()
         share = arb(2) ** -(ctx.prec // 4)
         step, total = share / growth, arb(0)
         for signs in itertools.product((1, -1), repeat=len(in_shapes)):

@@ -34,7 +34,7 @@ def verify(kernel: Kernel, references: References, seed: int) -> Checks:
         yield from _by_definition(
             kernel.formula, references, points, found, references.definition(points)
         )
-        # An infinite bound or a masked logit stands for a limit, which these references cannot take.
+        # An infinite bound stands for a limit, which these references cannot take.
         chosen = points.ordinary & np.isfinite(np.hstack([*points.inputs.values()])).all(axis=1)
         ordinary = points[chosen]
         found = {name: [x[:, chosen] for x in parts] for name, parts in found.items()}

@@ -21,7 +21,7 @@ from symloss.functions.continued_fraction import ContinuedFraction, raised
 from symloss.functions.incomplete import beta_fraction, gamma_fraction
 from symloss.functions.taylor import Index
 from symloss.language.primitive import new_primitive
-from symloss.language.rows import Scalar
+from symloss.language.rows import RealFunction, Scalar
 
 # How far past the mean the lower tail's fraction serves. Near 0 the upper tail's would be slow.
 # Irrational, so that no input ties with a border, where balls could not tell the side.
@@ -37,6 +37,10 @@ def _primitive_of(fraction: ContinuedFraction) -> Any:
 
 
 _gamma_fraction, _beta_fraction = map(_primitive_of, (gamma_fraction, beta_fraction))
+
+
+class Derivative(RealFunction):
+    """Of a call in one of its arguments, for a meaning that has no closed form."""
 
 
 class _NearTail(NamedTuple):
@@ -143,12 +147,10 @@ def _log_tail(
             return [*in_shapes, in_position / args[-1]]
 
         def written_out(*args: sp.Expr) -> sp.Expr:
-            *shapes, x = places = [sp.Dummy(positive=True) for _ in args]
-            result = meaning(*places)
-            for _ in range(index[-1]):
-                result = x * result.diff(x)
-            in_shapes = [pair for pair in zip(shapes, index, strict=False) if pair[1]]
-            return sp.Subs(sp.Derivative(result, *in_shapes) if in_shapes else result, places, args)
+            place = max(i for i, order in enumerate(index) if order)
+            before = member(tuple(n - (i == place) for i, n in enumerate(index)))
+            slope = Derivative(before(*args), args[place])
+            return args[-1] * slope if index[-1] else slope
 
         suffix = "".join(x * n for x, n in zip("ab"[: arity - 1] + "t", index, strict=True))
         return new_primitive(
@@ -157,6 +159,8 @@ def _log_tail(
             slopes,
             lambda *args: at(form(index), args),
             (-math.inf, math.inf if suffix else 0),
+            # With a notation of its own, a report does not write it out.
+            latex=rf"\mathrm{{{name.replace('_', r'\_')}}}_{{{suffix}}}" if suffix else None,
             arity=arity,
         )
 

@@ -24,8 +24,15 @@ _NEAR, _NEARER = sp.Rational(1, 10**10), sp.Rational(1, 10**13)
 _AGREEMENT = 1e-6
 _DEEPEST_POLE = 2
 # No derivative of these beyond the second is at hand.
-_GAMMAS: tuple[type, ...]
-_GAMMAS = (sp.gamma, sp.loggamma, sp.factorial, sp.binomial, sp.beta, sp.polygamma, sp.besseli)
+_GAMMAS: tuple[type, ...] = (
+    sp.gamma,
+    sp.loggamma,
+    sp.factorial,
+    sp.binomial,
+    sp.beta,
+    sp.polygamma,
+    sp.besseli,
+)
 _GAMMAS += (sp.lowergamma, sp.uppergamma, sp.betainc, sp.betainc_regularized)
 
 

@@ -9,7 +9,6 @@ a polynomial in 1 / |x| from there on.
 # mypy: disable-error-code="has-type"
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from decimal import Decimal
@@ -64,7 +63,8 @@ def _cumulant(order: int, bessel: Callable[[int], Any]) -> Any:
     def moment(n: int) -> Any:
         return sum(math.comb(n, k) * bessel(abs(n - 2 * k)) for k in range(n + 1)) / (2**n * total)
 
-    moments, cumulants = [moment(n) for n in range(1, order + 1)], []
+    moments = [moment(n) for n in range(1, order + 1)]
+    cumulants: list[Any] = []
     for n, own in enumerate(moments):
         earlier = (math.comb(n, k) * x * moments[n - 1 - k] for k, x in enumerate(cumulants))
         cumulants.append(own - sum(earlier))
@@ -74,7 +74,9 @@ def _cumulant(order: int, bessel: Callable[[int], Any]) -> Any:
 @functools.cache
 def _decimal_bessel(x: Decimal, n: int) -> Decimal:
     term = total = (x / 2) ** n / math.factorial(n)
-    for k in itertools.takewhile(lambda _: term > total.scaleb(-100), itertools.count(1)):
+    k = 0
+    while term > total.scaleb(-100):
+        k += 1
         term *= x * x / (4 * k * (k + n))
         total += term
     return total

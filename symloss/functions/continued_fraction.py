@@ -1,8 +1,8 @@
 """Continued fractions of a fixed depth, with their partial derivatives and a bound on their error.
 
-A fraction is s₂, where s_k = p_k / (q_k + s_{k+1}). Graphs have no loops, so the depth cannot follow
-the arguments. What the last level leaves out is measured instead, and stated as the function's
-`shortfall`, which sends the samples that need more levels on to Arb.
+A fraction is s₂, where s_k = p_k / (q_k + s_{k+1}). Graphs have no loops, so the depth cannot
+follow the arguments. What the last level leaves out is bounded instead, and stated as the
+function's `shortfall`, which sends the samples that need more levels on to Arb.
 """
 
 import functools
@@ -25,7 +25,7 @@ _HIGHEST_ORDER = 3
 _DEPTH = {Type.FLOAT32: 9, Type.FLOAT64: 57, Type.DOUBLE_DOUBLE: 129}
 # The deeper levels matter so little that double-double leaves them to float64.
 _WIDE_DEPTH = 25
-# A derivative's error is at most so many times the value's, over the span in which the value changes.
+# Over the span in which the value changes, a derivative's error is at most so many of the value's.
 _GROWTH = 24
 # Arb stops at the first depth once it has the first number of bits, and at the second in any case.
 _EXACT_BITS, _EXACT_DEPTHS = 128, (1024, 16384)

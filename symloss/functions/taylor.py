@@ -84,7 +84,7 @@ def _up_to(top: Index) -> Iterator[Index]:
 
 
 def _convolution(a: dict[Index, Node], b: dict[Index, Node], index: Index, total: Node) -> Node:
-    """`total` plus that coefficient of the product, added up in an order that `top` leaves alone."""
+    """`total` plus that coefficient of the product, summed in an order that `top` leaves alone."""
     for own in _up_to(index):
         other = tuple(map(operator.sub, index, own))
         if own in a and other in b:

@@ -19,7 +19,7 @@ COUNT = 60
 
 
 def arguments(fraction):
-    """Shapes of all sizes, also whole ones, and positions mostly where the fractions are slowest."""
+    """Shapes of all sizes, some whole, and positions mostly where the fractions are slowest."""
     rng = np.random.default_rng(0)
     shapes = np.exp(rng.uniform(-7, 10, (fraction.shapes, COUNT)))
     shapes = np.where(rng.random(shapes.shape) < 0.3, np.ceil(shapes**0.3), shapes)

@@ -133,6 +133,11 @@ def _plain(type: Type) -> Type:
     return Type.FLOAT64 if type is Type.DOUBLE_DOUBLE else type
 
 
+def _vanishing(shapes: Sequence[Any]) -> Any:
+    """A fraction of two shapes vanishes with their sum, so its derivatives are this much larger."""
+    return 1 + 1 / sum(shapes) if len(shapes) > 1 else 1
+
+
 def _body(fraction: ContinuedFraction, index: Index, *args: Node) -> Node:
     return _levels(fraction, index, *args)[0].value[index] * _factorial(index)
 
@@ -157,6 +162,8 @@ def _shortfall(fraction: ContinuedFraction, index: Index, *args: Node) -> Node:
     if type is not plain:
         rounding += effect(_WIDE_DEPTH - 1, _WIDE_DEPTH - 1) * FORMATS[plain].eps
     error = 2 * (effect(-2, len(levels)) + cancellation * rounding)
+    if any(index):
+        error *= _vanishing([size(x) for x in args[: fraction.shapes]])
     for place, order in enumerate(index):
         if order:
             slope = top.denominator[raised((0,) * len(index), place)]
@@ -258,6 +265,7 @@ def _exact(fraction: ContinuedFraction, index: Index, *args: Any) -> Any:
         pace, sizes = _GROWTH * cancellation, around.sizes
         moved = sum(x.rad() / size for x, size in zip(moving, sizes, strict=True)) * pace
         error = rest + abs(value) * (moved + (around.step * pace) ** 2 * any(index))
+        error *= _vanishing(moving[:-1]) if any(index) else 1
         for size, order in zip(sizes, index, strict=True):
             error *= (pace / size) ** order
         return around.derivative(index) + arb(0, 1) * error

@@ -74,7 +74,8 @@ def verify_outputs(
 
 
 def _ordinary(points: Points, found: Found) -> tuple[Points, Found]:
-    chosen = points.ordinary
+    # An infinite bound stands for a limit, which only the rewritten formula can take.
+    chosen = points.ordinary & np.isfinite(np.hstack([*points.inputs.values()])).all(axis=1)
     return points[chosen], {name: [x[:, chosen] for x in parts] for name, parts in found.items()}
 
 

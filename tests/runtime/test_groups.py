@@ -10,7 +10,7 @@ from symloss_kernels import cox_breslow, cross_entropy, mse, ordered_logit, rank
 RNG = np.random.default_rng(0)
 IDS = RNG.permutation(np.repeat([30, 10, 50, 20, 40], [3, 1, 7, 3, 20]))
 SCORE, GRADE = RNG.normal(size=len(IDS)), RNG.integers(3, size=len(IDS))
-MEMBERS = [IDS == x for x in np.unique(IDS)]
+MEMBERS = [x == IDS for x in np.unique(IDS)]
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from symloss.derive.rules import (
     removable,
     row_sums,
     second_index,
+    special,
     translate,
 )
 
@@ -23,6 +24,7 @@ LIFT = (
     *cancellation.RULES,
     *logarithms.RULES,
     *exponentials.RULES,
+    *special.RULES,
     *algebra.NORMAL_FORM,
     *removable.RULES,
 )

@@ -68,7 +68,7 @@ def test_a_mistake_is_named_at_its_line(body, cause):
 
 
 def test_an_index_must_be_summed_over():
-    with pytest.raises(sl.DefinitionError, match="an sl.Index is left over"):
+    with pytest.raises(sl.DefinitionError, match="Index is left over"):
         formula_of(lambda x, y, j, k: sl.sum(x) + x[j])
 
 

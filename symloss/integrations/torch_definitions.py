@@ -152,3 +152,65 @@ def torch_log_kl_div(input: sl.Real, target: sl.Real) -> sp.Expr:
 def torch_log_kl_div_both(input: sl.Real, target: sl.Real) -> sp.Expr:
     """One term of the Kullback-Leibler divergence. Input and target are logarithms."""
     return sp.exp(target) * (target - input)
+
+
+@sl.loss
+def torch_soft_margin(input: sl.Real, label: sl.Sign) -> sp.Expr:
+    """The logistic loss of a label that is -1 or +1."""
+    return sp.log(1 + sp.exp(-label * input))
+
+
+@sl.loss
+def torch_multi_margin(
+    input: sl.Vector[sl.Real],
+    label: sl.Label,
+    *,
+    margin: sl.Real = 1.0,
+    squared: sl.Binary = 0,
+    class_weight: sl.Vector[sl.Real] = 1.0,
+) -> sp.Expr:
+    """The mean hinge, or its square, between the label's score and each of the others."""
+    gap = margin - sl.pick(input, label) + input
+    hinge = sp.Piecewise((0, gap <= 0), (gap**2, squared > 0), (gap, True))
+    return sl.pick(class_weight, label) * sl.sum((1 - sl.one_hot(label)) * hinge) / sl.size(input)
+
+
+@sl.loss(wrt=("input", "var"))
+def torch_gaussian_nll(
+    input: sl.Real,
+    target: sl.Real,
+    var: sl.NonNegative,
+    held: sl.NonNegative,
+    *,
+    eps: sl.NonNegative = 1e-6,
+    full: sl.Binary = 0,
+) -> sp.Expr:
+    """Normal noise of a variance that is raised to eps, yet keeps its slope. Pass var as held."""
+    variance = sp.Piecewise((var - held + eps, held < eps), (var, True))
+    return (sp.log(variance) + (input - target) ** 2 / variance + full * sp.log(2 * sp.pi)) / 2
+
+
+def _stirling(count: sp.Expr, full: sp.Expr) -> sp.Expr:
+    """What PyTorch takes for the logarithm of a factorial."""
+    approximation = count * sp.log(count) - count + sp.log(2 * sp.pi * count) / 2
+    return sp.Piecewise((approximation, (full > 0) & (count > 1)), (0, True))
+
+
+@sl.loss(wrt=("input", "target"))
+def torch_poisson_nll_both(
+    input: sl.NonNegative,
+    target: sl.NonNegative,
+    *,
+    eps: sl.NonNegative = 1e-8,
+    full: sl.Binary = 0,
+) -> sp.Expr:
+    """The Poisson loss of a mean."""
+    return input - target * sp.log(input + eps) + _stirling(target, full)
+
+
+@sl.loss(wrt=("input", "target"))
+def torch_log_poisson_nll_both(
+    input: sl.Real, target: sl.NonNegative, *, full: sl.Binary = 0
+) -> sp.Expr:
+    """The Poisson loss of the logarithm of a mean."""
+    return sp.exp(input) - target * input + _stirling(target, full)

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import inspect
 import itertools
 import pickle
 import subprocess
@@ -20,8 +21,10 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import symloss as sl
+import symloss.integrations.torch as drop_ins
 import symloss_kernels as kernels
-from symloss.integrations.torch import as_function, as_module, operator
+from symloss.integrations.torch import as_function, as_module, operator, registry
+from symloss.integrations.torch.handover import run
 
 bce = as_function(kernels.bce_with_logits)
 cross_entropy = as_function(kernels.cross_entropy)
@@ -46,6 +49,11 @@ def gradient(loss, x, **options):
     return torch.autograd.grad(loss, x, **options)[0]
 
 
+def composed(z, target, reduction):
+    losses = z.exp().log1p() - target * z
+    return losses if reduction == "none" else getattr(losses, reduction)()
+
+
 @pytest.mark.parametrize("reduction", REDUCTIONS)
 def test_first_and_second_derivatives(reduction):
     for function, leaves in [
@@ -55,8 +63,10 @@ def test_first_and_second_derivatives(reduction):
         (functools.partial(gaussian, target=Y), [leaf(6), leaf()]),
     ]:
         function = functools.partial(function, reduction=reduction)
-        assert torch.autograd.gradcheck(function, leaves, check_batched_grad=True)
-        assert torch.autograd.gradgradcheck(function, leaves)
+        assert torch.autograd.gradcheck(
+            function, leaves, check_batched_grad=True, check_forward_ad=True
+        )
+        assert torch.autograd.gradgradcheck(function, leaves, check_fwd_over_rev=True)
 
 
 @pytest.mark.parametrize("reduction", ["mean", "none"])
@@ -64,7 +74,7 @@ def test_first_and_second_derivatives(reduction):
 def test_opcheck(method, reduction):
     logits = leaf(3, 4).detach().T.requires_grad_(method != "hvp")
     tensors = [logits, LABELS, CLASS_WEIGHT] + [leaf(4, 3)] * (method == "hvp")
-    text = f"{operator.register(kernels.cross_entropy, (0,))} {reduction} class_weight"
+    text = f"{registry.register(kernels.cross_entropy, (0,))} {reduction} class_weight"
     outcomes = torch.library.opcheck(operator.operator, (text, method, tensors))
     assert set(outcomes.values()) == {"SUCCESS"}
 
@@ -300,12 +310,16 @@ def test_checkpoints_and_modes_without_gradients():
         lambda f: lambda z: torch.func.jacrev(torch.func.jacrev(f))(z[:, 0]),
         lambda f: lambda z: gradient(torch.vmap(f, in_dims=1)(z).square().sum(), z),
         lambda f: lambda z: torch.autograd.functional.hvp(lambda x: f(x).sum(), z[:, 0], Y),
+        lambda f: torch.func.jacfwd(torch.vmap(f, in_dims=1)),
+        lambda f: torch.vmap(torch.func.hessian(f), in_dims=1),
+        lambda f: lambda z: torch.func.jacfwd(torch.func.jacfwd(f))(z[:, 0]),
+        lambda f: torch.func.jacrev(torch.func.jacfwd(torch.vmap(f, in_dims=1))),
         lambda f: lambda z: make_fx(lambda x: f(x))(z[:, 0])(z[:, 1]).detach(),
     ],
 )
 def test_transforms(transform, reduction):
     z = leaf(6, 3)
-    functions = (functools.partial(f, target=Y, reduction=reduction) for f in (bce, reference))
+    functions = (functools.partial(f, target=Y, reduction=reduction) for f in (bce, composed))
     assert_close(*(transform(function)(z) for function in functions))
 
 
@@ -319,6 +333,25 @@ def test_compile_with_changing_shapes_and_parameters():
         z = leaf(rows, 3)
         ours, eager = (function(z, LABELS[:rows], smoothing) for function in (compiled, loss))
         assert_close((ours, gradient(ours, z)), (eager, gradient(eager, z)))
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+def test_a_scheduled_parameter_is_not_compiled_for_each_value(backend):
+    from torch._dynamo.testing import CompileCounterWithBackend
+
+    module, counter = as_module(kernels.bce_with_logits), CompileCounterWithBackend(backend)
+
+    def loss(z, weight, smoothing):
+        of_rows = drop_ins.cross_entropy(z.view(2, 3), LABELS[:2], label_smoothing=smoothing)
+        return bce(z, Y, pos_weight=weight) + module(z, Y) + of_rows
+
+    torch.compiler.reset()
+    compiled = torch.compile(loss, fullgraph=True, backend=counter)
+    for step in range(1, 13):
+        z, module.pos_weight = leaf(6), step / 7
+        ours, eager = (function(z, step / 3, step / 13) for function in (compiled, loss))
+        assert_close((ours, gradient(ours, z)), (eager, gradient(eager, z)), rtol=1e-14, atol=1e-15)
+    assert counter.frame_count <= 3
 
 
 def test_compile_of_transforms():
@@ -335,6 +368,42 @@ def test_an_exported_module_is_differentiable():
         exported(z, Y.clone().requires_grad_())
 
 
+@pytest.mark.slow
+def test_an_exported_program_loads_in_another_process(tmp_path):
+    @sl.loss
+    def quartic(prediction: sl.Real, target: sl.Real):
+        return (prediction - target) ** 4 / 3
+
+    class Model(torch.nn.Module):
+        def forward(self, z, weight, labels):
+            return own(z, 0.5) + cross_entropy(drop_ins.LazyLogits(z, weight), labels)
+
+    own, inputs = as_function(quartic), (leaf(4, 2), leaf(3, 2), LABELS)
+    program = torch.export.export(Model(), tuple(x.detach() for x in inputs))
+    torch.export.save(program, tmp_path / "model.pt2")
+    loss = Model()(*inputs)
+    torch.save((inputs, loss.detach(), gradient(loss, inputs[0])), tmp_path / "expected.pt")
+    code = """
+import sys, torch, symloss.integrations.torch
+inputs, *expected = torch.load("expected.pt")
+loss = torch.export.load("model.pt2").module()(*inputs)
+torch.testing.assert_close([loss, *torch.autograd.grad(loss, inputs[0])], expected)
+assert "symloss.api" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=tmp_path)
+
+
+def test_every_kernel_survives_the_text_of_an_exported_graph():
+    for name in kernels.__all__:
+        kernel = getattr(kernels, name)
+        restored, wrt = registry._unpacked(registry._packed(kernel, (0, 1)))
+        assert (restored.signature, restored.formula.nodes) == (
+            kernel.signature,
+            kernel.formula.nodes,
+        )
+        assert wrt == (0, 1)
+
+
 def test_a_graph_from_another_process_names_the_kernel_that_it_needs():
     with pytest.raises(sl.InputError, match=r"kernel mse-0.*as_function"):
         operator.operator("mse-0 mean", "value", [Y, Y])
@@ -342,14 +411,70 @@ def test_a_graph_from_another_process_names_the_kernel_that_it_needs():
 
 def test_vmap_of_an_empty_batch():
     assert torch.vmap(lambda z: bce(z, Y, reduction="none"))(leaf(0, 6)).shape == (0, 6)
+    assert torch.vmap(lambda z: bce(z, Y))(leaf(0, 6)).shape == (0,)
+    assert torch.vmap(lambda w: bce(Y, Y, pos_weight=w))(torch.ones(0)).shape == (0,)
 
 
-def test_forward_mode_raises():
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+def test_vmap_is_one_call_in_which_each_member_has_its_own_mean(reduction, monkeypatch):
+    def loss(z, labels, weight):
+        options = {"class_weight": CLASS_WEIGHT, "ignore_index": 1, "sample_weight": weight}
+        return cross_entropy(z, labels, reduction=reduction, **options).sum()
+
+    # The second member has only ignored rows, and the third no weight.
+    labels = torch.stack([LABELS, torch.ones_like(LABELS), LABELS, LABELS.flip(0)])
+    for weights in (torch.tensor([1.0, 2, 0, 3]), torch.arange(16.0).view(4, 4)):
+        batch, calls = (leaf(4, 4, 3).detach(), labels, weights), []
+        members = [torch.func.grad_and_value(loss)(*x) for x in zip(*batch, strict=True)]
+        with monkeypatch.context() as patch:
+            patch.setattr(operator, "run", lambda *x, calls=calls: calls.append(x) or run(*x))
+            found = torch.vmap(torch.func.grad_and_value(loss))(*batch)
+        assert_close(found, tuple(map(torch.stack, zip(*members, strict=True))), equal_nan=True)
+        assert len(calls) == 1
+
+
+def test_vmap_over_scalars_and_parameters():
+    z, numbers = leaf(3, 6).detach().float(), Y[1:4]
+    for function, batch in [
+        (lambda z, y: bce(z, y), (z, numbers)),
+        (lambda y: bce(z[0], y), (numbers,)),
+        (lambda z: bce(z, Y[2]), (z[:, 0],)),
+        (lambda y: bce(z[0, 0], y), (numbers.float(),)),
+        (lambda z, w: bce(z, Y, pos_weight=w), (z, numbers)),
+        (lambda z, label: cross_entropy(z, label), (z, LABELS[:3])),
+        (lambda label: cross_entropy(z, label), (LABELS[:3],)),
+    ]:
+        expected = torch.stack([function(*x) for x in zip(*batch, strict=True)])
+        assert_close(torch.vmap(function)(*batch), expected)
+    with pytest.raises(sl.InputError, match="takes rows"):
+        torch.vmap(cross_entropy)(z[:, 0], LABELS[:3])
+
+
+def test_forward_mode_raises_where_there_is_no_derivative():
     z = leaf(6).detach()
-    with pytest.raises(NotImplementedError, match="jvp"):
-        torch.func.jvp(lambda z: bce(z, Y), (z,), (z,))
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="`target` requires"):
         bce(z, forward_ad.make_dual(Y, z))
+    for outer in (torch.func.jacfwd, torch.func.jacrev):
+        with pytest.raises(NotImplementedError, match="third"):
+            outer(torch.func.hessian(lambda z: bce(z, Y)))(z)
+    exported = torch.export.export(as_module(kernels.bce_with_logits), (z, Y)).module()
+    with pytest.raises(NotImplementedError, match="no forward mode"):
+        torch.func.jvp(lambda z: exported(z, Y), (z,), (z,))
+
+
+def test_forward_mode_needs_no_grad_mode():
+    z, target = leaf(6), Y.clone().requires_grad_()
+    with torch.no_grad(), forward_ad.dual_level():
+        losses = (f(forward_ad.make_dual(z, Y), target) for f in (bce, reference))
+        assert_close(*(forward_ad.unpack_dual(x).tangent for x in losses))
+
+
+def test_a_tangent_passes_through_an_earlier_graphs_backward_pass():
+    z, one = leaf(6), torch.ones((), dtype=torch.float64)
+    loss = bce(z, Y)
+    with forward_ad.dual_level():
+        result = gradient(loss, z, grad_outputs=forward_ad.make_dual(one, 2 * one))
+        assert_close(forward_ad.unpack_dual(result).tangent, 2 * gradient(reference(z, Y), z))
 
 
 def test_a_third_derivative_raises():
@@ -372,6 +497,33 @@ def test_a_gradient_outside_wrt_raises(name):
         torch.vmap(loss)(x.expand(2)).sum().backward()
     with torch.no_grad():
         assert loss(x) == loss(0.5)
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+def test_tensors_that_are_not_dense_are_refused_by_name():
+    import torch.testing._internal.distributed.fake_pg
+    from torch.distributed.tensor import DeviceMesh, DTensor, Shard
+
+    torch.distributed.init_process_group(
+        store=torch.distributed.HashStore(), rank=0, world_size=1, backend="fake"
+    )
+    try:
+        sharded = DTensor.from_local(leaf(4, 3), DeviceMesh("cpu", [0]), [Shard(0)])
+    finally:
+        torch.distributed.destroy_process_group()
+    rows = [torch.ones(2, 3), torch.ones(1, 3)]
+    for message, x in [
+        ("DTensor", sharded),
+        ("nested", torch.nested.nested_tensor(rows)),
+        ("nested", torch.nested.nested_tensor(rows, layout=torch.jagged)),
+        ("sparse", torch.eye(3).to_sparse()),
+    ]:
+        functions = [getattr(drop_ins, name) for name in drop_ins.functional.__all__]
+        for function in (bce, cross_entropy, drop_ins.LazyLogits, *functions):
+            parameters = inspect.signature(function).parameters.values()
+            count = max(sum(p.default is p.empty for p in parameters), 2)
+            with pytest.raises(sl.InputTypeError, match=message):
+                function(*[x] * count)
 
 
 def test_other_mistakes_are_named():

@@ -157,6 +157,61 @@ def test_a_masked_class_with_no_probability_adds_nothing(differentiated):
         assert gradient.isfinite().all()
 
 
+@pytest.mark.parametrize("shape", SHAPES)
+def test_losses_of_signs(shape):
+    signs = normal(*shape).sign()
+    for target in (signs, normal(*shape[-1:]).sign().long()):
+        compare("soft_margin_loss", normal(*shape), target, differentiated=[1])
+    compare("margin_ranking_loss", normal(*shape), normal(*shape), signs, margin=0.3)
+    compare("margin_ranking_loss", *(normal(*shape) for _ in range(3)), differentiated=[3])
+
+
+@pytest.mark.parametrize(
+    "shapes", [[(6, 3), (6,)], [(3,), ()], [(3,), (1,)], [(1, 3), ()], [(0, 3), (0,)]]
+)
+def test_multi_margin(shapes):
+    # Whole numbers put some scores exactly on the margin.
+    arrays = normal(*shapes[0]).round(), torch.randint(3, shapes[1], generator=GENERATOR)
+    compare("multi_margin_loss", *arrays, differentiated=[1])
+    compare("multi_margin_loss", *arrays, p=2, margin=0.4, weight=normal(3), differentiated=[1])
+
+
+@pytest.mark.parametrize("shape", SHAPES[1:])
+def test_multilabel_soft_margin(shape):
+    compare("multilabel_soft_margin_loss", normal(*shape), uniform(*shape))
+    arrays, weight = (normal(*shape), uniform(*shape).round().long()), normal(shape[-1])
+    compare("multilabel_soft_margin_loss", *arrays, weight=weight, differentiated=[1])
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_triplet_margin(shape):
+    anchor, negative = normal(*shape), normal(*shape)
+    for options in [{}, {"eps": 0.1, "margin": 2.0}, {"p": 1}, {"p": math.inf, "swap": True}]:
+        arrays = anchor, normal(*shape), negative
+        compare("triplet_margin_loss", *arrays, differentiated=[3], **options)
+    compare("triplet_margin_loss", anchor, anchor, negative, margin=9.0, differentiated=[3])
+
+
+def test_a_small_variance_is_raised_and_keeps_its_gradient():
+    variances = torch.tensor([0, 0.01, 0.25, 2], dtype=torch.float64)
+    compare("gaussian_nll_loss", normal(4), normal(4), variances, eps=0.25, differentiated=[1, 3])
+    compare("gaussian_nll_loss", normal(4), normal(4), var=0.3, full=True)
+
+
+def test_poisson_at_a_mean_and_a_count_of_0():
+    arrays = torch.tensor([0, 0, 2, 3.0]), torch.tensor([0, 1, 0, 5])
+    for options in [{}, {"full": True}, {"full": True, "log_input": False}]:
+        compare("poisson_nll_loss", *arrays, differentiated=[1], **options)
+
+
+def test_soft_margins_keep_their_tails():
+    z = torch.tensor([-200.0, 50.0], requires_grad=True)
+    loss = st.soft_margin_loss(z, torch.ones(2), reduction="none")
+    expected = torch.tensor([[200, math.exp(-50)], [-1, -math.exp(-50)]])
+    found = torch.stack([loss, *torch.autograd.grad(loss.sum(), z)])
+    torch.testing.assert_close(found, expected, rtol=1e-6, atol=0)
+
+
 MODULES = [
     ("MSELoss", {}, normal(6, 3)),
     ("L1Loss", {}, normal(6, 3)),
@@ -169,6 +224,14 @@ MODULES = [
     ("CrossEntropyLoss", {"weight": uniform(3), "label_smoothing": 0.1}, labels((6, 3))),
     ("NLLLoss", {"weight": uniform(3), "ignore_index": 1}, labels((6, 3))),
     ("KLDivLoss", {"log_target": True}, normal(6, 3)),
+    ("SoftMarginLoss", {}, normal(6, 3).sign()),
+    ("MarginRankingLoss", {"margin": 0.3}, normal(6, 3), normal(6, 3).sign()),
+    ("MultiMarginLoss", {"p": 2, "margin": 0.3, "weight": uniform(3)}, labels((6, 3))),
+    ("MultiLabelSoftMarginLoss", {"weight": uniform(3)}, uniform(6, 3)),
+    ("TripletMarginLoss", {"margin": 2.0, "eps": 0.1}, normal(6, 3), normal(6, 3)),
+    ("TripletMarginLoss", {"p": 3, "swap": True}, normal(6, 3), normal(6, 3)),
+    ("GaussianNLLLoss", {"full": True, "eps": 0.3}, normal(6, 3), uniform(6)),
+    ("PoissonNLLLoss", {"log_input": False, "full": True, "eps": 0.1}, 4 * uniform(6, 3)),
 ]
 each_module = pytest.mark.parametrize("case", MODULES, ids=lambda case: case[0])
 
@@ -222,6 +285,12 @@ def test_weights_are_not_rounded_to_the_inputs_dtype(name, dtype):
         ),
         *itertools.product(["binary_cross_entropy_with_logits"], (None, "weight", "pos_weight")),
         ("binary_cross_entropy", "weight"),
+        ("soft_margin_loss", None),
+        ("poisson_nll_loss", None),
+        ("margin_ranking_loss", "target"),
+        ("gaussian_nll_loss", "var"),
+        ("triplet_margin_loss", "negative"),
+        ("multilabel_soft_margin_loss", "weight"),
         ("cosine_embedding_loss", "target"),
     ],
 )
@@ -309,6 +378,14 @@ def test_mistakes_are_named():
         r"must have shape \(4,\)": lambda: st.cross_entropy(z, torch.tensor(1)),
         "ignore_index": lambda: st.cross_entropy(z, y, ignore_index=0),
         "reduction": lambda: st.mse_loss(z, y, weight=y, reduction="average"),
+        r"-1 or \+1, but label": lambda: st.soft_margin_loss(z, y.round()),
+        "probabilities, from 0 to 1, but": lambda: st.multilabel_soft_margin_loss(z, z.sign()),
+        "`var` takes numbers that are 0 or more": lambda: st.gaussian_nll_loss(z, z, -y),
+        "`var` has shape": lambda: st.gaussian_nll_loss(z, z, y[0]),
+        "`target` takes numbers that are 0 or more": lambda: st.poisson_nll_loss(z, -y),
+        "`p` takes 1 or 2": lambda: st.multi_margin_loss(z, labels(z.shape), p=3),
+        "`margin` takes numbers above 0": lambda: st.triplet_margin_loss(z, z, z, margin=0),
+        "one number of axes": lambda: st.margin_ranking_loss(z, z, z[0]),
         r"-1 or \+1": lambda: st.hinge_embedding_loss(z, y.round()),
     }.items():
         with pytest.raises(sl.InputError, match=message):

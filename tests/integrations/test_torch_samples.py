@@ -12,6 +12,8 @@ import symloss.integrations.torch as st
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 each_dtype = pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+# PyTorch has samples only for its function.
+WITHOUT_SAMPLES = {"TripletMarginLoss"}
 
 
 @pytest.fixture(autouse=True)
@@ -20,11 +22,12 @@ def seed():
     torch.manual_seed(0)
 
 
-def assert_agree(ours, theirs, arguments, options):
+def assert_agree(ours, theirs, arguments, options, parameters=()):
     """In the loss, and in the gradient of each argument for which PyTorch has one."""
     found, expected = (function(*arguments, **options) for function in (ours, theirs))
     torch.testing.assert_close(found, expected, equal_nan=True)
-    leaves = [x for x in arguments if torch.is_tensor(x) and x.requires_grad]
+    given = *arguments, *options.values(), *parameters
+    leaves = [x for x in given if torch.is_tensor(x) and x.requires_grad]
     if expected.requires_grad and expected.isfinite().all():
         upstream = torch.rand_like(expected)
         gradients = (
@@ -42,15 +45,15 @@ def test_operator_samples(name, dtype, requires_grad):
     # Not at the top, where every worker would spend five seconds on it.
     from torch.testing._internal.common_methods_invocations import op_db
 
-    (operator,) = (x for x in op_db if x.name == f"nn.functional.{name}")
-    samples = list(operator.sample_inputs("cpu", dtype, requires_grad=requires_grad))
+    variants = [x for x in op_db if x.name == f"nn.functional.{name}"]
+    samples = [x for op in variants for x in op.sample_inputs("cpu", dtype, requires_grad)]
     assert samples
     for x in samples:
         assert_agree(getattr(st, name), getattr(F, name), (x.input, *x.args), x.kwargs)
 
 
 @each_dtype
-@pytest.mark.parametrize("name", sorted(set(st.__all__) & set(dir(torch.nn))))
+@pytest.mark.parametrize("name", sorted(set(st.__all__) & set(dir(torch.nn)) - WITHOUT_SAMPLES))
 def test_module_samples(name, dtype):
     from torch.testing._internal.common_modules import module_db
 
@@ -60,7 +63,10 @@ def test_module_samples(name, dtype):
     for sample in samples:
         made, called = sample.constructor_input, sample.forward_input
         ours, theirs = (getattr(x, name)(*made.args, **made.kwargs) for x in (st, torch.nn))
-        check = functools.partial(assert_agree, ours, theirs, called.args, called.kwargs)
+        for child, layer in theirs.named_children():
+            setattr(ours, child, layer)
+        given = called.args, called.kwargs, list(theirs.parameters())
+        check = functools.partial(assert_agree, ours, theirs, *given)
         if name == "KLDivLoss" and not ours.log_target and (called.args[1] < 0).any():
             # These hold negative probabilities, of which PyTorch makes NaN.
             assert theirs(*called.args).isnan().any()

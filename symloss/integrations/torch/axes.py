@@ -3,15 +3,22 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
-from symloss.errors import InputError
+from symloss.errors import InputError, InputTypeError
+from symloss.integrations.torch.dtypes import TENSORS
+from symloss.integrations.torch.lazy import LazyLogits
 
 
 def rows_last(
     names: Sequence[str], are_rows: Sequence[bool], arrays: list[Any], dim: Any, takes_dim: bool
 ) -> list[Any]:
     """The arrays, with the axis `dim` of those that hold rows moved to the end."""
+    if lazy := [x for x in arrays if isinstance(x, LazyLogits)]:
+        if dim is not None and dim not in (-1, lazy[0].ndim - 1):
+            raise InputError(f"the rows of LazyLogits lie along the last axis, but `dim` is {dim}")
+        return arrays
     shaped = [i for i, x in enumerate(arrays) if isinstance(x, Tensor) and x.ndim]
     rows = [i for i in shaped if are_rows[i]]
     if not rows or (dim is None and arrays[rows[0]].ndim <= 2):
@@ -49,3 +56,23 @@ def _settled_axis(
     raise InputError(
         f"`{name}` has shape {shape}, and its rows may lie along any of the axes {axes}: {remedy}"
     )
+
+
+def require_lazy_shapes(
+    names: Sequence[str], are_rows: Sequence[bool], arrays: Sequence[Any], sample_weight: Any
+) -> None:
+    """The kernel would see only blocks, in which a wrong shape may fit."""
+    given = [*zip(names, are_rows, arrays, strict=True), ("sample_weight", False, sample_weight)]
+    shape = next(tuple(x.shape) for x in arrays if isinstance(x, LazyLogits))
+    for name, is_row, x in given:
+        if isinstance(x, LazyLogits) and not is_row:
+            raise InputTypeError(f"LazyLogits stand for rows, but `{name}` is no array of rows")
+    for name, is_row, x in given:
+        if x is None or isinstance(x, (int, float)):
+            continue
+        own = tuple(x.shape if isinstance(x, TENSORS) else np.shape(x))
+        if own and own != (expected := shape if is_row else shape[:-1]):
+            raise InputError(
+                f"`{name}` has shape {own}, but beside LazyLogits of shape {shape} "
+                f"it must have shape {expected}"
+            )

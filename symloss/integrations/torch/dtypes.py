@@ -5,6 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from symloss.integrations.torch.lazy import LazyLogits
+
+TENSORS = (Tensor, LazyLogits)
 WORKING = (torch.float32, torch.float64)
 
 
@@ -16,7 +19,7 @@ def widened(tensor: Tensor) -> Tensor:
 
 def promoted(*arrays: Any) -> torch.dtype | None:
     """PyTorch's promotion of the floating tensors, in which scalars beside others do not count."""
-    floats = [x for x in arrays if isinstance(x, Tensor) and x.is_floating_point()]
+    floats = [x for x in arrays if isinstance(x, TENSORS) and x.is_floating_point()]
     dtype = None
     for x in [x for x in floats if x.ndim] or floats:
         dtype = x.dtype if dtype in (None, x.dtype) else torch.promote_types(dtype, x.dtype)

@@ -9,7 +9,13 @@ from torch import Tensor
 from symloss.integrations.torch import gpu, operator
 from symloss.integrations.torch.handover import Call, run
 
-_keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
+keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
+
+
+def is_plain(upstream: Tensor) -> bool:
+    """Whether this backward pass is neither batched nor differentiated."""
+    is_differentiated = torch.is_grad_enabled() or operator.in_forward_mode()
+    return torch._C._has_storage(upstream) and not is_differentiated
 
 
 class _Fused(torch.autograd.Function):
@@ -32,15 +38,14 @@ class _Fused(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         call, numbers, saved = ctx.call, ctx.numbers, ctx.saved_tensors
         gradients = saved[len(numbers) :]
-        is_plain = torch._C._has_storage(upstream) and not torch.is_grad_enabled()
-        if gradients and is_plain:
-            if _keeps_graph():
+        if gradients and is_plain(upstream):
+            if keeps_graph():
                 # The caller may write to what it gets, and a later pass needs the saved ones.
                 gradients = [x.clone() for x in gradients]
             _scale(gradients, upstream)
         else:
             arguments = [n if x is None else x for x, n in zip(saved, numbers, strict=False)]
-            if is_plain and upstream.is_cuda and not upstream.ndim:
+            if is_plain(upstream) and upstream.is_cuda and not upstream.ndim:
                 gradients = gpu.scaled_gradients(call, arguments, upstream)
             else:
                 _, *gradients = operator.evaluate(call, "value_and_grad", arguments)

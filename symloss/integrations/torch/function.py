@@ -1,6 +1,7 @@
 """Any kernel as a differentiable function of tensors, and as a module."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,24 +12,32 @@ from torch import Tensor
 from symloss.calls.conversion import as_array
 from symloss.errors import InputError, InputTypeError
 from symloss.integrations._optional import as_kernel
-from symloss.integrations.torch import operator
-from symloss.integrations.torch.axes import rows_last
-from symloss.integrations.torch.dtypes import WORKING, rounded, widened, working_type
+from symloss.integrations.torch import blocks, operator, registry
+from symloss.integrations.torch.axes import require_lazy_shapes, rows_last
+from symloss.integrations.torch.dtypes import TENSORS, WORKING, rounded, widened, working_type
 from symloss.integrations.torch.eager import fused
 from symloss.integrations.torch.gpu import HALVES
+from symloss.integrations.torch.layouts import require_dense
+from symloss.integrations.torch.lazy import LazyLogits, default_block_rows, formed
 from symloss.ir.signature import LABEL, REDUCTIONS
 
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
-_READY = (Tensor, *_NUMBERS)
+_READY = (*TENSORS, *_NUMBERS)
 
 
 def needs_grad(x: Any) -> bool:
     """Whether autograd may ask for this gradient. Under `vmap`, `requires_grad` does not tell."""
-    if not isinstance(x, Tensor) or not torch.is_grad_enabled():
+    if not isinstance(x, TENSORS):
         return False
-    return x.requires_grad or (
-        torch._C._are_functorch_transforms_active() and x.is_floating_point()
+    if operator.in_forward_mode():
+        return x.is_floating_point()
+    return torch.is_grad_enabled() and (
+        x.requires_grad or (torch._C._are_functorch_transforms_active() and x.is_floating_point())
     )
+
+
+def _is_transformed() -> bool:
+    return torch._C._are_functorch_transforms_active() or operator.in_forward_mode()
 
 
 def _as_tensor(name: str, data: Any) -> Tensor:
@@ -53,7 +62,7 @@ class KernelFunction:
         self._labels = tuple(array.domain == LABEL for array in signature.arrays)
         self._wrt = tuple(map(self._arrays.index, signature.wrt))
         self._reduction, self._dim = signature.reduction, dim
-        self._key = operator.register(self.kernel, self._wrt)
+        self._key = registry.register(self.kernel, self._wrt)
         # With their defaults. A vector's is None, as for PyTorch's `weight`.
         self.keywords: dict[str, Any] = {"reduction": signature.reduction, "sample_weight": None}
         self.keywords |= {x.name: None if x.vector else x.default for x in signature.parameters}
@@ -79,6 +88,7 @@ class KernelFunction:
             x if isinstance(x, _READY) else _as_tensor(name, x)
             for name, x in zip(self._arrays, arrays, strict=False)
         ]
+        require_dense(*data, *options.values())
         counted = data
         if self._has_rows:
             dim = options.pop("dim", self._dim) if self._takes_dim else None
@@ -91,16 +101,35 @@ class KernelFunction:
         """The loss in the kernel's working dtype, with rows along the last axis."""
         if reduction not in REDUCTIONS:
             raise unknown_reduction(reduction)
-        keywords = tuple(options)
-        arguments, method = self._prepare([*arrays, *options.values()], keywords)
+        keywords, arguments = tuple(options), [*arrays, *options.values()]
+        if lazy := [x for x in arrays if isinstance(x, LazyLogits)]:
+            require_lazy_shapes(self._arrays, self._rows, arrays, options.get("sample_weight"))
+            sizes = [x.block_rows for x in lazy if x.block_rows]
+            rows = min(sizes) if sizes else None
+            if _needs_blocks(lazy[0], rows):
+                return self._in_blocks(arguments, keywords, reduction, rows)
+            arguments = [formed(x.factors) if isinstance(x, LazyLogits) else x for x in arguments]
+        arguments, method = self._prepare(arguments, keywords)
         if torch.compiler.is_compiling():
             from symloss.integrations.torch import traced
 
             return traced.loss(self._key, keywords, reduction, method, *arguments)
-        call = operator.call_of(self._key, keywords, reduction)
-        if torch._C._are_functorch_transforms_active() or torch._C._len_torch_dispatch_stack():
+        call = registry.call_of(self._key, keywords, reduction)
+        if _is_transformed() or torch._C._len_torch_dispatch_stack():
             return operator.evaluate(call, method, arguments)[0]
         return fused(call, method, *arguments)
+
+    def _in_blocks(
+        self, arguments: list[Any], keywords: tuple[str, ...], reduction: str, rows: int | None
+    ) -> Tensor:
+        arguments, _ = self._prepare(arguments, keywords)
+        groups = [x.factors if isinstance(x, LazyLogits) else [x] for x in arguments]
+        counts, parts = tuple(len(x) for x in groups), [x for group in groups for x in group]
+        if torch.compiler.is_compiling():
+            from symloss.integrations.torch import traced
+
+            return traced.lazy_loss(self._key, keywords, reduction, rows, counts, *parts)
+        return blocks.loss(registry.call_of(self._key, keywords, reduction), rows, counts, *parts)
 
     def require_keywords(self, names: Sequence[str]) -> None:
         for name in names:
@@ -123,6 +152,8 @@ class KernelFunction:
             if not isinstance(x, Tensor):
                 if isinstance(x, _NUMBERS) and index not in self._wrt:
                     continue
+                if isinstance(x, LazyLogits) and index < len(self._arrays):
+                    continue
                 x = _as_tensor((*self._arrays, *keywords)[index], x)
             if x.dtype not in WORKING and not (x.is_cuda and x.dtype in HALVES):
                 x = widened(x)
@@ -131,7 +162,7 @@ class KernelFunction:
                 method = "value_and_grad" if needs_grad(x) else method
             elif needs_grad(x):
                 message = operator.no_gradient(self.kernel, keywords, index)
-                if x.requires_grad:
+                if x.requires_grad and torch.is_grad_enabled():
                     raise InputError(message)
                 x = operator.Refusal.apply(x, message)
             arguments[index] = x
@@ -140,7 +171,8 @@ class KernelFunction:
             for index, x in enumerate(arguments[: len(self._arrays)]):
                 if not isinstance(x, Tensor):
                     arguments[index] = first.new_full((), x, dtype=working_type(first))
-        return arguments, method
+        # A tangent of the gradient, which few calls need, would cost a product with the Hessian.
+        return arguments, "value" if operator.in_forward_mode() else method
 
     def _differentiable(self, x: Tensor, index: int, arguments: list[Any]) -> Tensor:
         """A floating tensor with the shape of its gradient, which autograd sums for a scalar."""
@@ -149,9 +181,18 @@ class KernelFunction:
         if x.ndim or self._rows[index]:
             return x
         for other, is_row in zip(arguments, self._rows, strict=False):
-            if shape := other.shape if isinstance(other, Tensor) else np.shape(other):
+            if shape := other.shape if isinstance(other, TENSORS) else np.shape(other):
                 return x.expand(shape[:-1] if is_row else shape)
         return x
+
+
+def _needs_blocks(logits: LazyLogits, rows: int | None) -> bool:
+    """Not under `torch.func`, and not for a single block, unless the shape may be symbolic."""
+    if _is_transformed():
+        return False
+    if torch.compiler.is_compiling():
+        return True
+    return math.prod(logits.shape[:-1]) > (rows or default_block_rows(logits.shape))
 
 
 def unknown_reduction(reduction: Any) -> InputError:

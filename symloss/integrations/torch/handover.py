@@ -27,6 +27,19 @@ class Call(NamedTuple):
     keywords: tuple[str, ...]
     reduction: str
 
+    @property
+    def array_count(self) -> int:
+        return len(self.kernel.signature.arrays)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return *(array.name for array in self.kernel.signature.arrays), *self.keywords
+
+    def split(self, tensors: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
+        """The arguments, and what follows them, such as the parts of the vector of `hvp`."""
+        count = self.array_count + len(self.keywords)
+        return tensors[:count], tensors[count:]
+
 
 def run(
     call: Call,
@@ -45,9 +58,7 @@ def run(
     for index in wrt:
         if out is None and method != "value" and not arguments[index].is_contiguous():
             # Autograd would copy a gradient that is laid out unlike its tensor.
-            out = _one_or_all(
-                [x.numpy() if x.is_cpu else x for x in empty_derivatives(call, arguments)]
-            )
+            out = as_out(empty_derivatives(call, arguments))
     first = arguments[wrt[0]]
     threads = _threads() if first.numel() >= _THREADED_ELEMENTS and first.is_cpu else 1
     results = getattr(kernel, method)(
@@ -58,6 +69,10 @@ def run(
     elif type(results[-1]) is tuple:
         results = (results[0], *results[1])
     return list(map(_tensor, results))
+
+
+def as_out(tensors: Sequence[Tensor]) -> Any:
+    return _one_or_all([x.numpy() if x.is_cpu else x for x in tensors])
 
 
 def _threads() -> Team | int:
@@ -77,6 +92,11 @@ def working_dtype(call: Call, arguments: Sequence[Any]) -> torch.dtype:
     counted = [x for x in arrays if x.ndim] or arrays
     sizes = [x.itemsize for x in counted if x.is_floating_point()]
     return torch.float32 if max(sizes) <= 4 else torch.float64
+
+
+def sample_shape(call: Call, arguments: Sequence[Any]) -> torch.Size:
+    first = arguments[call.wrt[0]]
+    return first.shape[: first.ndim - call.kernel.signature.arrays[call.wrt[0]].vector]
 
 
 def empty_derivatives(call: Call, arguments: Sequence[Any]) -> list[Tensor]:

@@ -81,3 +81,83 @@ class KLDivLoss(nn.KLDivLoss):
         return functional.kl_div(
             input, target, reduction=self.reduction, log_target=self.log_target
         )
+
+
+class SoftMarginLoss(nn.SoftMarginLoss):
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return functional.soft_margin_loss(input, target, reduction=self.reduction)
+
+
+class MarginRankingLoss(nn.MarginRankingLoss):
+    def forward(self, input1: Tensor, input2: Tensor, target: Tensor) -> Tensor:
+        return functional.margin_ranking_loss(
+            input1, input2, target, reduction=self.reduction, margin=self.margin
+        )
+
+
+class MultiMarginLoss(nn.MultiMarginLoss):
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return functional.multi_margin_loss(
+            input,
+            target,
+            reduction=self.reduction,
+            p=self.p,
+            margin=self.margin,
+            weight=self.weight,
+        )
+
+
+class MultiLabelSoftMarginLoss(nn.MultiLabelSoftMarginLoss):
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return functional.multilabel_soft_margin_loss(
+            input, target, reduction=self.reduction, weight=self.weight
+        )
+
+
+class TripletMarginLoss(nn.TripletMarginLoss):
+    def forward(self, anchor: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+        return functional.triplet_margin_loss(
+            anchor,
+            positive,
+            negative,
+            reduction=self.reduction,
+            margin=self.margin,
+            p=self.p,
+            eps=self.eps,
+            swap=self.swap,
+        )
+
+
+class GaussianNLLLoss(nn.GaussianNLLLoss):
+    def forward(self, input: Tensor, target: Tensor, var: Tensor | float) -> Tensor:
+        return functional.gaussian_nll_loss(
+            input, target, var, reduction=self.reduction, full=self.full, eps=self.eps
+        )
+
+
+class PoissonNLLLoss(nn.PoissonNLLLoss):
+    def forward(self, log_input: Tensor, target: Tensor) -> Tensor:
+        return functional.poisson_nll_loss(
+            log_input,
+            target,
+            reduction=self.reduction,
+            log_input=self.log_input,
+            full=self.full,
+            eps=self.eps,
+        )
+
+
+class LinearCrossEntropyLoss(nn.LinearCrossEntropyLoss):
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        outputs, bias = (self.num_classes, *self.out_features), self.linear.bias
+        return functional.linear_cross_entropy(
+            input,
+            self.linear.weight.unflatten(0, outputs),
+            target,
+            linear_bias=None if bias is None else bias.unflatten(0, outputs),
+            weight=self.weight,
+            reduction=self.reduction,
+            ignore_index=self.ignore_index,
+            label_smoothing=self.label_smoothing,
+            options=self.options,
+        )

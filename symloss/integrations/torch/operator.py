@@ -1,47 +1,28 @@
-"""Kernels as one PyTorch operator, for second derivatives, `torch.func` and `torch.compile`.
-
-An operator takes only tensors and plain values, so a `Call` travels as a line of text.
-"""
+"""Kernels as one PyTorch operator, for second derivatives, `torch.func` and `torch.compile`."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from symloss.errors import InputError
-from symloss.integrations.torch.handover import Call, empty_derivatives, run, working_dtype
+from symloss.integrations.torch import batching, means
+from symloss.integrations.torch.handover import (
+    Call,
+    empty_derivatives,
+    run,
+    sample_shape,
+    working_dtype,
+)
+from symloss.integrations.torch.registry import parse, text_of
 from symloss.runtime.kernel import Kernel
 
-_KERNELS: dict[str, tuple[Kernel, tuple[int, ...]]] = {}
-_KEYS: dict[Kernel, str] = {}
 
-
-def register(kernel: Kernel, wrt: tuple[int, ...]) -> str:
-    """The kernel's key. It follows from the formula, as PyTorch keeps compiled graphs on disk."""
-    key = f"{kernel.signature.name}-{kernel.fingerprint[:16]}"
-    _KEYS[_KERNELS.setdefault(key, (kernel, wrt))[0]] = key
-    return key
-
-
-def call_of(key: str, keywords: tuple[str, ...], reduction: str) -> Call:
-    return Call(*_KERNELS[key], keywords, reduction)
-
-
-def _parse(text: str) -> Call:
-    key, reduction, *keywords = text.split()
-    if key not in _KERNELS:
-        raise InputError(
-            f"this graph calls the kernel {key}, which this process has not met: first pass that "
-            "kernel to `as_function`, or call the drop-in that uses it"
-        )
-    return call_of(key, tuple(keywords), reduction)
-
-
-def _split(call: Call, tensors: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
-    """The arguments, and the parts of the vector that follow them in a call of `hvp`."""
-    count = len(call.kernel.signature.arrays) + len(call.keywords)
-    return tensors[:count], tensors[count:]
+def in_forward_mode() -> bool:
+    """Whether a tensor may have a tangent. `torch.func.jvp` opens a dual level too."""
+    return forward_ad._current_level >= 0
 
 
 def aligned(upstream: Tensor, gradient: Tensor) -> Tensor:
@@ -49,34 +30,53 @@ def aligned(upstream: Tensor, gradient: Tensor) -> Tensor:
     return upstream.unsqueeze(-1) if 0 < upstream.ndim < gradient.ndim else upstream
 
 
-def evaluate(call: Call, method: str, arguments: Sequence[Any]) -> tuple[Tensor, ...]:
-    """The results of `value` or `value_and_grad`, with derivatives of their own."""
-    tensors = [x if isinstance(x, Tensor) else _scalar(x) for x in arguments]
-    text = " ".join((_KEYS[call.kernel], call.reduction, *call.keywords))
-    return _Differentiable.apply(text, method, *tensors)
+def evaluate(call: Call, method: str, arguments: Sequence[Any]) -> Sequence[Tensor]:
+    """The results of a method, with derivatives of their own unless they are `denominators`."""
+    tensors = list(map(as_operand, arguments))
+    if method == "denominators":
+        return _bare(call, method, tensors)
+    return _Differentiable.apply(text_of(call), method, *tensors)
 
 
-def _scalar(number: float) -> Tensor:
-    dtype = torch.int64 if isinstance(number, int | torch.SymInt) else torch.float64
-    return torch.full((), number, dtype=dtype, device="cpu")
+def _bare(call: Call, method: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    return operator(text_of(call), method, list(tensors))
+
+
+def as_operand(x: Any) -> Tensor:
+    if isinstance(x, Tensor):
+        return x
+    if isinstance(x, int | torch.SymInt):
+        return torch.full((), x, dtype=torch.int64, device="cpu")
+    # The compiler makes an input of a float in arithmetic, but a constant of one given to `full`.
+    return torch.ones((), dtype=torch.float64, device="cpu") * x
 
 
 @torch.library.custom_op("symloss::evaluate", mutates_args=())
 def operator(text: str, method: str, tensors: list[Tensor]) -> list[Tensor]:
-    call = _parse(text)
-    results = run(call, method, *_split(call, tensors))
+    call = parse(text)
+    if method == "denominators":
+        return [means.denominators(call, tensors).contiguous()]
+    refuse_forward_mode()
+    results = run(call, method, *call.split(tensors))
     return results if method == "hvp" else [results[0].contiguous(), *results[1:]]
+
+
+def refuse_forward_mode() -> None:
+    """An operator cannot have a rule for it, and PyTorch would take its tangents to be 0."""
+    if in_forward_mode() and torch._C._is_fwd_grad_enabled():
+        raise NotImplementedError("an exported or traced graph of a kernel has no forward mode")
 
 
 @operator.register_fake
 def _empty_results(text: str, method: str, tensors: list[Tensor]) -> list[Tensor]:
-    call = _parse(text)
+    call = parse(text)
+    first, samples = tensors[call.wrt[0]], sample_shape(call, tensors)
+    if method == "denominators":
+        return [first.new_empty(samples, dtype=torch.float64)]
     derivatives = [] if method == "value" else empty_derivatives(call, tensors)
     if method == "hvp":
         return derivatives
-    first = tensors[call.wrt[0]]
-    is_row = call.kernel.signature.arrays[call.wrt[0]].vector
-    shape = first.shape[: first.ndim - is_row] if call.reduction == "none" else ()
+    shape = samples if call.reduction == "none" else ()
     return [first.new_empty(shape, dtype=working_dtype(call, tensors)), *derivatives]
 
 
@@ -84,24 +84,12 @@ def _empty_results(text: str, method: str, tensors: list[Tensor]) -> list[Tensor
 def _batched(
     info: Any, in_dims: Any, text: str, method: str, tensors: list[Tensor]
 ) -> tuple[list[Tensor], list[int]]:
-    """Each member of the batch has a reduction and parameters of its own, and so its own call."""
-    pairs = list(zip(tensors, in_dims[2], strict=True))
-    if not info.batch_size:
-        member = [x if axis is None else x.sum(axis) for x, axis in pairs]
-        results = [x.new_empty(0, *x.shape) for x in _empty_results(text, method, member)]
-        return results, [0] * len(results)
-    members = [
-        operator(text, method, [x if axis is None else x.select(axis, i) for x, axis in pairs])
-        for i in range(info.batch_size)
-    ]
-    results = [torch.stack(parts) for parts in zip(*members, strict=True)]
+    results = batching.batched(_bare, parse(text), method, tensors, in_dims[2], info.batch_size)
     return results, [0] * len(results)
 
 
 class _Differentiable(torch.autograd.Function):
-    """`torch.func.jvp` of the bare operator would give zeros. Of this class, it raises."""
-
-    generate_vmap_rule = True
+    """The operator with the rules that `torch.func` needs, forward mode among them."""
 
     @staticmethod
     def forward(text: str, method: str, *tensors: Tensor) -> tuple[Tensor, ...]:
@@ -111,12 +99,39 @@ class _Differentiable(torch.autograd.Function):
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Sequence[Tensor]) -> None:
         ctx.text, ctx.method, *tensors = inputs
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*tensors, *(() if ctx.method == "hvp" else output[1:]))
+        saved = *tensors, *(() if ctx.method == "hvp" else output[1:])
+        ctx.save_for_backward(*saved)
+        ctx.save_for_forward(*saved)
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Any, text: str, method: str, *tensors: Tensor) -> tuple[Any, Any]:
+        call, axes = parse(text), in_dims[2:]
+        results = batching.batched(evaluate, call, method, tensors, axes, info.batch_size)
+        return tuple(results), (0,) * len(results)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        call = parse(ctx.text)
+        of_arguments, of_vector = call.split(tangents[2:])
+        for index, tangent in enumerate(of_arguments):
+            if tangent is not None and index not in call.wrt:
+                raise NotImplementedError(no_gradient(call.kernel, call.keywords, index))
+        # PyTorch turns forward mode off here, so an enclosing `jvp` would silently get zeros.
+        with forward_ad._set_fwd_grad_enabled(True):
+            primals = [forward_ad.unpack_dual(x).primal for x in ctx.saved_tensors]
+            arguments, gradients = call.split(primals)
+            if ctx.method == "hvp":
+                return tuple(_product(ctx.text, arguments, of_vector))
+            vector = [of_arguments[index] for index in call.wrt]
+            if ctx.method == "value":
+                _, *gradients = _Differentiable.apply(ctx.text, "value_and_grad", *arguments)
+                return (_slope(call, gradients, vector),)
+            return _slope(call, gradients, vector), *_product(ctx.text, arguments, vector)
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
-        call = _parse(ctx.text)
-        arguments, gradients = _split(call, ctx.saved_tensors)
+        call = parse(ctx.text)
+        arguments, gradients = call.split(ctx.saved_tensors)
         results: list[Tensor | None] = [None] * len(arguments)
         if ctx.method == "hvp":
             # The Hessian is symmetric, so the product is its own derivative in the vector.
@@ -136,8 +151,8 @@ class _Differentiable(torch.autograd.Function):
 
 def _setup_exported(ctx: Any, inputs: tuple[str, str, list[Tensor]], output: list[Tensor]) -> None:
     text, method, tensors = inputs
-    call = _parse(text)
-    for index, tensor in enumerate(_split(call, tensors)[0]):
+    call = parse(text)
+    for index, tensor in enumerate(call.split(tensors)[0]):
         if tensor.requires_grad and index not in call.wrt:
             raise InputError(no_gradient(call.kernel, call.keywords, index))
     _Differentiable.setup_context(ctx, (text, method, *tensors), output)
@@ -160,12 +175,26 @@ def no_gradient(kernel: Kernel, keywords: tuple[str, ...], index: int) -> str:
     )
 
 
+def _slope(call: Call, gradients: Sequence[Tensor], vector: Sequence[Tensor | None]) -> Tensor:
+    """The value's derivative along the vector."""
+    declared, terms = call.kernel.signature.arrays, []
+    for index, gradient, part in zip(call.wrt, gradients, vector, strict=True):
+        if part is not None:
+            term = gradient * part
+            if call.reduction != "none":
+                term = term.sum()
+            elif declared[index].vector:
+                term = term.sum(-1)
+            terms.append(term)
+    return sum(terms[1:], terms[0])
+
+
 def _product(
     text: str, arguments: Sequence[Tensor], vector: Sequence[Tensor | None]
 ) -> Sequence[Tensor | None]:
     if all(part is None for part in vector):
         return vector
-    call, guarded, parts = _parse(text), list(arguments), []
+    call, guarded, parts = parse(text), list(arguments), []
     message = f"{call.kernel.signature.name} has two derivatives, and a third was asked for"
     for index, part in zip(call.wrt, vector, strict=True):
         guarded[index] = Refusal.apply(arguments[index], message)
@@ -185,6 +214,10 @@ class Refusal(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Tensor, str], output: Tensor) -> None:
         ctx.message = inputs[1]
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor | None) -> None:
+        raise NotImplementedError(ctx.message)
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> None:

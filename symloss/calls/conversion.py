@@ -19,6 +19,11 @@ def as_array(name: str, data: Any) -> np.ndarray:
         try:
             data = _from_table(data) if hasattr(data, "iloc") else np.asarray(data)
         except (ValueError, TypeError, RuntimeError) as error:
+            if getattr(data, "requires_grad", False):
+                raise InputTypeError(
+                    f"`{name}` requires grad, but a kernel is not part of autograd: detach it, or "
+                    "pass the kernel to `symloss.integrations.torch.as_function`"
+                ) from None
             raise InputTypeError(f"`{name}` cannot be read as an array: {error}") from error
     kind = data.dtype.kind
     if kind in "biuf":

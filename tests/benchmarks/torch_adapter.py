@@ -39,6 +39,18 @@ def cases(size):
     signs = 2 * torch.rand(len(rows)).round() - 1
     yield "cosine_embedding_loss", "cosine_embedding_loss", (rows, soft, signs), {}
     yield "kl_div", "kl_div", (rows.log_softmax(1), soft), {"reduction": "batchmean"}
+    other, counts = torch.randn(size), torch.poisson(3 * y)
+    classes = torch.randint(100, (len(rows),))
+    for name, arrays in {
+        "soft_margin_loss": (z, other.sign()),
+        "margin_ranking_loss": (z, y, other.sign()),
+        "multi_margin_loss": (rows, classes),
+        "multilabel_soft_margin_loss": (rows, y.round().view_as(rows)),
+        "triplet_margin_loss": (rows, other.view_as(rows), rows.flip(1)),
+        "gaussian_nll_loss": (z, other, y + 0.1),
+        "poisson_nll_loss": (z, counts),
+    }.items():
+        yield name, name, arrays, {}
 
 
 def stepper(function, arrays, options):

@@ -534,6 +534,7 @@ def test_other_mistakes_are_named():
         "takes the arrays logit, target": lambda: bce(Y),
         r"\(6,\).*\(6, 1\)": lambda: bce(Y[:, None], Y),
         "complex": lambda: bce(Y + 1j, Y),
+        "`logit` requires grad.*as_function": lambda: kernels.bce_with_logits(leaf(6), Y),
         "expected a kernel": lambda: as_function(reference),
     }.items():
         with pytest.raises(sl.SymlossError, match=message):

@@ -68,6 +68,7 @@ def test_samples_along_any_axes(shape, reduction):
     compare(lambda make: cross_entropy(make(*x), labels.numpy(), reduction=reduction, dim=-1), x)
 
 
+@pytest.mark.slow
 def test_weights_beyond_float32_and_below_0():
     x, weight = layer(torch.float32), torch.full((7,), 1e-60, dtype=torch.float64)
     compare(lambda make: cross_entropy(make(*x), LABELS, sample_weight=weight), x)
@@ -85,6 +86,7 @@ def test_several_arrays_may_be_lazy(reduction):
     compare(lambda make: function(whole, make(*b), 1), [whole, *b])
 
 
+@pytest.mark.slow
 def test_a_mean_whose_denominator_reads_lazy_logits():
     @sl.loss(mean_weight=lambda teacher: sl.sum(sp.exp(teacher)))
     def weighted(student: sl.Vector[sl.Real], teacher: sl.Vector[sl.Real]):

@@ -16,6 +16,18 @@ each_dtype = pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 WITHOUT_SAMPLES = {"TripletMarginLoss"}
 
 
+def each_name(names):
+    """Some have thousands of samples, or kernels that take long to compile."""
+    slow = "gaussian", "poisson", "linear"
+    return pytest.mark.parametrize(
+        "name",
+        [
+            pytest.param(x, marks=[pytest.mark.slow] * x.lower().startswith(slow))
+            for x in sorted(names)
+        ],
+    )
+
+
 @pytest.fixture(autouse=True)
 def seed():
     random.seed(0)
@@ -40,7 +52,7 @@ def assert_agree(ours, theirs, arguments, options, parameters=()):
 
 @each_dtype
 @pytest.mark.parametrize("requires_grad", [False, True])
-@pytest.mark.parametrize("name", sorted(set(st.__all__) & set(dir(F))))
+@each_name(set(st.__all__) & set(dir(F)))
 def test_operator_samples(name, dtype, requires_grad):
     # Not at the top, where every worker would spend five seconds on it.
     from torch.testing._internal.common_methods_invocations import op_db
@@ -53,7 +65,7 @@ def test_operator_samples(name, dtype, requires_grad):
 
 
 @each_dtype
-@pytest.mark.parametrize("name", sorted(set(st.__all__) & set(dir(torch.nn)) - WITHOUT_SAMPLES))
+@each_name(set(st.__all__) & set(dir(torch.nn)) - WITHOUT_SAMPLES)
 def test_module_samples(name, dtype):
     from torch.testing._internal.common_modules import module_db
 

@@ -63,7 +63,8 @@ def denominators(call: Call, arguments: Sequence[Any]) -> Tensor:
         shape = next((x.shape for x in rows if x.ndim), shape)
     known = (WEIGHT, *(x.name for x in kernel.signature.parameters))
     keywords = tuple(name for name in call.keywords if name in known)
-    first = given[zeros.name].new_zeros((), dtype=torch.float64).expand(shape)
+    row = shape[-1:] if zeros.vector else ()
+    first = given[zeros.name].new_zeros(row, dtype=torch.float64).expand(shape)
     others = [given[name] for name in (*(x.name for x in arrays), *keywords)]
     return run(Call(kernel, (0,), keywords, "none"), "value", [first, *others])[0]
 

@@ -183,17 +183,17 @@ def torch_gaussian_nll(
     held: sl.NonNegative,
     *,
     eps: sl.NonNegative = 1e-6,
-    full: sl.Binary = 0,
+    is_full: sl.Binary = 0,
 ) -> sp.Expr:
     """Normal noise of a variance that is raised to eps, yet keeps its slope. Pass var as held."""
     variance = sp.Piecewise((var - held + eps, held < eps), (var, True))
-    return (sp.log(variance) + (input - target) ** 2 / variance + full * sp.log(2 * sp.pi)) / 2
+    return (sp.log(variance) + (input - target) ** 2 / variance + is_full * sp.log(2 * sp.pi)) / 2
 
 
-def _stirling(count: sp.Expr, full: sp.Expr) -> sp.Expr:
+def _stirling(count: sp.Expr, is_full: sp.Expr) -> sp.Expr:
     """What PyTorch takes for the logarithm of a factorial."""
     approximation = count * sp.log(count) - count + sp.log(2 * sp.pi * count) / 2
-    return sp.Piecewise((approximation, (full > 0) & (count > 1)), (0, True))
+    return sp.Piecewise((approximation, (is_full > 0) & (count > 1)), (0, True))
 
 
 @sl.loss(wrt=("input", "target"))
@@ -202,15 +202,15 @@ def torch_poisson_nll_both(
     target: sl.NonNegative,
     *,
     eps: sl.NonNegative = 1e-8,
-    full: sl.Binary = 0,
+    is_full: sl.Binary = 0,
 ) -> sp.Expr:
     """The Poisson loss of a mean."""
-    return input - target * sp.log(input + eps) + _stirling(target, full)
+    return input - target * sp.log(input + eps) + _stirling(target, is_full)
 
 
 @sl.loss(wrt=("input", "target"))
 def torch_log_poisson_nll_both(
-    input: sl.Real, target: sl.NonNegative, *, full: sl.Binary = 0
+    input: sl.Real, target: sl.NonNegative, *, is_full: sl.Binary = 0
 ) -> sp.Expr:
     """The Poisson loss of the logarithm of a mean."""
-    return sp.exp(input) - target * input + _stirling(target, full)
+    return sp.exp(input) - target * input + _stirling(target, is_full)

@@ -225,7 +225,8 @@ class _Batch:
         reduction = self.call.reduction
         wanted = [x for group in self.gradients for x in group if x is not None]
         total = self._denominator() if reduction == "mean" else None
-        method, buffers, values = "value_and_grad" if wanted else "value", [], []
+        method, values = "value_and_grad" if wanted else "value", []
+        buffers: list[Tensor] = []
         for rows in self._blocks():
             call = self.call._replace(reduction="none")
             arguments = self._arguments(rows, call.names)

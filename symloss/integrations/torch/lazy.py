@@ -65,8 +65,8 @@ class LazyLogits:
 def _product_dtype(factors: Sequence[Any]) -> torch.dtype:
     for name, x in zip(("hidden", "weight", "bias"), factors, strict=False):
         if not isinstance(x, Tensor) or not x.is_floating_point():
-            found = x.dtype if isinstance(x, Tensor) else type(x)
-            raise InputTypeError(f"`{name}` takes a tensor of floats, not {found}")
+            kind = x.dtype if isinstance(x, Tensor) else type(x)
+            raise InputTypeError(f"`{name}` takes a tensor of floats, not {kind}")
     require_dense(*factors)
     device, dtypes = factors[0].device, [x.dtype for x in factors]
     if torch.is_autocast_enabled(device.type):

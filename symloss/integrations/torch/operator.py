@@ -45,10 +45,9 @@ def _bare(call: Call, method: str, tensors: Sequence[Tensor]) -> Sequence[Tensor
 def as_operand(x: Any) -> Tensor:
     if isinstance(x, Tensor):
         return x
-    if isinstance(x, int | torch.SymInt):
-        return torch.full((), x, dtype=torch.int64, device="cpu")
+    dtype = torch.int64 if isinstance(x, int | torch.SymInt) else torch.float64
     # The compiler makes an input of a float in arithmetic, but a constant of one given to `full`.
-    return torch.ones((), dtype=torch.float64, device="cpu") * x
+    return torch.ones((), dtype=dtype, device="cpu") * x
 
 
 @torch.library.custom_op("symloss::evaluate", mutates_args=())

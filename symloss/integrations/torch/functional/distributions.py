@@ -64,7 +64,7 @@ def gaussian_nll_loss(
     else:
         arrays = broadcast(input, target, variance)
     function = kernels.torch_gaussian_nll.unrounded
-    loss = function(*arrays, arrays[2].detach(), eps=eps, full=int(full), reduction=reduction)
+    loss = function(*arrays, arrays[2].detach(), eps=eps, is_full=int(full), reduction=reduction)
     return rounded(loss, input, target, variance if isinstance(var, Tensor) else None)
 
 
@@ -97,10 +97,10 @@ def poisson_nll_loss(
     options: dict[str, Any] = {"reduction": chosen_reduction(size_average, reduce, reduction)}
     if not log_input:
         function = kernels.torch_poisson_nll_both
-        options |= {"eps": eps, "full": int(full)}
+        options |= {"eps": eps, "is_full": int(full)}
     elif full or needs_grad(target):
         function = kernels.torch_log_poisson_nll_both
-        options["full"] = int(full)
+        options["is_full"] = int(full)
     else:
         function = kernels.poisson
     return rounded(function.unrounded(*broadcast(input, target), **options), input, target)

@@ -175,6 +175,15 @@ def torch_multi_margin(
     return sl.pick(class_weight, label) * sl.sum((1 - sl.one_hot(label)) * hinge) / sl.size(input)
 
 
+@sl.loss
+def torch_multilabel_margin(input: sl.Vector[sl.Real], count: sl.Vector[sl.Count]) -> sp.Expr:
+    """The hinge between each label, as often as it is listed, and each class that is not."""
+    j = sl.Index()
+    gap = 1 - input + input[j]
+    hinges = sl.sum(gap, over=j, where=sp.Eq(count[j], 0) & (gap > 0))
+    return sl.sum(count * hinges, where=count > 0) / sl.size(input)
+
+
 @sl.loss(wrt=("input", "var"))
 def torch_gaussian_nll(
     input: sl.Real,

@@ -175,6 +175,14 @@ def test_multi_margin(shapes):
     compare("multi_margin_loss", *arrays, p=2, margin=0.4, weight=normal(3), differentiated=[1])
 
 
+def test_multilabel_margin_reads_each_list_up_to_its_first_minus_1():
+    lists = torch.tensor([[3, 0, -1, 1], [-1, 2, 2, 2], [1, 1, 2, -1], [0, 1, 2, 3]])
+    compare("multilabel_margin_loss", normal(4, 4).round(), lists, differentiated=[1])
+    compare("multilabel_margin_loss", normal(4), lists[0], differentiated=[1])
+    with pytest.raises(RuntimeError, match="index 4 is out of bounds"):
+        st.multilabel_margin_loss(normal(4, 4), lists + 1)
+
+
 @pytest.mark.parametrize("shape", SHAPES[1:])
 def test_multilabel_soft_margin(shape):
     compare("multilabel_soft_margin_loss", normal(*shape), uniform(*shape))
@@ -227,6 +235,7 @@ MODULES = [
     ("SoftMarginLoss", {}, normal(6, 3).sign()),
     ("MarginRankingLoss", {"margin": 0.3}, normal(6, 3), normal(6, 3).sign()),
     ("MultiMarginLoss", {"p": 2, "margin": 0.3, "weight": uniform(3)}, labels((6, 3))),
+    ("MultiLabelMarginLoss", {}, torch.randint(-1, 3, (6, 3), generator=GENERATOR)),
     ("MultiLabelSoftMarginLoss", {"weight": uniform(3)}, uniform(6, 3)),
     ("TripletMarginLoss", {"margin": 2.0, "eps": 0.1}, normal(6, 3), normal(6, 3)),
     ("TripletMarginLoss", {"p": 3, "swap": True}, normal(6, 3), normal(6, 3)),

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from symloss.errors import InputError
+from symloss.errors import InputError, InputTypeError
 from symloss.integrations.torch import kernels
 from symloss.integrations.torch.dtypes import rounded, widened, working_type
 from symloss.integrations.torch.functional.conventions import (
@@ -134,6 +134,29 @@ def multi_margin_loss(
     function = kernels.torch_multi_margin.unrounded
     loss = function(scores, class_labels(labels, scores), margin=margin, squared=p - 1, **options)
     return rounded(loss.reshape(target.shape) if options["reduction"] == "none" else loss, input)
+
+
+def multilabel_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """The hinge between each class that a row of `target` lists before a -1, and each other one."""
+    require_dense(input, target)
+    reduction = chosen_reduction(size_average, reduce, reduction)
+    if input.ndim > 2:
+        raise InputError(f"`input` takes the shape (N, C) or (C), not {tuple(input.shape)}")
+    scores, lists = torch.atleast_1d(input, target)
+    if lists.shape != scores.shape:
+        raise unequal("target", target, input)
+    if target.is_floating_point():
+        raise InputTypeError(f"`target` takes class indices, but has dtype {target.dtype}")
+    is_listed = (lists != -1).cumprod(-1)
+    counts = torch.zeros_like(is_listed).scatter_add(-1, lists * is_listed, is_listed)
+    loss = kernels.torch_multilabel_margin.unrounded(scores, counts, reduction=reduction)
+    return rounded(loss, input)
 
 
 def triplet_margin_loss(

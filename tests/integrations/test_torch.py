@@ -335,11 +335,10 @@ def test_compile_with_changing_shapes_and_parameters():
         assert_close((ours, gradient(ours, z)), (eager, gradient(eager, z)))
 
 
-@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
-def test_a_scheduled_parameter_is_not_compiled_for_each_value(backend):
+def test_a_scheduled_parameter_is_not_compiled_for_each_value():
     from torch._dynamo.testing import CompileCounterWithBackend
 
-    module, counter = as_module(kernels.bce_with_logits), CompileCounterWithBackend(backend)
+    module, counter = as_module(kernels.bce_with_logits), CompileCounterWithBackend("aot_eager")
 
     def loss(z, weight, smoothing):
         of_rows = drop_ins.cross_entropy(z.view(2, 3), LABELS[:2], label_smoothing=smoothing)

@@ -59,7 +59,7 @@ class Groups:
     def presorted(self, outputs: Sequence[Node], data: Mapping[str, Any]) -> Groups:
         """These groups, in an order that spares a formula its sorts while `data` stay the same."""
         names = fixed_keys(outputs)
-        if not names or any(np.shape(data.get(x)) != self.codes.shape for x in names):
+        if not names or any(np.shape(data.get(x, ())) != self.codes.shape for x in names):
             return self
         twin = copy.copy(self)
         twin._arrange_by([np.asarray(data[name]) for name in names])

@@ -122,15 +122,19 @@ def _in_buckets(array: Array, value: np.ndarray | None, groups: Groups) -> list[
     """Without any group there is one call still, on no rows."""
     if value is None or not value.ndim or (array.learned and array.vector):
         return [value] * max(len(groups.buckets), 1)
-    count, each = (len(groups.codes), "element") if array.vector else (len(groups), "group")
-    if value.shape != (count,):
-        raise InputError(
-            f"`{array.name}` has shape {value.shape}, but with `groups` it takes one value for "
-            f"each {each}, and `groups` has {count}"
-        )
+    require_flat(array, value.shape, groups)
     if not groups.buckets:
         return [value.reshape(0, 1) if array.vector else value]
     return list(groups.rows(value)) if array.vector else [value[x.groups] for x in groups.buckets]
+
+
+def require_flat(array: Array, shape: tuple[int, ...], groups: Groups) -> None:
+    count, each = (len(groups.codes), "element") if array.vector else (len(groups), "group")
+    if shape != (count,):
+        raise InputError(
+            f"`{array.name}` has shape {shape}, but with `groups` it takes one value for "
+            f"each {each}, and `groups` has {count}"
+        )
 
 
 def _joined(array: Array | None, pieces: Sequence[Any], groups: Groups, is_reduced: bool) -> Any:

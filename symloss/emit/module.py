@@ -77,7 +77,8 @@ def bracketed(opening: str, items: Sequence[str], closing: str, indent: str = ""
     """The items on one line if they fit, else one on each."""
     is_single = opening.endswith("(") and not opening[-2:-1].isalnum() and len(items) == 1
     line = f"{indent}{opening}{', '.join(items)}{',' * is_single}{closing}"
-    if len(line) <= LINE_LENGTH and "\n" not in line:
+    # The caller may put a comma after it.
+    if len(line) < LINE_LENGTH and "\n" not in line:
         return line
     body = "".join(textwrap.indent(item, indent + "    ") + ",\n" for item in items)
     return f"{indent}{opening}\n{body}{indent}{closing}"

@@ -1,7 +1,7 @@
 """The inputs that people are likely to hold. A guard that flags them costs time."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -47,7 +47,7 @@ class Typical(NamedTuple):
 @functools.lru_cache(maxsize=2)
 def typical_batches(formula: Formula) -> list[Typical]:
     signature, draws = formula.signature, Draws(np.float32, 0)
-    sizes = _ROWS if signature.has_rows else _ELEMENTWISE
+    sizes: Sequence[tuple[int, int, int, float]] = _ROWS if signature.has_rows else _ELEMENTWISE
     sizes = _ROWS_OF_PAIRS if ops.has_second_index(formula.nodes) else sizes
     arguments = (*signature.inputs, *directions(signature))
     batches = []

@@ -90,7 +90,7 @@ class Signature:
     @property
     def takes_groups(self) -> bool:
         """Whether its methods have the option `groups`. An argument of that name keeps it."""
-        has_own = any(x.name == "groups" for x in (*self.arrays, *self.parameters))
+        has_own = "groups" in [x.name for x in self.arrays] + [x.name for x in self.parameters]
         return not has_own and any(x.vector and not x.learned for x in self.arrays)
 
     @property

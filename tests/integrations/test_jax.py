@@ -233,3 +233,11 @@ def test_sharded_arrays_and_an_exit_in_the_middle_of_a_call():
     command = [sys.executable, "-c", ON_TWO_DEVICES]
     result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
     assert result.returncode == 0, result.stderr
+
+
+def test_a_learned_vector_has_the_sum_of_the_samples_gradients():
+    score, level, cuts = np.float32([0.3, -1, 2]), np.array([0, 1, 2]), np.float32([-1, 1])
+    loss = as_function(kernels.ordered_logit)
+    found = jax.grad(lambda x: loss(score, level, cuts=x))(cuts)
+    expected = kernels.ordered_logit.grad(score, level, cuts=cuts)[1]
+    np.testing.assert_allclose(found, expected, rtol=1e-6)

@@ -12,7 +12,7 @@ from torch import Tensor
 from symloss.calls.conversion import as_array
 from symloss.errors import InputError, InputTypeError
 from symloss.integrations._optional import as_kernel
-from symloss.integrations.torch import blocks, operator, registry
+from symloss.integrations.torch import blocks, means, operator, registry, reshaping
 from symloss.integrations.torch.axes import require_lazy_shapes, rows_last
 from symloss.integrations.torch.dtypes import TENSORS, WORKING, rounded, widened, working_type
 from symloss.integrations.torch.eager import fused
@@ -20,6 +20,7 @@ from symloss.integrations.torch.gpu import HALVES
 from symloss.integrations.torch.layouts import require_dense
 from symloss.integrations.torch.lazy import LazyLogits, default_block_rows, formed
 from symloss.ir.signature import LABEL, REDUCTIONS
+from symloss.passes.validation import WEIGHT
 
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
 _READY = (*TENSORS, *_NUMBERS)
@@ -50,6 +51,10 @@ def _as_tensor(name: str, data: Any) -> Tensor:
     return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
 
 
+def _ready(name: str, data: Any) -> Any:
+    return data if isinstance(data, _READY) else _as_tensor(name, data)
+
+
 class KernelFunction:
     """A kernel that takes tensors and is differentiated by autograd. See `as_function`."""
 
@@ -66,7 +71,10 @@ class KernelFunction:
         # With their defaults. A vector's is None, as for PyTorch's `weight`.
         self.keywords: dict[str, Any] = {"reduction": signature.reduction, "sample_weight": None}
         self.keywords |= {x.name: None if x.vector else x.default for x in signature.parameters}
-        self._has_rows = signature.has_rows
+        self._learned = {x.name: x.default for x in signature.arrays if x.learned}
+        self.keywords |= self._learned
+        self._has_rows, self._takes_groups = signature.has_rows, signature.takes_groups
+        self._declared = signature.arrays
         # A loss may have an argument of its own by this name.
         self._takes_dim = self._has_rows and "dim" not in (*self._arrays, *self.keywords)
         if self._takes_dim:
@@ -84,18 +92,49 @@ class KernelFunction:
     def __call__(self, /, *arrays: Any, reduction: str | None = None, **options: Any) -> Tensor:
         if options or len(arrays) != len(self._arrays):
             arrays, options = self._bind(arrays, options)
-        data = [
-            x if isinstance(x, _READY) else _as_tensor(name, x)
-            for name, x in zip(self._arrays, arrays, strict=False)
-        ]
+        data = [_ready(name, x) for name, x in zip(self._arrays, arrays, strict=False)]
         require_dense(*data, *options.values())
+        reduction = self._reduction if reduction is None else reduction
+        dim = options.pop("dim", self._dim) if self._takes_dim else None
+        learned: list[Any] = []
+        if self._learned:
+            data, learned = data[: -len(self._learned)], data[-len(self._learned) :]
         counted = data
         if self._has_rows:
-            dim = options.pop("dim", self._dim) if self._takes_dim else None
             data = rows_last(self._arrays, self._rows, data, dim, self._takes_dim)
             counted = [x for x, is_label in zip(data, self._labels, strict=False) if not is_label]
-        reduction = self._reduction if reduction is None else reduction
+        if self._takes_groups and "groups" in options:
+            return rounded(self._in_groups(data, learned, reduction, options), *counted)
+        if learned:
+            data = reshaping.with_learned(self._declared, data, learned)
         return rounded(self.unrounded(*data, reduction=reduction, **options), *counted)
+
+    @torch.compiler.disable
+    def _in_groups(
+        self, data: list[Any], learned: list[Any], reduction: str, options: dict[str, Any]
+    ) -> Tensor:
+        """One call for the groups of each length. Shapes follow the ids, so it is never traced."""
+        if any(isinstance(x, LazyLogits) for x in data):
+            raise InputTypeError("`groups` takes flat vectors, and LazyLogits are rows")
+        groups, weight = reshaping.groups_of(options.pop("groups")), options.get(WEIGHT.name, 1)
+        given = *zip(self._declared, data, strict=False), (WEIGHT, _ready(WEIGHT.name, weight))
+        buckets = zip(*(reshaping.in_buckets(*x, groups) for x in given), strict=True)
+        each, values, total = "sum" if reduction == "mean" else reduction, [], 0.0
+        for *rows, options[WEIGHT.name] in buckets:
+            rows = reshaping.with_learned(self._declared, rows, learned) if learned else rows
+            values.append(self.unrounded(*rows, reduction=each, **options))
+            if reduction == "mean":
+                arguments, _ = self._prepare([*rows, *options.values()], tuple(options))
+                call = registry.call_of(self._key, tuple(options), each)
+                with torch.no_grad():
+                    total += means.denominators(call, arguments).sum().item()
+        if reduction == "none":
+            return reshaping.by_sorted_id(values, groups)
+        summed = torch.stack(values).sum()
+        if reduction == "sum":
+            return summed
+        # A mean of nothing is NaN, and its gradient is 0.
+        return summed / total if total else summed + math.nan
 
     def unrounded(self, /, *arrays: Any, reduction: str, **options: Any) -> Tensor:
         """The loss in the kernel's working dtype, with rows along the last axis."""
@@ -139,11 +178,15 @@ class KernelFunction:
 
     def _bind(self, arrays: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         """All the arrays in their order, and the other keywords that have a value."""
+        for name, default in self._learned.items():
+            if (value := options.pop(name, None)) is not None or default is not None:
+                options[name] = default if value is None else value
         named = [options.pop(name) for name in self._arrays[len(arrays) :] if name in options]
         if len(arrays) + len(named) != len(self._arrays):
             raise InputTypeError(f"{self.__name__} takes the arrays {', '.join(self._arrays)}")
-        self.require_keywords(tuple(options))
-        return (*arrays, *named), {name: x for name, x in options.items() if x is not None}
+        self.require_keywords([x for x in options if not (x == "groups" and self._takes_groups)])
+        kept = {x: y for x, y in options.items() if y is not None and x not in self._learned}
+        return (*arrays, *named), kept
 
     def _prepare(self, arguments: list[Any], keywords: tuple[str, ...]) -> tuple[list[Any], str]:
         """The arguments as the kernel reads them, and the method that autograd will need."""

@@ -256,7 +256,7 @@ class ErrorBounds:
         slopes = slopes_at(function, [self.near(arg) for arg in node.args])
         scale, carried = size, self._zero
         if function.shortfall:
-            carried = function.shortfall(*(self._values[arg] for arg in node.args))
+            carried = function.shortfall(*(self.values[arg] for arg in node.args))
         floor = minimum(self._reach(first), floor)
         if self._sharp:
             is_limit = _is_infinite(self.size(first))

@@ -11,8 +11,9 @@ from symloss.errors import (  # noqa: E402
     SeparationError,
     SingularDesignError,
 )
-from symloss.integrations.linear.fit import LinearFit, fit_linear  # noqa: E402
+from symloss.integrations.linear.fit import fit_linear  # noqa: E402
 from symloss.integrations.linear.objective import LinearObjective  # noqa: E402
+from symloss.integrations.linear.result import LinearFit  # noqa: E402
 
 __all__ = [
     "ConvergenceError",

@@ -120,7 +120,7 @@ def test_a_likelihood_that_fixes_its_scale_keeps_it():
     objective = LinearObjective(kernels.log_cosh, X, REAL)
     objective.loss.signature = replace(objective.loss.signature, likelihood=True)
     fit = fit_linear(kernels.log_cosh, X, REAL)
-    factor = ModelCovariance(objective).factor(objective.at(np.r_[fit.coef, fit.intercept]))
+    factor = ModelCovariance(objective).at(objective.at(np.r_[fit.coef, fit.intercept])).factor
     design = np.c_[X, np.ones(len(X))]
     close(factor @ factor.T, np.linalg.inv(design.T / np.cosh(REAL - fit.predict(X)) ** 2 @ design))
 
@@ -147,7 +147,7 @@ def test_weights_count_samples_and_the_offset_is_added():
 @pytest.mark.parametrize(("name", "y"), [("bce_with_logits", BINARY), ("cross_entropy", CLASSES)])
 def test_matches_scikit_learn(name, y, l2):
     fit = fit_linear(getattr(kernels, name), X, y, l2=l2)
-    reference = LogisticRegression(C=1 / l2 if l2 else np.inf, tol=1e-12, max_iter=1000).fit(X, y)
+    reference = LogisticRegression(alpha=l2, tol=1e-12, max_iter=1000).fit(X, y)
     close(fit.coef, reference.coef_.squeeze(), 1e-5)
     close(fit.predict(X), reference.decision_function(X), 1e-5)
     assert fit.loss == pytest.approx(getattr(kernels, name)(fit.predict(X), y, reduction="sum"))

@@ -1,17 +1,57 @@
-"""The covariance of the coefficients, for the losses whose model gives one."""
+"""The covariance of the coefficients: that of the loss's own model, or the sandwich."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from symloss.integrations.linear.design import weighted_gram
 from symloss.integrations.linear.diagnosis import Spectrum
 from symloss.integrations.linear.normalised import has_whole_events, is_discrete, is_normalised
-from symloss.integrations.linear.objective import LinearObjective, Point
+from symloss.integrations.linear.objective import LinearObjective
+from symloss.integrations.linear.problem import Objective, Point
 from symloss.integrations.scores.loss import Samples, ScoreLoss, spread_rows
 
 _FEW = 256
+_USE_SANDWICH = ': give `stderr="sandwich"` for errors that need no model'
+
+
+class NoCovariance(Exception):
+    """Its text says why there are no standard errors."""
+
+
+class Covariance(NamedTuple):
+    # F such that F Fᵀ is the covariance of `x`.
+    factor: np.ndarray
+    method: str
+    # Of Student's t, for tests and intervals.
+    freedom: float = math.inf
+
+
+def require_smooth_minimum(objective: Objective, minimum: Point) -> None:
+    if objective.penalty.any():
+        raise NoCovariance("the penalty `l2` biases the estimates, so intervals would not cover")
+    if minimum.at_kink:
+        raise NoCovariance("the minimum is at a kink, where the loss has no Hessian")
+
+
+def sandwich(
+    objective: Objective, minimum: Point, units: int, clusters: np.ndarray | None
+) -> Covariance:
+    """H⁻¹ (Σ g gᵀ) H⁻¹ over `units` independent samples, or over clusters of them."""
+    require_smooth_minimum(objective, minimum)
+    if units <= objective.size:
+        raise NoCovariance("there are no more samples than coefficients")
+    root = _inverse_root(_hessian(objective, minimum))
+    values, vectors = np.linalg.eigh(
+        root.T @ objective.gradient_products(minimum.x, clusters) @ root
+    )
+    factor = root @ vectors * np.sqrt(np.fmax(values, 0))
+    if clusters is None:
+        return Covariance(factor, "sandwich")
+    count = int(clusters.max()) + 1
+    correction = count / (count - 1) * (units - 1) / (units - objective.size)
+    return Covariance(factor * np.sqrt(correction), f"sandwich over {count:,} clusters", count - 1)
 
 
 class ModelCovariance:
@@ -24,8 +64,8 @@ class ModelCovariance:
     def __init__(self, objective: LinearObjective) -> None:
         self.objective = objective
         loss, samples, count = objective.loss, objective.samples, objective.count
-        are_counted = samples.weight is None or np.all(samples.weight == np.rint(samples.weight))
-        applies = bool(are_counted) and not objective.l2
+        self.are_counted = samples.weight is None or np.all(samples.weight % 1 == 0)
+        applies = bool(self.are_counted) and not objective.penalty.any()
         of_amounts = applies and _takes_amounts(loss) and not is_discrete(loss, count)
         is_row = loss.observed[0].vector
         self.may_lack_dispersion = of_amounts and count == 1 and not is_row
@@ -39,39 +79,46 @@ class ModelCovariance:
         """Whether the fit should end on a Hessian, which costs less than one taken afterwards."""
         return self.is_likelihood and not self.may_lack_dispersion
 
-    def factor(self, minimum: Point) -> np.ndarray | None:
-        """F such that F Fᵀ is the covariance of `minimum.x`, or None where there is none."""
+    def at(self, minimum: Point) -> Covariance:
         objective = self.objective
-        if minimum.at_kink:
-            return None
+        require_smooth_minimum(objective, minimum)
+        if not self.are_counted:
+            raise NoCovariance(f"a weight is not a whole number of samples{_USE_SANDWICH}")
         if self.may_lack_dispersion:
             scores, samples = objective.score_changes(minimum.x), objective.samples
             scores = scores if objective.offset is None else scores + objective.offset
             rows = slice(None) if samples.weight is None else np.flatnonzero(samples.weight)
             if family := _exponential_family(objective.loss, scores[rows], samples.arrays[0][rows]):
                 return self._with_dispersion(rows, *family)
-        if not self.is_likelihood:
-            return None
-        hessian = objective.hess(minimum.x) if minimum.hessian is None else minimum.hessian
-        return _inverse_factor(hessian)
+        if self.is_likelihood:
+            return Covariance(_inverse_root(_hessian(objective, minimum)), "inverse Hessian")
+        if not objective.loss.signature.likelihood:
+            raise NoCovariance(f"{objective.name} is not a likelihood{_USE_SANDWICH}")
+        raise NoCovariance(
+            f"with these parameters, {objective.name} is not known to be the whole distribution "
+            f"of such data{_USE_SANDWICH}"
+        )
 
     def _with_dispersion(
         self, rows: Any, slopes: np.ndarray, information: np.ndarray
-    ) -> np.ndarray | None:
+    ) -> Covariance:
         """Pearson's estimate, and the expected information, as in any generalised linear model."""
         objective = self.objective
         weight = objective.samples.weight
         weight = np.ones(len(slopes)) if weight is None else weight[rows].astype(np.float64)
         freedom = weight.sum() - objective.size
         if freedom <= 0 or not np.all(information > 0):
-            return None
+            raise NoCovariance(
+                "the dispersion cannot be estimated: `y` is constant, or there are no more "
+                "samples than coefficients"
+            )
         dispersion = weight @ (slopes / np.sqrt(information)) ** 2 / freedom
         weighted = np.zeros(objective.design.length)
         weighted[rows] = weight * information
         (gram,) = objective.design.total(lambda part, block: [weighted_gram(block, weighted[part])])
         (free,) = objective.free
-        factor = _inverse_factor(gram[np.ix_(free, free)])
-        return None if factor is None else np.sqrt(dispersion) * factor
+        factor = np.sqrt(dispersion) * _inverse_root(gram[np.ix_(free, free)])
+        return Covariance(factor, f"expected information, dispersion {dispersion:.4g}", freedom)
 
 
 def _takes_amounts(loss: ScoreLoss) -> bool:
@@ -117,6 +164,13 @@ def _exponential_family(
         return own[0], np.add(*terms(0.0))
 
 
-def _inverse_factor(information: np.ndarray) -> np.ndarray | None:
+def _hessian(objective: Objective, minimum: Point) -> np.ndarray:
+    has_one = minimum.hessian is not None
+    return (minimum if has_one else objective.at(minimum.x, hessian=True)).hessian
+
+
+def _inverse_root(information: np.ndarray) -> np.ndarray:
     spectrum = Spectrum(information)
-    return spectrum.whitening if spectrum.is_positive else None
+    if not spectrum.is_positive:
+        raise NoCovariance("the information matrix is singular at the minimum")
+    return spectrum.whitening

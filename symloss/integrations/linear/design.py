@@ -29,18 +29,20 @@ _thread_pools = functools.cache(ThreadpoolController)
 _THREADED_PASS = threading.Lock()
 
 
-def as_matrix(X: Any) -> Any:
+def as_matrix(X: Any, name: str = "X") -> Any:
     """A two-dimensional NumPy array, or a CSR array of float64."""
+    if hasattr(X, "columns") and not len(X.columns):
+        return np.empty((len(X), 0))
     refuse_categories(X)
     if hasattr(X, "sparse") and hasattr(X, "columns"):
         X = X.sparse.to_coo() if all(x.fill_value == 0 for x in X.dtypes) else X.sparse.to_dense()
     if sparse.issparse(X):
         X = sparse.csr_array(X)
-        X = sparse.csr_array((as_array("X", X.data), X.indices, X.indptr), X.shape, np.float64)
+        X = sparse.csr_array((as_array(name, X.data), X.indices, X.indptr), X.shape, np.float64)
     else:
-        X = as_array("X", X)
+        X = as_array(name, X)
     if X.ndim != 2:
-        raise InputError(f"`X` has shape {X.shape}, but must have shape (n, p)")
+        raise InputError(f"`{name}` has shape {X.shape}, but must have shape (n, p)")
     return X
 
 
@@ -57,8 +59,7 @@ class Design:
         self._blocks = [(rows, matrix[rows]) for rows in slices]
 
     @classmethod
-    def of(cls, X: Any, *, may_centre: bool) -> Design:
-        matrix = as_matrix(X)
+    def of(cls, matrix: Any, *, may_centre: bool) -> Design:
         if sparse.issparse(matrix) or not may_centre or not len(matrix):
             return cls(matrix, np.zeros(matrix.shape[1]))
         few = matrix[spread_rows(len(matrix), 256)].astype(np.float64)
@@ -93,14 +94,15 @@ class Design:
             return rows, block - self.centre
         return rows, block.astype(np.float64, copy=False)
 
-    def require_finite(self) -> None:
-        if not sparse.issparse(self.matrix):
-            require_finite("X", self.matrix)
-        elif not np.isfinite(self.matrix.data).all():
-            entries = self.matrix.tocoo()
-            at = np.argmin(np.isfinite(entries.data))
-            place = f"X[{entries.row[at]}, {entries.col[at]}]"
-            raise InputError(f"`X` takes finite numbers, but {place} is {entries.data[at]}")
+
+def require_finite_matrix(name: str, matrix: Any) -> None:
+    if not sparse.issparse(matrix):
+        require_finite(name, matrix)
+    elif not np.isfinite(matrix.data).all():
+        entries = matrix.tocoo()
+        at = np.argmin(np.isfinite(entries.data))
+        place = f"{name}[{entries.row[at]}, {entries.col[at]}]"
+        raise InputError(f"`{name}` takes finite numbers, but {place} is {entries.data[at]}")
 
 
 def _sums(rows: Any) -> list[Any]:
@@ -110,18 +112,21 @@ def _sums(rows: Any) -> list[Any]:
     return totals
 
 
-def weighted_gram(block: Any, weight: np.ndarray) -> np.ndarray:
-    """Aᵀ diag(weight) A, where A is the block with a last column of ones."""
-    width = block.shape[1]
-    gram = np.empty((width + 1, width + 1))
-    if sparse.issparse(block):
-        gram[:-1, :-1] = (block.T @ block.multiply(weight[:, None])).toarray()
-    elif weight.min() >= 0:
+def weighted_gram(left: Any, weight: np.ndarray, right: Any = None) -> np.ndarray:
+    """Aᵀ diag(weight) B, for the two blocks with a last column of ones. B is A by default."""
+    right = left if right is None else right
+    gram = np.empty((left.shape[1] + 1, right.shape[1] + 1))
+    if not (left.shape[1] and right.shape[1]):
+        pass
+    elif sparse.issparse(left):
+        gram[:-1, :-1] = (left.T @ right.multiply(weight[:, None])).toarray()
+    elif right is left and weight.min() >= 0:
         # BLAS computes a matrix times its own transpose in half the time.
-        scaled = block * np.sqrt(weight)[:, None]
+        scaled = left * np.sqrt(weight)[:, None]
         gram[:-1, :-1] = scaled.T @ scaled
     else:
-        gram[:-1, :-1] = block.T @ (block * weight[:, None])
-    gram[-1, :-1] = gram[:-1, -1] = weight @ block
+        gram[:-1, :-1] = left.T @ (right * weight[:, None])
+    gram[:-1, -1] = weight @ left
+    gram[-1, :-1] = gram[:-1, -1] if right is left else weight @ right
     gram[-1, -1] = weight.sum()
     return gram

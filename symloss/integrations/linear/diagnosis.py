@@ -1,10 +1,11 @@
-"""Why a Hessian is singular: a dependent design, or a direction in which the loss never rises."""
+"""Why there is no fit: a dependent design, confounded parameters, or a loss that never rises."""
+
+import itertools
 
 import numpy as np
 
 from symloss.errors import SeparationError, SingularDesignError
-from symloss.integrations.linear.design import weighted_gram
-from symloss.integrations.linear.objective import LinearObjective, Point
+from symloss.integrations.linear.problem import Objective, Point, Term
 
 # Below this, an eigenvalue of a matrix with a unit diagonal is lost in its rounding.
 _SINGULAR = 1e-12
@@ -36,52 +37,94 @@ class Spectrum:
         return flat @ (flat.T @ (vector * self.scale)) / self.scale
 
 
-def design_gram(objective: LinearObjective) -> np.ndarray:
-    """The weighted Gram matrix of X and a last column of ones."""
-    weight = objective.samples.weight
-    weight = np.ones(objective.design.length) if weight is None else weight.astype(np.float64)
-    return objective.design.total(lambda rows, block: [weighted_gram(block, weight[rows])])[0]
-
-
-def flat_scores(objective: LinearObjective, point: Point) -> np.ndarray:
-    """The columns of the scores in which no sample has any curvature."""
-    diagonal = objective.loss.gradient_and_diagonal(point.scores, objective.samples)[1]
-    return np.flatnonzero(~diagonal.any(axis=0))
-
-
-def require_independent_columns(objective: LinearObjective) -> None:
+def require_independent_columns(objective: Objective) -> None:
     """A penalty determines the coefficients of any design."""
-    if objective.l2:
+    if objective.penalty.any():
         return
-    used = np.flatnonzero(objective.free[np.argmax(objective.is_linear)])
-    spectrum = Spectrum(design_gram(objective)[np.ix_(used, used)])
+    spectrum = Spectrum(objective.gram())
     if spectrum.is_positive:
         return
-    involved = used[abs(spectrum.vectors[:, spectrum.is_null]).max(axis=1) > 1e-5]
-    names = ["the intercept" if i == objective.design.width else f"X[:, {i}]" for i in involved]
-    listed = ", ".join(names[:10]) + ", ..." * (len(names) > 10)
+    names = list(dict.fromkeys(term.column for term in _undetermined(objective, spectrum)))
     fault = "are linearly dependent" if len(names) > 1 else "does not vary"
     raise SingularDesignError(
-        f"the design is singular: {listed} {fault}. Drop a column, or give a penalty with `l2`"
+        f"the design is singular: {_listed(names)} {fault}. Drop a column, or give a penalty "
+        "with `l2`"
     )
 
 
-def require_bounded(objective: LinearObjective, point: Point) -> None:
-    """Going on outwards, wholly or in the flat directions alone, must raise the loss."""
-    squares = np.broadcast_to(design_gram(objective).diagonal(), objective.free.shape)
-    spectrum = Spectrum(point.hessian, squares[objective.free])
-    for limit in (1, 1e-4, 1e-8, _SINGULAR):
+def require_identified(objective: Objective, x: np.ndarray) -> None:
+    """Parameters are confounded if some change of them, at any point, leaves every sample's loss.
+
+    The samples' gradients are then linearly dependent. The Hessian would show that only where the
+    ridge is straight, and it is also singular where the classes are separated.
+    """
+    penalty, products = np.diag(objective.penalty), objective.gradient_products(x)
+    if not np.isfinite(products).all() or Spectrum(products + penalty).is_positive:
+        return
+    require_independent_columns(objective)
+    # A start is a special point, so look beside it, by a little of a typical sample's own step.
+    point = objective.at(x, hessian=True)
+    curvature = abs(point.hessian.diagonal())
+    squares = np.where(products.diagonal() > 0, products.diagonal(), curvature)
+    units = np.sqrt(squares * len(point.scores)) / np.where(curvature > 0, curvature, np.inf)
+    shift = units * np.random.default_rng(0).uniform(-1, 1, len(x)) / np.sqrt(len(x))
+    for share in (0.1, 0.01):
+        beside = x + share * shift
+        if not objective.at(beside).is_finite:
+            return
+        spectrum = Spectrum(objective.gradient_products(beside) + penalty)
+        if spectrum.is_positive:
+            return
+    names = [f"`{term.name}`" for term in _undetermined(objective, spectrum)]
+    fault = (
+        "are confounded: a change in one can be undone by the others, so the data do not "
+        "determine them. Fix one in the loss, or if it is an intercept give `fit_intercept=False`"
+        if len(names) > 1
+        else "does not change the loss on these data"
+    )
+    raise SingularDesignError(f"in {objective.name}, {_listed(names)} {fault}")
+
+
+def require_bounded(objective: Objective, point: Point) -> None:
+    """Going on outwards, in the flat directions alone or wholly, must raise the loss."""
+    spectrum = Spectrum(point.hessian, objective.gram().diagonal())
+    for limit in (_SINGULAR, 1e-8, 1e-4, 1):
         direction = spectrum.flat_part(point.x, limit)
-        moves = abs(objective.score_changes(direction)).max() > 1e-6 * abs(point.scores).max()
-        farther = objective.at(point.x + 100 * direction).value
-        if moves and farther <= point.value + 1e-9 * abs(point.value):
-            raise separation(objective)
+        if abs(objective.score_changes(direction)).max() <= 1e-6 * abs(point.scores).max():
+            continue
+        if objective.at(point.x + 100 * direction).value <= point.value + 1e-9 * abs(point.value):
+            raise separation(objective, direction)
 
 
-def separation(objective: LinearObjective) -> SeparationError:
+def separation(objective: Objective, direction: np.ndarray) -> SeparationError:
+    """The error for a loss that never rises in this direction."""
+    scale = Spectrum(objective.gram()).scale
+    shares = _shares(objective, scale, (direction * scale)[:, None])[:, 0]
+    runs = []
+    for term, share in zip(objective.terms, shares, strict=True):
+        if abs(share) > 0.01 * abs(shares).max():
+            ends = (term.link.low, term.link.high) if term.link else (-np.inf, np.inf)
+            end = f"{ends[int(share > 0)]:g}".replace("inf", "infinity")
+            runs.append(f"`{term.name}` runs to {end}")
     return SeparationError(
-        f"{objective.loss.name} has no minimum at finite coefficients: it never rises as some "
-        "scores go to infinity. That happens when X separates the classes, wholly or in part, "
-        "when a class or a group has no events, or when the best value of a parameter is a limit. "
-        "A penalty (`l2`) bounds the coefficients, but not the intercepts"
+        f"{objective.name} has no minimum at finite coefficients: it never rises as "
+        f"{_listed(runs)}. That happens when X separates the classes, wholly or in part, when a "
+        "class or a group has no events, or when the best value of a parameter is a limit, so "
+        "that a model without it fits as well. A penalty (`l2`) bounds the coefficients, but not "
+        "the intercepts"
     )
+
+
+def _undetermined(objective: Objective, spectrum: Spectrum) -> list[Term]:
+    shares = _shares(objective, spectrum.scale, spectrum.vectors[:, spectrum.is_null])
+    return list(itertools.compress(objective.terms, abs(shares).max(axis=1, initial=0) > 1e-5))
+
+
+def _shares(objective: Objective, scale: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    """How far each term moves, free of its units, along each column of `directions / scale`."""
+    moves = np.array([objective.reported(x) for x in np.diag(1 / scale)]).T
+    return moves @ directions / np.linalg.norm(moves, axis=1, keepdims=True)
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:10]) + ", ..." * (len(names) > 10)

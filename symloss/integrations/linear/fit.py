@@ -1,53 +1,30 @@
-"""`fit_linear` and its result."""
+"""`fit_linear`: from the arguments to a minimum, and from that to a result."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from symloss.errors import ConvergenceError, InputError
+from symloss.integrations._optional import as_kernel
 from symloss.integrations.linear import newton
-from symloss.integrations.linear.covariance import ModelCovariance
-from symloss.integrations.linear.design import as_matrix
-from symloss.integrations.linear.objective import LinearObjective, Point
+from symloss.integrations.linear.covariance import (
+    Covariance,
+    ModelCovariance,
+    NoCovariance,
+    sandwich,
+)
+from symloss.integrations.linear.likelihood import LogLikelihood
+from symloss.integrations.linear.objective import LinearObjective
+from symloss.integrations.linear.options import cluster_numbers, given_start
 from symloss.integrations.linear.pilot import solve_tall
+from symloss.integrations.linear.problem import Objective, Point
+from symloss.integrations.linear.result import Estimates, LinearFit
 from symloss.integrations.linear.smoothing import solve_smoothed
+from symloss.integrations.scores.frames import require_same_rows
 
 # Beyond this many coefficients the Hessian is never formed.
 MAX_DENSE = 2000
-
-
-@dataclass(frozen=True, eq=False)
-class LinearFit:
-    """A minimum that has been checked.
-
-    Attributes:
-        coef: Shape (p,), or one such row for each score where several are linear in X.
-        intercept: A number, or one for each score. It is the whole of a constant parameter.
-        loss: The summed, weighted loss, without the penalty.
-        coef_stderr: Standard errors under the loss's own model, with an estimated dispersion where
-            that leaves it open, or None where they would not be valid. The same goes for
-            `intercept_stderr`.
-    """
-
-    coef: np.ndarray
-    intercept: Any
-    loss: float
-    coef_stderr: np.ndarray | None
-    intercept_stderr: Any
-    _weights: np.ndarray = field(repr=False)
-    _columns: list[Any] = field(repr=False)
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Raw scores without any offset: shape (n,), or (n, K) where the loss takes several."""
-        if self._columns and _column_names(X) not in ([], self._columns):
-            raise InputError(f"`X` has the columns {_column_names(X)}, but the fit {self._columns}")
-        matrix, coef = as_matrix(X), self._weights[:, :-1]
-        if matrix.shape[1] != coef.shape[1]:
-            raise InputError(f"`X` has {matrix.shape[1]} columns, but the fit has {coef.shape[1]}")
-        scores = matrix @ coef.T + self._weights[:, -1]
-        return scores[:, 0] if len(coef) == 1 else scores
 
 
 def fit_linear(
@@ -61,14 +38,17 @@ def fit_linear(
     fit_intercept: bool = True,
     linear: str | Sequence[str] | None = None,
     tol: float = 1e-8,
-    stderr: bool = True,
+    stderr: bool | Literal["sandwich"] = True,
+    clusters: Any = None,
+    start: Any = None,
     **loss_parameters: Any,
 ) -> LinearFit:
     """Minimise the summed loss of `X @ coef + intercept + offset`, plus `l2 / 2 * sum(coef**2)`.
 
     Args:
         kernel: A generated kernel or a decorated loss, of raw scores.
-        X: Shape (n, p): an array, a DataFrame or a SciPy sparse matrix.
+        X: Shape (n, p): an array, a DataFrame or a SciPy sparse matrix. Or a dict of those by
+            predicted parameter, or None to fit only constants.
         y: The observations; a tuple where the kernel has several arrays of them.
         sample_weight: How many times each sample counts.
         offset: Shape (n,), for the first predicted parameter, or (n, K).
@@ -77,7 +57,11 @@ def fit_linear(
         linear: The predicted parameters that are linear in X, in the kernel's order; by default
             the first. The others are constants.
         tol: The error that may be left in the scores, as a share of their typical size.
-        stderr: False spares a tall design the full Hessian that standard errors need.
+        stderr: True for those of the loss's own model, "sandwich" for robust ones, or False, which
+            spares a tall design the full Hessian.
+        clusters: An id for each sample. The errors are then the sandwich's over clusters.
+        start: A dict with values for some of the result's `names`, a value for each of them, or
+            an earlier fit.
         **loss_parameters: The kernel's own parameters.
 
     Raises:
@@ -85,6 +69,13 @@ def fit_linear(
     """
     if not 0 < tol < 1:
         raise InputError(f"`tol` takes a number between 0 and 1, but it is {tol}")
+    if not (stderr == "sandwich" if isinstance(stderr, str) else stderr in (True, False)):
+        raise InputError(f'`stderr` takes True, False or "sandwich", but it is {stderr!r}')
+    own = {parameter.name for parameter in as_kernel(kernel).signature.parameters}
+    if "start" in own and start is not None:
+        loss_parameters["start"], start = start, None
+    if "clusters" in own and clusters is not None:
+        loss_parameters["clusters"], clusters = clusters, None
     objective = LinearObjective(
         kernel,
         X,
@@ -96,30 +87,55 @@ def fit_linear(
         linear=linear,
         **loss_parameters,
     )
-    covariance = ModelCovariance(objective) if stderr else None
-    point = _minimum(objective, tol, hessian=covariance is not None and covariance.needs_hessian)
-    loss = point.value - objective.penalty @ point.x**2 / 2
-    weights = objective.uncentred(point.x)
-    errors: tuple[Any, Any] = None, None
-    if covariance and (factor := covariance.factor(point)) is not None:
-        variance = sum(objective.uncentred(x) ** 2 for x in factor.T)
-        errors = objective.split(np.sqrt(variance))
-    return LinearFit(*objective.split(weights), float(loss), *errors, weights, _column_names(X))
+    samples = objective.samples
+    is_counted = np.ones(len(samples), bool) if samples.weight is None else samples.weight > 0
+    if clusters is not None:
+        if not stderr:
+            raise InputError("`clusters` changes only the standard errors, but `stderr` is False")
+        require_same_rows(objective.arguments | {"clusters": clusters})
+        stderr, clusters = "sandwich", cluster_numbers(clusters, is_counted)
+    given = None if start is None else given_start(start, objective.terms)
+    model = ModelCovariance(objective) if stderr and stderr != "sandwich" else None
+    needs_hessian = model.needs_hessian if model else bool(stderr) and not l2
+    point = _minimum(objective, given, tol, hessian=needs_hessian)
+
+    units = int(is_counted.sum())
+    covariance: Covariance | str = "`stderr` is False"
+    try:
+        if stderr:
+            covariance = model.at(point) if model else sandwich(objective, point, units, clusters)
+    except NoCovariance as reason:
+        covariance = str(reason)
+    estimates = Estimates.of(objective, point.x, covariance)
+    errors = estimates.stderr
+    loss = float(point.value - objective.penalty @ point.x**2 / 2)
+    title = f"{objective.name}, fitted to {units:,} samples"
+    if samples.weight is not None:
+        title += f" of total weight {samples.weight.sum(dtype=np.float64):,.8g}"
+    return LinearFit(
+        *objective.unpack(point.x),
+        loss,
+        *((None, None) if errors is None else objective.split(errors)),
+        objective.predictor(point.x),
+        estimates,
+        LogLikelihood(kernel, objective.loss, samples, objective.count, loss),
+        title,
+        None if objective.penalty.any() else objective.size,
+    )
 
 
-def _column_names(X: Any) -> list[Any]:
-    return list(getattr(X, "columns", ()))
-
-
-def _minimum(objective: LinearObjective, tol: float, *, hessian: bool) -> Point:
+def _minimum(objective: Objective, given: np.ndarray | None, tol: float, *, hessian: bool) -> Point:
+    # A pilot and smoothing need a sum over independent samples. The rest takes any objective.
+    by_sample = objective if isinstance(objective, LinearObjective) else None
     if objective.size <= MAX_DENSE:
-        point = (
-            solve_tall(objective, tol, hessian=hessian)
-            or newton.solve(objective, tol)
-            or solve_smoothed(objective)
-        )
-    elif objective.l2:
-        point = newton.solve_wide(objective, tol)
+        point = solve_tall(by_sample, given, tol, hessian=hessian) if by_sample else None
+        if point is None:
+            starts = objective.starts(given)
+            point = newton.best_minimum(objective, starts, tol)
+        if point is None and by_sample:
+            point = solve_smoothed(by_sample, starts[0])
+    elif objective.penalty.any():
+        point = newton.solve_wide(objective, objective.starts(given)[0], tol)
     else:
         raise InputError(
             f"{objective.size} coefficients are too many to test for a singular design or "
@@ -127,8 +143,8 @@ def _minimum(objective: LinearObjective, tol: float, *, hessian: bool) -> Point:
         )
     if point is None:
         raise ConvergenceError(
-            f"the fit of {objective.loss.name} did not converge. The loss may have no minimum on "
-            "these data, or kinks in several scores; LinearObjective gives the same problem to "
-            "any optimiser"
+            f"the fit of {objective.name} did not converge. The loss may have no minimum on "
+            "these data, or kinks in several scores. Try another `start`; LinearObjective gives "
+            "the same problem to any optimiser"
         )
     return point

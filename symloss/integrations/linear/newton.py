@@ -1,17 +1,16 @@
 """SciPy's optimisers, run in coordinates that suit them, and the test of what they find."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.sparse.linalg import LinearOperator, cg
 
-from symloss.errors import FitError
+from symloss.errors import FitError, SeparationError
 from symloss.integrations.linear import diagnosis
 from symloss.integrations.linear.diagnosis import Spectrum
-from symloss.integrations.linear.objective import LinearObjective, Point
-from symloss.integrations.scores.loss import spread_rows
+from symloss.integrations.linear.problem import Objective, Point
 
 # A gain below this share of the loss cannot be told from rounding by comparing values.
 _NEGLIGIBLE = 1e-11
@@ -19,18 +18,39 @@ _NEGLIGIBLE = 1e-11
 _HUGE = 1e100
 _RESTARTS = 6
 _PLAIN_STEPS = 50
+# Near a minimum, even one as flat as x⁴, each step is a good part shorter than the last.
+_UNSHRINKING_STEPS = 3
 
 
-def solve(objective: LinearObjective, tol: float) -> Point | None:
+def best_minimum(objective: Objective, starts: Sequence[np.ndarray], tol: float) -> Point | None:
+    """The lowest minimum from any start. If there is none, the first start's failure stands."""
+    first = finite_start(objective, starts[0], hessian=True)
+    if objective.may_confound:
+        diagnosis.require_identified(objective, first.x)
+    minima, failure = [], None
+    for x in starts:
+        start = first if x is starts[0] else objective.at(x, hessian=True)
+        try:
+            found = _solve(objective, start, tol) if start.is_finite else None
+        except SeparationError as error:
+            found, failure = None, error if start is first else failure
+        if found and (start is first or found.value <= first.value):
+            minima.append(found)
+    if failure and not minima:
+        raise failure
+    return min(minima, key=lambda point: point.value, default=None)
+
+
+def _solve(objective: Objective, point: Point, tol: float) -> Point | None:
     """The minimum with its Hessian, or None where curvature does not lead to one."""
-    point = finite_start(objective, hessian=True)
-    magnitude = abs(point.value)
+    # The loss at a poor start is no measure of what is negligible.
+    magnitude = min(abs(point.value), len(point.scores))
     if not Spectrum(point.hessian).is_positive:
         diagnosis.require_independent_columns(objective)
-        if diagnosis.flat_scores(objective, point).size:
+        if objective.flat_scores(point).size:
             return None
     is_last = _step_test(objective, point, tol)
-    restarts = 0
+    restarts, unshrinking, last_length = 0, 0, np.inf
     for _ in range(_PLAIN_STEPS):
         spectrum = Spectrum(point.hessian)
         step = -spectrum.solve(point.gradient)
@@ -39,6 +59,10 @@ def solve(objective: LinearObjective, tol: float) -> Point | None:
         negligible = _NEGLIGIBLE * max(magnitude, abs(point.value))
         is_level = -point.gradient @ step <= negligible
         if is_level and spectrum.is_positive:
+            length = abs(objective.score_changes(step)).max()
+            unshrinking, last_length = (unshrinking + 1) * (length > 0.9 * last_length), length
+            if unshrinking == _UNSHRINKING_STEPS:
+                break
             point = objective.at(point.x + step, hessian=True)
             if not point.is_finite:
                 return None
@@ -49,16 +73,21 @@ def solve(objective: LinearObjective, tol: float) -> Point | None:
             point = _trust_region(objective, point, spectrum.whitening, negligible)
             restarts += 1
     # Steps that stay long while they gain nothing are following an asymptote.
-    raise diagnosis.separation(objective)
+    raise diagnosis.separation(objective, step)
 
 
-def solve_wide(objective: LinearObjective, tol: float) -> Point | None:
+def solve_wide(objective: Objective, x: np.ndarray, tol: float) -> Point | None:
     """For more coefficients than a Hessian has room for. It needs a penalty."""
-    point = finite_start(objective, hessian=False)
+    point = finite_start(objective, x, hessian=False)
     is_last = _step_test(objective, point, tol)
     options = {"gtol": 1e-6 * np.linalg.norm(point.gradient), "maxiter": 200}
+
+    def value_and_gradient(x: np.ndarray) -> tuple[float, np.ndarray]:
+        trial = objective.at(x)
+        return trial.value, trial.gradient
+
     x = minimize(
-        objective, point.x, jac=True, hessp=objective.hessp, method="trust-ncg", options=options
+        value_and_gradient, x, jac=True, hessp=objective.hessp, method="trust-ncg", options=options
     ).x
     for _ in range(_RESTARTS):
         point = objective.at(x)
@@ -74,19 +103,14 @@ def solve_wide(objective: LinearObjective, tol: float) -> Point | None:
 
 
 def _step_test(
-    objective: LinearObjective, start: Point, tol: float
+    objective: Objective, start: Point, tol: float
 ) -> Callable[[np.ndarray, Point], bool]:
     """Whether a Newton step is short enough to be the last.
 
     A small gradient proves nothing, for it also vanishes as coefficients run off to infinity. But
     then the steps stay long, so the test is that no score moves by more than a share of its size.
     """
-    rows = spread_rows(len(start.scores), 4096)
-    few = objective.samples[rows].unweighted()
-    gradient, diagonal = objective.loss.gradient_and_diagonal(start.scores[rows], few)
-    curvature = abs(diagonal).sum(axis=0)
-    # A typical sample's own Newton step stands for the size of a score that is near 0.
-    units = abs(gradient).sum(axis=0) / np.where(curvature > 0, curvature, np.inf)
+    units = objective.score_units(start)
     # The step leaves an error far smaller than itself.
     share = min(100 * tol, 1e-4)
 
@@ -97,16 +121,19 @@ def _step_test(
     return is_last
 
 
-def finite_start(objective: LinearObjective, *, hessian: bool) -> Point:
-    point = objective.at(objective.x0, hessian=hessian)
+def finite_start(objective: Objective, x: np.ndarray, *, hessian: bool) -> Point:
+    point = objective.at(x, hessian=hessian)
     if not point.is_finite:
-        objective.design.require_finite()
-        raise FitError(f"{objective.loss.name} or a derivative overflows at the starting point")
+        objective.require_finite()
+        raise FitError(
+            f"{objective.name} or a derivative is not finite at the starting point: give a "
+            "`start` at which every observation lies inside the support and nothing overflows"
+        )
     return point
 
 
 def _trust_region(
-    objective: LinearObjective, origin: Point, whitening: np.ndarray, negligible: float
+    objective: Objective, origin: Point, whitening: np.ndarray, negligible: float
 ) -> Point:
     """A trust region is a ball, so it runs in coordinates where the Hessian starts as 1."""
 

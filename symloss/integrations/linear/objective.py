@@ -2,40 +2,33 @@
 
 import copy
 import math
-from collections.abc import Sequence, Set
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.linalg import helmert
+from scipy import sparse
+from scipy.linalg import block_diag, helmert
 
 from symloss.errors import InputError
+from symloss.integrations._optional import as_kernel
+from symloss.integrations.linear.bounded import BoundedLoss, linked
 from symloss.integrations.linear.design import Design, weighted_gram
-from symloss.integrations.scores.constant import best_constant
+from symloss.integrations.linear.predictor import (
+    Columns,
+    Predictor,
+    argument_name,
+    given_designs,
+    join_designs,
+    linear_parameters,
+    refuse_bounded_offset,
+    require_finite_designs,
+)
+from symloss.integrations.linear.problem import Point, Term
+from symloss.integrations.linear.starts import constant_starts
 from symloss.integrations.scores.frames import require_same_rows
-from symloss.integrations.scores.loss import ScoreLoss
+from symloss.integrations.scores.loss import ScoreLoss, spread_rows
 
-
-@dataclass(frozen=True)
-class Point:
-    """The objective at `x`. `hessian` is None unless it was asked for."""
-
-    x: np.ndarray
-    value: float
-    gradient: np.ndarray
-    hessian: Any
-    scores: np.ndarray
-    at_kink: bool = False
-
-    @property
-    def is_finite(self) -> bool:
-        parts = (self.value, self.gradient, 0 if self.hessian is None else self.hessian)
-        return all(np.isfinite(part).all() for part in parts)
-
-    def after(self, step: np.ndarray) -> Point:
-        """The point after a last Newton step, so short that the quadratic model is exact."""
-        value = self.value + self.gradient @ step / 2
-        return Point(self.x + step, value, np.zeros_like(step), self.hessian, self.scores)
+_NO_COLUMNS = Columns(slice(0, 0), [])
 
 
 class LinearObjective:
@@ -62,53 +55,91 @@ class LinearObjective:
     ) -> None:
         if not 0 <= l2 < math.inf:
             raise InputError(f"`l2` takes a finite number that is 0 or more, but it is {l2}")
-        self.loss, self.l2 = ScoreLoss(kernel, loss_parameters), float(l2)
-        self.samples = self.loss.samples(y, sample_weight)
-        self.design = Design.of(X, may_centre=fit_intercept)
-        if self.design.length != len(self.samples):
-            raise InputError(f"`X` has {self.design.length} rows, but `y` has {len(self.samples)}")
-        self.count = self.loss.count_scores(self.samples)
-        self.loss.require_valid(self.samples, self.count)
+        signature = as_kernel(kernel).signature
+        linear = linear_parameters(signature, X, linear)
+        matrix, self.layout = join_designs(X, linear)
+        keys = {name: name if isinstance(X, Mapping) else None for name in linear}
+        constants = [
+            name
+            for name in signature.wrt
+            if name not in keys or (fit_intercept and not self.layout[keys[name]].width)
+        ]
+        loss = BoundedLoss(kernel, loss_parameters, constants)
+        self.loss: ScoreLoss = loss
+        self.name, self.links, self.l2 = loss.name, loss.links, float(l2)
+        self.samples = loss.samples(y, sample_weight)
         length = len(self.samples)
-        self.offset = None if offset is None else self.loss.offset_table(offset, length, self.count)
+        matrix = np.empty((length, 0)) if matrix is None else matrix
+        self.design = Design.of(matrix, may_centre=fit_intercept)
+        if self.design.length != length:
+            raise InputError(f"`X` has {self.design.length} rows, but `y` has {length}")
+        self.count = loss.count_scores(self.samples)
+        loss.require_valid(self.samples, self.count)
+        self.offset = None if offset is None else loss.offset_table(offset, length, self.count)
+        if self.offset is not None:
+            refuse_bounded_offset(self.offset, self.links, signature.wrt)
         ys = {f"y[{i}]": x for i, x in enumerate(y)} if isinstance(y, tuple) else {"y": y}
-        require_same_rows({"X": X, **ys, "sample_weight": sample_weight, "offset": offset})
-        self.is_linear = self._linear_scores(linear)
+        self.arguments = {**given_designs(X), **ys}
+        self.arguments |= {"sample_weight": sample_weight, "offset": offset}
+        require_same_rows(self.arguments)
+
+        # For each score, its parameter and its columns. Those of a row of classes share both.
+        self._owners = signature.wrt * (self.count if loss.has_classes else 1)
+        self._columns = [self.layout[keys[x]] if x in keys else _NO_COLUMNS for x in self._owners]
+        self.is_linear = np.array([name in keys for name in self._owners])
+        self.may_confound = len(signature.wrt) > 1
+        self._used = np.zeros((self.count, self.design.width + 1), bool)
+        for score, columns in enumerate(self._columns):
+            self._used[score, columns.span] = True
+        self._used[:, -1] = ~self.is_linear | bool(fit_intercept)
 
         # Scores are `mix.T @ table @ (row of X, 1)`, and `x` holds the table's free entries.
         # Where only differences of scores count, the rows of `mix` span those that sum to 0.
-        invariant = self.loss.is_shift_invariant(self.samples, self.count)
+        invariant = loss.is_shift_invariant(self.samples, self.count)
         self.mix = helmert(self.count) if invariant else np.eye(self.count)
-        linear_rows = self.is_linear[: len(self.mix)]
-        self.free = np.repeat(linear_rows[:, None], self.design.width + 1, axis=1)
-        self.free[:, -1] = ~linear_rows | bool(fit_intercept)
+        self.free = self._used[: len(self.mix)]
         self.size = int(self.free.sum())
         if not self.size:
             raise InputError("there is nothing to fit: `X` has no column and there is no intercept")
         self.penalty = np.where(np.nonzero(self.free)[1] < self.design.width, self.l2, 0.0)
+        self.terms = [term for score in range(self.count) for term in self._terms(score)]
 
-    def _linear_scores(self, names: str | Sequence[str] | None) -> np.ndarray:
-        wrt = self.loss.signature.wrt
-        names = wrt[:1] if names is None else [names] if isinstance(names, str) else names
-        if not names or not set(names) <= set(wrt):
-            raise InputError(f"`linear` takes one or more of {', '.join(wrt)}, not {names!r}")
-        ordered = tuple(name for name in wrt if name in names)
-        # Scores and intercepts are in the kernel's order, and `coef` has to agree with both.
-        if not isinstance(names, Set) and tuple(names) != ordered:
-            raise InputError(
-                f"`linear` is {names!r}, but every result is in the order of {self.loss.name}'s "
-                f"parameters: write linear={ordered!r}"
-            )
-        return np.broadcast_to([name in names for name in wrt], self.count)
+    def _terms(self, score: int) -> Iterator[Term]:
+        name, columns = self._owners[score], self._columns[score]
+        argument = argument_name(None if None in self.layout else name)
+        name = f"{name}[{score}]" if self.loss.has_classes else name
+        prefix = f"{name}:" if self.count > 1 else ""
+        if self._used[score, -1]:
+            names = (f"{prefix}intercept", name) if columns.width else (name, f"{prefix}intercept")
+            yield Term(names[0], "the intercept", self.links.get(score), names[1])
+        for label in columns.labels:
+            yield Term(f"{prefix}{label}", f"{argument}[{label!r}]")
+        for i in range(0 if columns.labels else columns.width):
+            yield Term(f"{prefix}x{i}", f"{argument}[:, {i}]")
 
     @property
     def x0(self) -> np.ndarray:
-        """The best intercept, with all coefficients 0."""
-        table = np.zeros(self.free.shape)
-        if self.free[:, -1].any():
-            constant = best_constant(self.loss, self.samples, self.count, self.offset)
-            table[:, -1] = self.mix @ constant
-        return table[self.free]
+        """About the best intercepts, with all coefficients 0."""
+        return self.starts()[0]
+
+    def starts(self, given: np.ndarray | None = None) -> list[np.ndarray]:
+        # Terms have each score's intercept first, and tables have it last.
+        table = np.zeros(self._used.shape)
+        table[np.roll(self._used, 1, axis=1)] = np.nan if given is None else given
+        table, offset = np.roll(table, -1, axis=1), self.offset
+        table[:, :-1] = np.nan_to_num(table[:, :-1])
+        held = table[:, -1] + table[:, :-1] @ self.design.centre
+        table[:, -1] = 0
+        if table.any():
+            changes = self.score_changes((self.mix @ table)[self.free])
+            if not np.isfinite(changes).all():
+                self.require_finite()
+            offset = changes if offset is None else changes + offset
+        constants = constant_starts(self.loss, self.samples, offset, held)
+        return [(self.mix @ np.c_[table[:, :-1], x])[self.free] for x in constants]
+
+    def reported(self, x: np.ndarray) -> np.ndarray:
+        return np.roll(self.uncentred(x), 1, axis=1)[np.roll(self._used, 1, axis=1)]
 
     def __call__(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         point = self.at(x)
@@ -127,14 +158,26 @@ class LinearObjective:
 
         return (self.mix @ self.design.total(terms)[0])[self.free] + self.penalty * vector
 
-    def unpack(self, x: np.ndarray) -> tuple[np.ndarray, Any]:
+    def unpack(self, x: np.ndarray) -> tuple[Any, Any]:
         """`coef` and `intercept`, shaped as in the result of `fit_linear`."""
-        return self.split(self.uncentred(x))
+        weights = self.uncentred(x)
+        weights[:, -1] = linked(self.links, weights[:, -1])
+        return self.split(np.roll(weights, 1, axis=1)[np.roll(self._used, 1, axis=1)])
 
-    def split(self, weights: np.ndarray) -> tuple[np.ndarray, Any]:
-        coef, intercept = weights[self.is_linear, :-1], weights[:, -1]
-        coef = coef[0] if len(coef) == 1 else coef
-        return coef, intercept if self.count > 1 else intercept.item()
+    def split(self, values: np.ndarray) -> tuple[Any, Any]:
+        """A number for each term, in the shapes of `coef` and `intercept`."""
+        table = np.zeros(self._used.shape)
+        table[np.roll(self._used, 1, axis=1)] = values
+        coefs = {}
+        for key, columns in self.layout.items():
+            scores = self.is_linear if key is None else [x == key for x in self._owners]
+            rows = table[scores, 1:][:, columns.span]
+            coefs[key] = rows[0] if len(rows) == 1 else rows
+        return coefs.get(None, coefs), table[:, 0] if self.count > 1 else table[0, 0].item()
+
+    def predictor(self, x: np.ndarray) -> Predictor:
+        names, has_classes = self.loss.signature.wrt, self.loss.has_classes
+        return Predictor(self.uncentred(x), self.layout, names, has_classes, self.links)
 
     def weights(self, x: np.ndarray) -> np.ndarray:
         """For each score, its coefficients and then its intercept, in the centred design."""
@@ -148,7 +191,6 @@ class LinearObjective:
         return weights
 
     def score_changes(self, step: np.ndarray) -> np.ndarray:
-        """What a step in `x` adds to the scores."""
         weights, changes = self.weights(step), np.empty((self.design.length, self.count))
 
         def write(rows: slice, block: Any) -> list[Any]:
@@ -181,16 +223,81 @@ class LinearObjective:
         return scores if self.offset is None else scores + self.offset[rows]
 
     def _block_hessian(self, block: Any, scores: np.ndarray, samples: Any) -> np.ndarray:
+        def second_derivatives(a: int) -> np.ndarray:
+            products = self.loss.hessian_product(scores, samples, self.mix[a], n_threads=1)
+            return self.mix[: a + 1] @ products.T
+
+        return self._quadratic_form(block, second_derivatives)
+
+    def _quadratic_form(self, block: Any, entries: Callable[[int], np.ndarray]) -> np.ndarray:
+        """Σ Jᵀ M J, where J takes `x` to a sample's scores. `entries(a)[b]` has each M[a, b]."""
         ends = np.cumsum(self.free.sum(axis=1))
         places = list(map(slice, [0, *ends], ends))
-        hessian = np.empty((self.size, self.size))
-        for a, direction in enumerate(self.mix):
-            products = self.loss.hessian_product(scores, samples, direction, n_threads=1)
-            for b in range(a + 1):
-                gram = weighted_gram(block, products.dot(self.mix[b]))
-                part = gram[self.free[a]][:, self.free[b]]
-                hessian[places[a], places[b]], hessian[places[b], places[a]] = part, part.T
-        return hessian
+        parts, matrix = self._parts(block), np.empty((self.size, self.size))
+        for a, rows in enumerate(places):
+            for b, weight in enumerate(entries(a)):
+                gram = weighted_gram(parts[a], weight, parts[b])
+                # A score without an intercept has no use for the column of ones.
+                part = gram[: self.free[a].sum(), : self.free[b].sum()]
+                matrix[rows, places[b]], matrix[places[b], rows] = part, part.T
+        return matrix
+
+    def _parts(self, block: Any) -> list[Any]:
+        """For each row of `free`, its own columns of the block."""
+        spans = [columns.span for columns in self._columns[: len(self.mix)]]
+        parts = {x: block if x == slice(0, block.shape[1]) else block[:, x] for x in set(spans)}
+        return [parts[span] for span in spans]
+
+    def gram(self) -> np.ndarray:
+        weight = self.samples.weight
+        weight = np.ones(self.design.length) if weight is None else weight.astype(np.float64)
+        (gram,) = self.design.total(lambda rows, block: [weighted_gram(block, weight[rows])])
+        return block_diag(*(gram[np.ix_(row, row)] for row in self.free))
+
+    def gradient_products(self, x: np.ndarray, clusters: np.ndarray | None = None) -> np.ndarray:
+        weights = self.weights(x)
+
+        def slopes(rows: slice, block: Any) -> np.ndarray:
+            scores = self._scores(weights, rows, block)
+            return self.mix @ self.loss.gradient(scores, self.samples[rows], n_threads=1).T
+
+        def products(rows: slice, block: Any) -> list[np.ndarray]:
+            own = slopes(rows, block)
+            return [self._quadratic_form(block, lambda a: own[a] * own[: a + 1])]
+
+        if clusters is None:
+            return self.design.total(products)[0]
+
+        def sums(rows: slice, block: Any) -> list[Any]:
+            # Sparse, since a block holds few of a great many clusters.
+            places, shape = (clusters[rows], np.arange(block.shape[0])), (count, block.shape[0])
+            parts = []
+            for slope, part, free in zip(
+                slopes(rows, block), self._parts(block), self.free, strict=True
+            ):
+                members = sparse.csr_array((slope, places), shape)
+                ones = np.ones((shape[1], int(free[-1])))
+                parts += [members @ sparse.csr_array(x) for x in (part, ones)]
+            return [sparse.hstack(parts, "csr")]
+
+        count = clusters.max() + 1
+        (gradients,) = self.design.total(sums)
+        return (gradients.T @ gradients).toarray()
+
+    def score_units(self, point: Point) -> np.ndarray:
+        rows = spread_rows(len(point.scores), 4096)
+        few = self.samples[rows].unweighted()
+        derivatives = self.loss.gradient_and_diagonal(point.scores[rows], few)
+        # A sample of weight 0 may lie outside the support.
+        slope, curvature = (np.nansum(abs(x), axis=0) for x in derivatives)
+        return slope / np.where(curvature > 0, curvature, np.inf)
+
+    def flat_scores(self, point: Point) -> np.ndarray:
+        diagonal = self.loss.gradient_and_diagonal(point.scores, self.samples)[1]
+        return np.flatnonzero(~diagonal.any(axis=0))
+
+    def require_finite(self) -> None:
+        require_finite_designs(self.design.matrix, self.layout)
 
     def on_rows(self, rows: np.ndarray) -> LinearObjective:
         """The objective of these rows alone, with their share of the penalty."""

@@ -11,7 +11,8 @@ from scipy.optimize import BFGS
 from symloss.errors import FitError, InputError
 from symloss.integrations.linear import newton
 from symloss.integrations.linear.diagnosis import Spectrum
-from symloss.integrations.linear.objective import LinearObjective, Point
+from symloss.integrations.linear.objective import LinearObjective
+from symloss.integrations.linear.problem import Point
 from symloss.integrations.scores.loss import spread_rows
 
 _ROWS_PER_COEFFICIENT = 300
@@ -20,14 +21,16 @@ _PASSES = 25
 _NEAR = 1e-5
 
 
-def solve_tall(objective: LinearObjective, tol: float, *, hessian: bool) -> Point | None:
+def solve_tall(
+    objective: LinearObjective, given: np.ndarray | None, tol: float, *, hessian: bool
+) -> Point | None:
     """The minimum, or None where the design is not tall or the few rows are no guide to it."""
     length, count = objective.design.length, _ROWS_PER_COEFFICIENT * max(objective.size, 20)
     if length < 4 * count:
         return None
     few = objective.on_rows(spread_rows(length, count))
     try:
-        pilot = newton.solve(few, tol=1)
+        pilot = newton.best_minimum(few, few.starts(given), tol=1)
     except FitError, InputError:
         # A rare class or column may be missing from the few rows. Bad input is met again.
         return None
@@ -58,6 +61,8 @@ def _quasi_newton(
     inverse = BFGS(init_scale=1.0)
     inverse.initialize(len(x), "inv_hess")
     point = objective.at(x)
+    if not point.is_finite:
+        return None
     slope = whitening.T @ point.gradient
     step = -slope
     for _ in range(_PASSES):

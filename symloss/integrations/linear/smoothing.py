@@ -14,7 +14,8 @@ import numpy as np
 from symloss.integrations.linear import diagnosis
 from symloss.integrations.linear.diagnosis import Spectrum
 from symloss.integrations.linear.newton import finite_start
-from symloss.integrations.linear.objective import LinearObjective, Point
+from symloss.integrations.linear.objective import LinearObjective
+from symloss.integrations.linear.problem import Point
 from symloss.integrations.scores.constant import descend
 from symloss.integrations.scores.loss import Samples, ScoreLoss, spread_rows
 
@@ -66,17 +67,16 @@ class _Averaged(ScoreLoss):
         return jump * vector / span[:, None]
 
 
-def solve_smoothed(objective: LinearObjective) -> Point | None:
+def solve_smoothed(objective: LinearObjective, x: np.ndarray) -> Point | None:
     """The minimum, or None where this method does not apply or does not reach it."""
     diagnosis.require_independent_columns(objective)
-    point = finite_start(objective, hessian=False)
+    point = finite_start(objective, x, hessian=False)
     column = _kinked_column(objective, point)
     if column is None:
         return None
     smoothed = copy.copy(objective)
-    free = objective.free.ravel()
-    gram = np.kron(np.diag(objective.mix[column]), diagnosis.design_gram(objective))
-    gram = gram[np.ix_(free, free)]
+    is_kinked = np.nonzero(objective.free)[0] == column
+    gram = objective.gram() * np.outer(is_kinked, is_kinked)
     widest = _residual_scale(objective, point, column)
     for stage in range(_STAGES):
         # A window must span many floating-point numbers.
@@ -94,7 +94,7 @@ def _kinked_column(objective: LinearObjective, point: Point) -> int | None:
     """The one score to average over. A kink across several scores is beyond this method."""
     if objective.count == 1:
         return 0
-    flat = diagnosis.flat_scores(objective, point)
+    flat = objective.flat_scores(point)
     return int(flat[0]) if len(flat) == 1 and not objective.loss.has_classes else None
 
 

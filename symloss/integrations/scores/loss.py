@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from symloss.calls.conversion import as_array
 from symloss.errors import InputError, InputTypeError
 from symloss.integrations._optional import as_kernel
 from symloss.integrations.scores.frames import in_order
-from symloss.ir.signature import LABEL
+from symloss.ir.signature import LABEL, Array
 
 
 @dataclass(frozen=True)
@@ -73,15 +73,17 @@ class ScoreLoss:
                 "a model gives one row of scores: use symloss.integrations.torch"
             )
         for array in self.predicted:
-            domain = array.domain
-            if domain.low > -math.inf or domain.high < math.inf:
-                raise InputError(
-                    f"`{array.name}` of {self.name} takes {domain.rule}, but a model's raw scores "
-                    "are any real numbers: use a loss that applies the link itself, such as one "
-                    "of logits or of a logarithm"
-                )
+            if array.domain.low > -math.inf or array.domain.high < math.inf:
+                self._admit_bounded(array)
         if not self.observed:
             raise InputError(f"{self.name} has no array of observations to fit")
+
+    def _admit_bounded(self, array: Array) -> None:
+        raise InputError(
+            f"`{array.name}` of {self.name} takes {array.domain.rule}, but a model's raw scores "
+            "are any real numbers: use a loss that applies the link itself, such as one "
+            "of logits or of a logarithm"
+        )
 
     def _require_parameters(self) -> None:
         known = [parameter.name for parameter in self.signature.parameters]
@@ -134,18 +136,7 @@ class ScoreLoss:
         return max(2, 1 + int(max(x.max(initial=0) for x in kept)))
 
     def offset_table(self, offset: Any, length: int, count: int) -> np.ndarray:
-        """One number per sample is added to the first of several predicted parameters."""
-        offset = as_array("offset", in_order(offset, self.signature.wrt))
-        require_finite("offset", np.atleast_1d(offset))
-        table = np.zeros((length, count))
-        if offset.shape == table.shape:
-            table[:] = offset
-        elif offset.shape in ((length,), (length, 1), ()) and not self.has_classes:
-            table[:, 0] = offset.ravel()
-        else:
-            expected = table.shape if self.has_classes else (length,)
-            raise InputError(f"`offset` has shape {offset.shape}, but must have shape {expected}")
-        return table
+        return offset_table(offset, self.signature.wrt, self.has_classes, (length, count))
 
     def _read_names(self) -> set[str]:
         return {argument.name for argument in self.signature.inputs}
@@ -205,6 +196,23 @@ class ScoreLoss:
         if isinstance(parts, tuple):
             return np.stack(parts).T
         return parts if self.has_classes else parts[:, None]
+
+
+def offset_table(
+    offset: Any, names: Sequence[str], has_classes: bool, shape: tuple[int, ...]
+) -> np.ndarray:
+    """One number per sample is added to the first of several predicted parameters."""
+    offset = as_array("offset", in_order(offset, names))
+    require_finite("offset", np.atleast_1d(offset))
+    table, length = np.zeros(shape), shape[0]
+    if offset.shape == shape:
+        table[:] = offset
+    elif offset.shape in ((length,), (length, 1), ()) and not has_classes:
+        table[:, 0] = offset.ravel()
+    else:
+        expected = shape if has_classes else (length,)
+        raise InputError(f"`offset` has shape {offset.shape}, but must have shape {expected}")
+    return table
 
 
 def require_finite(name: str, values: np.ndarray) -> None:

@@ -1,0 +1,198 @@
+"""Constant scores to start from: inside the support, and several where the loss is not convex.
+
+Nothing says which parameter is a location, a scale or a shape. So each is tried at values that any
+of those might take, and Newton's method goes on from the best combinations, on a few rows.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from symloss.integrations.scores.constant import best_constant
+from symloss.integrations.scores.loss import Samples, ScoreLoss, spread_rows
+
+_GUESSING_ROWS = 32
+_DESCENDING_ROWS = 400
+# Each parameter's best few values are combined at random, and the best combinations descend.
+_PLAUSIBLE = 5
+_COMBINATIONS = 40
+_DESCENTS = 10
+_STEPS = 40
+_MOST_STARTS = 4
+# A gain in the mean loss of this share of the samples' own spread is left to the fit itself.
+_SETTLED = 1e-5
+
+
+class _Constants:
+    """The loss of a few rows, at many constant scores in one call."""
+
+    def __init__(self, loss: ScoreLoss, samples: Samples, base: np.ndarray, rows: Any) -> None:
+        self.loss, self.base, few = loss, base[rows], samples[rows]
+        weight = None if few.weight is None else few.weight / few.weight.mean()
+        self.samples = Samples(few.arrays, weight)
+
+    def _stacked(self, points: np.ndarray) -> tuple[np.ndarray, Samples]:
+        rows = np.tile(np.arange(len(self.base)), len(points))
+        return (points[:, None] + self.base).reshape(len(rows), -1), self.samples[rows]
+
+    def at(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each point the mean loss or infinity, the losses' spread, and the rows' slopes."""
+        losses, slopes = self.loss.value_and_gradient(*self._stacked(points), reduction="none")
+        losses = np.reshape(losses, (len(points), -1))
+        slopes = slopes.reshape(len(points), *self.base.shape)
+        value = losses.mean(axis=1)
+        is_finite = np.isfinite(value) & np.isfinite(slopes).all(axis=(1, 2))
+        return np.where(is_finite, value, np.inf), losses.std(axis=1), slopes
+
+    def hessians(self, points: np.ndarray) -> np.ndarray:
+        stacked, shape = self._stacked(points), (len(points), *self.base.shape)
+        products = (self.loss.hessian_product(*stacked, x) for x in np.eye(points.shape[1]))
+        return np.stack([x.reshape(shape).mean(axis=1) for x in products], axis=1)
+
+    def curvatures(self, point: np.ndarray) -> np.ndarray:
+        return self.loss.gradient_and_diagonal(self.base + point, self.samples)[1]
+
+
+@np.errstate(all="ignore")
+def constant_starts(
+    loss: ScoreLoss, samples: Samples, offset: np.ndarray | None, held: np.ndarray
+) -> list[np.ndarray]:
+    """Best first. `held` has NaN for each score that is to be found, and the others' values."""
+    count, is_free = len(held), np.isnan(held)
+    origin = np.nan_to_num(held)
+    if not is_free.any():
+        return [origin]
+    if loss.has_classes:
+        return [np.where(is_free, best_constant(loss, samples, count, offset), held)]
+    base = np.broadcast_to(0.0, (len(samples), count)) if offset is None else offset
+    counted = np.arange(len(samples)) if samples.weight is None else np.flatnonzero(samples.weight)
+    rows = counted[spread_rows(len(counted), _DESCENDING_ROWS)]
+
+    def outside(point: np.ndarray) -> np.ndarray:
+        losses = loss.value(base + point, samples, reduction="none")
+        return counted[~np.isfinite(losses[counted])]
+
+    found = []
+    if count == 1 and not outside(origin).size:
+        best = best_constant(loss, samples, count, offset)
+        if not outside(best).size:
+            found.append(best)
+            if not np.any(_Constants(loss, samples, base, rows).curvatures(best) < 0):
+                return found
+
+    # The extreme observations are those that a support is likeliest to leave out.
+    columns = [x[counted] for x in samples.arrays if x.ndim == 1]
+    edges = counted[[end(x) for x in columns for end in (np.argmin, np.argmax)]]
+    values = _trial_values([x[rows] for x in samples.arrays if x.ndim == 1])
+    for _ in range(4):
+        some = np.union1d(rows[spread_rows(len(rows), _GUESSING_ROWS)], edges)
+        guesses, reach = _guesses(_Constants(loss, samples, base, some), values, origin, is_free)
+        few = _Constants(loss, samples, base, np.union1d(rows, edges))
+        if not found and is_free.all() and not few.curvatures(guesses[0]).any(axis=0).all():
+            # Newton's method cannot follow a score that has only kinks.
+            found.append(best_constant(loss, samples, count, offset))
+            if not outside(found[0]).size:
+                return found
+            found.clear()
+        minima = _distinct(few, [*found, *_descend(few, guesses, reach, is_free)])
+        missed = [outside(point) for point in minima]
+        if not missed[0].size:
+            break
+        edges = np.union1d(edges, missed[0][spread_rows(len(missed[0]), _GUESSING_ROWS)])
+    return [x for x, out in zip(minima, missed, strict=True) if not out.size] or minima[:1]
+
+
+def _trial_values(observations: list[np.ndarray]) -> np.ndarray:
+    """Plain numbers, and the data's locations and sizes with their logarithms."""
+    values = [0.0, -0.25, 0.25, -1.0, 1.0]
+    for array in observations:
+        low, *quantiles, high = np.quantile(array.astype(np.float64), [0, 0.15, 0.5, 0.85, 1])
+        spread = (quantiles[2] - quantiles[0]) / 2 or high - low
+        logarithms = np.log([*np.abs(quantiles), spread, spread**2])
+        values += [*quantiles, low - spread, high + spread, *logarithms, *-logarithms]
+    return np.unique([x for x in values if np.isfinite(x)])
+
+
+def _guesses(
+    few: _Constants, values: np.ndarray, point: np.ndarray, is_free: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Points of low loss, best first, and how far apart each parameter's plausible values lie."""
+    rng, free = np.random.default_rng(0), np.flatnonzero(is_free)
+    columns, tried = np.repeat(free, len(values)), np.tile(values, len(free))
+    moves = np.arange(len(tried))
+    (least,) = few.at(point[None])[0]
+    for _ in range(2 * len(free) + 2):
+        points = np.tile(point, (len(moves), 1))
+        points[moves, columns] = tried
+        if least == np.inf:
+            # One parameter alone may be unable to reach the support.
+            drawn = np.where(is_free, rng.choice(values, (200, len(point))), point)
+            points = np.r_[points, drawn]
+        value, spread, slopes = few.at(points)
+        # A parameter that is moved to where it no longer matters would stay there.
+        effect = np.sqrt(np.mean(slopes[moves, :, columns] ** 2, axis=1)) * np.fmax(1, abs(tried))
+        value[moves[effect < 0.02 * spread[moves]]] = np.inf
+        if value.min() >= least:
+            break
+        point, least = points[value.argmin()], value.min()
+    points, reach = np.tile(point, (_COMBINATIONS, 1)), np.ones(len(point))
+    for column, scores in zip(free, value[moves].reshape(len(free), -1), strict=True):
+        ranked = np.argsort(scores)[:_PLAUSIBLE]
+        plausible = np.union1d(values[ranked[scores[ranked] < np.inf]], point[column])
+        points[1:, column] = rng.choice(plausible, _COMBINATIONS - 1)
+        reach[column] = np.ptp(plausible) or 1
+    points = np.unique(points, axis=0)
+    return points[np.argsort(few.at(points)[0])[:_DESCENTS]], reach
+
+
+def _descend(
+    few: _Constants, points: np.ndarray, reach: np.ndarray, is_free: np.ndarray
+) -> np.ndarray:
+    """The minima that Newton's method reaches, best first, or else the lowest point on the way."""
+    points = points.copy()
+    value, spread, slopes = few.at(points)
+    gradient, radius = slopes.mean(axis=1), np.full(len(points), 0.5)
+    is_settled, moving = np.zeros(len(points), bool), np.flatnonzero(value < np.inf)
+    for _ in range(_STEPS):
+        if not moving.size:
+            break
+        hessians = few.hessians(points[moving])[:, is_free][:, :, is_free]
+        step = np.zeros((len(moving), len(reach)))
+        step[:, is_free] = _downhill(hessians, gradient[moving][:, is_free])
+        gain = -np.sum(step * gradient[moving], axis=1)
+        length = np.max(abs(step) / reach, axis=1)
+        share = np.fmin(1, radius[moving] / length)
+        trial = points[moving] + share[:, None] * step
+        lower, new_spread, slopes = few.at(trial)
+        falls = lower <= value[moving] - 0.1 * share * gain
+        moved = moving[falls]
+        points[moved], value[moved], spread[moved] = trial[falls], lower[falls], new_spread[falls]
+        gradient[moved] = slopes[falls].mean(axis=1)
+        radius[moving] = share * length * np.where(falls, 3, 0.25)
+        is_settled[moving] = gain <= _SETTLED * spread[moving]
+        moving = moving[~is_settled[moving] & (radius[moving] > 1e-12)]
+    order = np.argsort(value)
+    return points[order[is_settled[order]] if is_settled.any() else order[:1]]
+
+
+def _downhill(hessians: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+    """Newton steps in which negative curvature counts as positive, so that they leave a saddle."""
+    scale = np.sqrt(abs(hessians.diagonal(axis1=1, axis2=2)))
+    scale = np.where(scale > 0, scale, 1)
+    scaled = hessians / scale[:, :, None] / scale[:, None, :]
+    sizes, vectors = np.linalg.eigh(np.nan_to_num(scaled, posinf=0, neginf=0))
+    along = np.vecmat(gradients / scale, vectors) / np.fmax(abs(sizes), 1e-8)
+    return -np.matvec(vectors, along) / scale
+
+
+def _distinct(few: _Constants, points: list[np.ndarray]) -> list[np.ndarray]:
+    """The first point of each valley: between two valleys the loss rises above both."""
+    value, spread, _ = few.at(np.array(points))
+    kept, rest = [], np.arange(len(points))
+    while rest.size and len(kept) < _MOST_STARTS:
+        first, rest = rest[0], rest[1:]
+        kept.append(points[first])
+        if rest.size:
+            between = few.at((np.array(points)[rest] + points[first]) / 2)[0]
+            rest = rest[between > np.fmax(value[rest], value[first]) + _SETTLED * spread[first]]
+    return kept

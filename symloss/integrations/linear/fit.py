@@ -52,7 +52,7 @@ def fit_linear(
         y: The observations; a tuple where the kernel has several arrays of them.
         sample_weight: How many times each sample counts.
         offset: Shape (n,), for the first predicted parameter, or (n, K).
-        l2: The penalty, which spares the intercept. It is 1 / C of scikit-learn.
+        l2: The penalty, which spares the intercept. It is LogisticRegression's `alpha`.
         fit_intercept: Whether the scores that are linear in X have an intercept.
         linear: The predicted parameters that are linear in X, in the kernel's order; by default
             the first. The others are constants.

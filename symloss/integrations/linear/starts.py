@@ -13,6 +13,8 @@ from symloss.integrations.scores.loss import Samples, ScoreLoss, spread_rows
 
 _GUESSING_ROWS = 32
 _DESCENDING_ROWS = 400
+# Beyond this a value is no logarithm or shape, and as one it would overflow.
+_LARGE = 60
 # Each parameter's best few values are combined at random, and the best combinations descend.
 _PLAUSIBLE = 5
 _COMBINATIONS = 40
@@ -49,8 +51,8 @@ class _Constants:
         products = (self.loss.hessian_product(*stacked, x) for x in np.eye(points.shape[1]))
         return np.stack([x.reshape(shape).mean(axis=1) for x in products], axis=1)
 
-    def curvatures(self, point: np.ndarray) -> np.ndarray:
-        return self.loss.gradient_and_diagonal(self.base + point, self.samples)[1]
+    def derivatives(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.loss.gradient_and_diagonal(self.base + point, self.samples)
 
 
 @np.errstate(all="ignore")
@@ -77,7 +79,7 @@ def constant_starts(
         best = best_constant(loss, samples, count, offset)
         if not outside(best).size:
             found.append(best)
-            if not np.any(_Constants(loss, samples, base, rows).curvatures(best) < 0):
+            if not np.any(_Constants(loss, samples, base, rows).derivatives(best)[1] < 0):
                 return found
 
     # The extreme observations are those that a support is likeliest to leave out.
@@ -88,7 +90,7 @@ def constant_starts(
         some = np.union1d(rows[spread_rows(len(rows), _GUESSING_ROWS)], edges)
         guesses, reach = _guesses(_Constants(loss, samples, base, some), values, origin, is_free)
         few = _Constants(loss, samples, base, np.union1d(rows, edges))
-        if not found and is_free.all() and not few.curvatures(guesses[0]).any(axis=0).all():
+        if not found and is_free.all() and not few.derivatives(guesses[0])[1].any(axis=0).all():
             # Newton's method cannot follow a score that has only kinks.
             found.append(best_constant(loss, samples, count, offset))
             if not outside(found[0]).size:
@@ -117,32 +119,48 @@ def _guesses(
     few: _Constants, values: np.ndarray, point: np.ndarray, is_free: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Points of low loss, best first, and how far apart each parameter's plausible values lie."""
-    rng, free = np.random.default_rng(0), np.flatnonzero(is_free)
-    columns, tried = np.repeat(free, len(values)), np.tile(values, len(free))
-    moves = np.arange(len(tried))
-    (least,) = few.at(point[None])[0]
-    for _ in range(2 * len(free) + 2):
-        points = np.tile(point, (len(moves), 1))
-        points[moves, columns] = tried
-        if least == np.inf:
-            # One parameter alone may be unable to reach the support.
-            drawn = np.where(is_free, rng.choice(values, (200, len(point))), point)
-            points = np.r_[points, drawn]
-        value, spread, slopes = few.at(points)
-        # A parameter that is moved to where it no longer matters would stay there.
-        effect = np.sqrt(np.mean(slopes[moves, :, columns] ** 2, axis=1)) * np.fmax(1, abs(tried))
-        value[moves[effect < 0.02 * spread[moves]]] = np.inf
-        if value.min() >= least:
-            break
-        point, least = points[value.argmin()], value.min()
+    rng = np.random.default_rng(0)
+    is_small = is_free[:, None] & (abs(values) <= _LARGE)
+    point, losses = _best_moves(few, values, point, is_small)
+    if few.at(point[None])[0] == np.inf:
+        # No one parameter can reach the support alone.
+        drawn = np.where(is_free, rng.choice(values, (400, len(point))), point)
+        point, losses = _best_moves(few, values, drawn[few.at(drawn)[0].argmin()], is_small)
+    # Large values are for a parameter whose samples' own Newton steps are about as large.
+    slopes, curvatures = (abs(x).sum(axis=0)[:, None] for x in few.derivatives(point))
+    is_near = is_free[:, None] & ~(30 * slopes < curvatures * abs(values - point[:, None]))
+    if np.any(is_near & ~is_small):
+        point, losses = _best_moves(few, values, point, is_near | is_small)
     points, reach = np.tile(point, (_COMBINATIONS, 1)), np.ones(len(point))
-    for column, scores in zip(free, value[moves].reshape(len(free), -1), strict=True):
-        ranked = np.argsort(scores)[:_PLAUSIBLE]
-        plausible = np.union1d(values[ranked[scores[ranked] < np.inf]], point[column])
+    for column, row in enumerate(losses):
+        ranked = np.argsort(row)[:_PLAUSIBLE]
+        plausible = np.union1d(values[ranked[row[ranked] < np.inf]], point[column])
         points[1:, column] = rng.choice(plausible, _COMBINATIONS - 1)
         reach[column] = np.ptp(plausible) or 1
     points = np.unique(points, axis=0)
     return points[np.argsort(few.at(points)[0])[:_DESCENTS]], reach
+
+
+def _best_moves(
+    few: _Constants, values: np.ndarray, point: np.ndarray, is_tried: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Set one parameter at a time. Also gives the last losses, by parameter and value."""
+    columns, places = np.nonzero(is_tried)
+    moves, tried = np.arange(len(columns)), values[places]
+    (least,) = few.at(point[None])[0]
+    losses = np.full(is_tried.shape, np.inf)
+    for _ in range(2 * len(point) + 2):
+        points = np.tile(point, (len(moves), 1))
+        points[moves, columns] = tried
+        value, spread, slopes = few.at(points)
+        # A parameter that is moved to where it no longer matters would stay there.
+        effect = np.sqrt(np.mean(slopes[moves, :, columns] ** 2, axis=1)) * np.fmax(1, abs(tried))
+        value[effect < 0.02 * np.fmin(spread, 1)] = np.inf
+        losses[columns, places] = value
+        if value.min() >= least:
+            break
+        point, least = points[value.argmin()], value.min()
+    return point, losses
 
 
 def _descend(

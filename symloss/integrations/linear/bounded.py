@@ -71,6 +71,8 @@ class BoundedLoss(ScoreLoss):
         self._constants = constants
         self.links: dict[int, Link] = {}
         super().__init__(kernel, parameters)
+        # Each method of a large kernel takes seconds to build, and two of them can do it all.
+        self._shares_methods = len(self.predicted) > 1 or bool(self.links)
         self._supports = [
             x.text for x in self.signature.requires if x.reads & {*self.signature.wrt}
         ]
@@ -108,9 +110,15 @@ class BoundedLoss(ScoreLoss):
             first[:, column], second[:, column] = link.derivatives(scores[:, column])
         return first, second
 
+    def value(self, scores: np.ndarray, samples: Samples, **options: Any) -> Any:
+        if self._shares_methods:
+            return self.value_and_gradient(scores, samples, **options)[0]
+        return super().value(scores, samples, **options)
+
     def gradient(self, scores: np.ndarray, samples: Samples, **options: Any) -> np.ndarray:
-        gradient = super().gradient(scores, samples, **options)
-        return gradient * self._derivatives(scores)[0] if self.links else gradient
+        if self._shares_methods:
+            return self.value_and_gradient(scores, samples, **options)[1]
+        return super().gradient(scores, samples, **options)
 
     def value_and_gradient(
         self, scores: np.ndarray, samples: Samples, **options: Any
@@ -121,11 +129,12 @@ class BoundedLoss(ScoreLoss):
     def gradient_and_diagonal(
         self, scores: np.ndarray, samples: Samples, **options: Any
     ) -> tuple[np.ndarray, np.ndarray]:
-        gradient, diagonal = super().gradient_and_diagonal(scores, samples, **options)
-        if not self.links:
-            return gradient, diagonal
-        first, second = self._derivatives(scores)
-        return gradient * first, diagonal * first * first + gradient * second
+        if not self._shares_methods:
+            return super().gradient_and_diagonal(scores, samples, **options)
+        axes = np.eye(scores.shape[1])
+        products = [self.hessian_product(scores, samples, x, **options) for x in axes]
+        diagonal = np.column_stack([x[:, i] for i, x in enumerate(products)])
+        return self.gradient(scores, samples, **options), diagonal
 
     def hessian_product(
         self, scores: np.ndarray, samples: Samples, vector: np.ndarray, **options: Any
@@ -134,4 +143,5 @@ class BoundedLoss(ScoreLoss):
             return super().hessian_product(scores, samples, vector, **options)
         first, second = self._derivatives(scores)
         product = super().hessian_product(scores, samples, vector * first, **options)
-        return product * first + super().gradient(scores, samples, **options) * second * vector
+        gradient = super().value_and_gradient(scores, samples, **options)[1]
+        return product * first + gradient * second * vector

@@ -90,7 +90,8 @@ def constant_starts(
         some = np.union1d(rows[spread_rows(len(rows), _GUESSING_ROWS)], edges)
         guesses, reach = _guesses(_Constants(loss, samples, base, some), values, origin, is_free)
         few = _Constants(loss, samples, base, np.union1d(rows, edges))
-        if not found and is_free.all() and not few.derivatives(guesses[0])[1].any(axis=0).all():
+        is_curved = few.hessians(guesses).diagonal(axis1=1, axis2=2).any(axis=0)
+        if not (found or is_curved.all()) and is_free.all() and not outside(origin).size:
             # Newton's method cannot follow a score that has only kinks.
             found.append(best_constant(loss, samples, count, offset))
             if not outside(found[0]).size:
@@ -106,7 +107,7 @@ def constant_starts(
 
 def _trial_values(observations: list[np.ndarray]) -> np.ndarray:
     """Plain numbers, and the data's locations and sizes with their logarithms."""
-    values = [0.0, -0.25, 0.25, -1.0, 1.0]
+    values = [0.0, -0.25, 0.25, -0.8, 0.8]
     for array in observations:
         low, *quantiles, high = np.quantile(array.astype(np.float64), [0, 0.15, 0.5, 0.85, 1])
         spread = (quantiles[2] - quantiles[0]) / 2 or high - low

@@ -4,6 +4,8 @@ Nothing says which parameter is a location, a scale or a shape. So each is tried
 of those might take, and Newton's method goes on from the best combinations, on a few rows.
 """
 
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -97,7 +99,10 @@ def constant_starts(
             if not outside(found[0]).size:
                 return found
             found.clear()
-        minima = _distinct(few, [*found, *_descend(few, guesses, reach, is_free)])
+        ends = _descend(few, guesses, reach, is_free)
+        # A mixture's components can change places, which matters once one of them has a design.
+        swapped = _descend(few, np.array([ends[0], *_swaps(ends[0], is_free)]), reach, is_free)
+        minima = _distinct(few, [*found, *swapped, *ends])
         missed = [outside(point) for point in minima]
         if not missed[0].size:
             break
@@ -162,6 +167,14 @@ def _best_moves(
             break
         point, least = points[value.argmin()], value.min()
     return point, losses
+
+
+def _swaps(point: np.ndarray, is_free: np.ndarray) -> Iterator[np.ndarray]:
+    for i, j in itertools.combinations(np.flatnonzero(is_free), 2):
+        if (abs(point[i]) > _LARGE) == (abs(point[j]) > _LARGE):
+            swapped = point.copy()
+            swapped[[i, j]] = point[[j, i]]
+            yield swapped
 
 
 def _descend(

@@ -5,7 +5,6 @@ of those might take, and Newton's method goes on from the best combinations, on 
 """
 
 import itertools
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -100,9 +99,7 @@ def constant_starts(
                 return found
             found.clear()
         ends = _descend(few, guesses, reach, is_free)
-        # A mixture's components can change places, which matters once one of them has a design.
-        swapped = _descend(few, np.array([ends[0], *_swaps(ends[0], is_free)]), reach, is_free)
-        minima = _distinct(few, [*found, *swapped, *ends])
+        minima = _distinct(few, [*found, ends[0], *_twins(few, ends[0], reach, is_free), *ends[1:]])
         missed = [outside(point) for point in minima]
         if not missed[0].size:
             break
@@ -169,12 +166,22 @@ def _best_moves(
     return point, losses
 
 
-def _swaps(point: np.ndarray, is_free: np.ndarray) -> Iterator[np.ndarray]:
+def _twins(few: _Constants, best: np.ndarray, reach: np.ndarray, is_free: np.ndarray) -> np.ndarray:
+    """Minima as low as `best` that are reached by exchanging two of its parameters.
+
+    A mixture's components can change places, which matters once one of them has a design.
+    """
+    points = [best]
     for i, j in itertools.combinations(np.flatnonzero(is_free), 2):
-        if (abs(point[i]) > _LARGE) == (abs(point[j]) > _LARGE):
-            swapped = point.copy()
-            swapped[[i, j]] = point[[j, i]]
-            yield swapped
+        if (abs(best[i]) > _LARGE) == (abs(best[j]) > _LARGE):
+            points.append(best.copy())
+            points[-1][[i, j]] = best[[j, i]]
+    value, spread, _ = few.at(np.array(points))
+    twins = np.array(points)[1:][value[1:] < value[0] + 2 * spread[0]]
+    if len(twins):
+        twins = _descend(few, twins, reach, is_free)
+        twins = twins[few.at(twins)[0] < value[0] + 1e-3 * spread[0]]
+    return twins
 
 
 def _descend(

@@ -74,7 +74,11 @@ class _Linear(Boosted):
 
     def _train(self, params: dict[str, Any], rows: Rows, held: Mapping[str, Rows]) -> LinearFit:
         y = rows.label if len(rows.label) > 1 else rows.label[0]
-        options = {"l2": self.l2, "fit_intercept": self.fit_intercept, "tol": self.tol}
+        options: dict[str, Any] = {
+            "l2": self.l2,
+            "fit_intercept": self.fit_intercept,
+            "tol": self.tol,
+        }
         options |= {"sample_weight": rows.weight, "offset": rows.offset}
         return fit_linear(self.kernel, rows.X, y, **options, **params, **self._loss.parameters)
 

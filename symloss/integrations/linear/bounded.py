@@ -93,7 +93,7 @@ class BoundedLoss(ScoreLoss):
     def _where_related(self, scores: np.ndarray, samples: Samples) -> np.ndarray:
         """The kernel's arguments, with NaN in each row that breaks a relation."""
         values = np.array(linked(self.links, scores))
-        inputs = {x.name: x.default for x in self.signature.parameters}
+        inputs: dict[str, Any] = {x.name: x.default for x in self.signature.parameters}
         inputs |= {name: x for name, x in self.parameters.items() if x is not None}
         arrays = zip(
             (*self.predicted, *self.observed), (*self._parts(values), *samples.arrays), strict=True

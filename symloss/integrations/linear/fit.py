@@ -112,10 +112,14 @@ def fit_linear(
     title = f"{objective.name}, fitted to {units:,} samples"
     if samples.weight is not None:
         title += f" of total weight {samples.weight.sum(dtype=np.float64):,.8g}"
+    coef, intercept = objective.unpack(point.x)
+    coef_stderr, intercept_stderr = (None, None) if errors is None else objective.split(errors)
     return LinearFit(
-        *objective.unpack(point.x),
+        coef,
+        intercept,
         loss,
-        *((None, None) if errors is None else objective.split(errors)),
+        coef_stderr,
+        intercept_stderr,
         objective.predictor(point.x),
         estimates,
         LogLikelihood(kernel, objective.loss, samples, objective.count, loss),

@@ -40,8 +40,8 @@ class _Constants:
 
     def at(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each point the mean loss or infinity, the losses' spread, and the rows' slopes."""
-        losses, slopes = self.loss.value_and_gradient(*self._stacked(points), reduction="none")
-        losses = np.reshape(losses, (len(points), -1))
+        flat, slopes = self.loss.value_and_gradient(*self._stacked(points), reduction="none")
+        losses = np.reshape(flat, (len(points), -1))
         slopes = slopes.reshape(len(points), *self.base.shape)
         value = losses.mean(axis=1)
         is_finite = np.isfinite(value) & np.isfinite(slopes).all(axis=(1, 2))
@@ -227,7 +227,7 @@ def _downhill(hessians: np.ndarray, gradients: np.ndarray) -> np.ndarray:
 def _distinct(few: _Constants, points: list[np.ndarray]) -> list[np.ndarray]:
     """The first point of each valley: between two valleys the loss rises above both."""
     value, spread, _ = few.at(np.array(points))
-    kept, rest = [], np.arange(len(points))
+    kept, rest = list[np.ndarray](), np.arange(len(points))
     while rest.size and len(kept) < _MOST_STARTS:
         first, rest = rest[0], rest[1:]
         kept.append(points[first])

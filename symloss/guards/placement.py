@@ -43,6 +43,8 @@ from symloss.passes.precision import lower
 _FULLY_SAMPLED = 200
 # An output of more operations than this gets a running error bound, which needs no search.
 _LARGEST_SEARCHED = 110
+# Its scans make such a bound dearer.
+_LARGEST_SEARCHED_OVER_J = 240
 # The bound takes an evaluation for each element of a row.
 _LONGEST_CERTIFIED = 3
 # Of the points that a check draws, the multiple that the search certifies.
@@ -93,7 +95,8 @@ class Placement:
     def _is_searched(self, name: str) -> bool:
         """The cost of a search grows with the square of a formula's size."""
         sizes = (len(walk(self._formula.outputs[x])) for x in (name, "gradient"))
-        return max(sizes) <= _LARGEST_SEARCHED and not _falls_short(self._formula.outputs[name])
+        has_j = ops.has_second_index(self._formula.nodes)
+        return max(sizes) <= (_LARGEST_SEARCHED_OVER_J if has_j else _LARGEST_SEARCHED) and not _falls_short(self._formula.outputs[name])
 
     @cached_property
     def _samples(self) -> list[Points]:

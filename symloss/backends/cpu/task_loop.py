@@ -6,6 +6,7 @@ samples that are flagged for more precision, and converts the output.
 
 import contextlib
 import functools
+import sys
 from collections.abc import Callable, Iterator
 
 from llvmlite import ir
@@ -26,6 +27,7 @@ from symloss.backends.cpu.records import (
 
 # After a failed run-time check, this many chunks skip the fast path.
 _GENERAL_CHUNKS = 7
+_HUGE_PAGE, _MADV_HUGEPAGE = 1 << 21, 14
 
 
 class Total:
@@ -74,6 +76,12 @@ def write_work(module: ir.Module, prefix: str) -> Code:
     with code.when(allocation == 0):
         _report(share, Problem.NO_MEMORY.value)
         code.leave()
+    if sys.platform == "linux":
+        # Faulting in the scratch of a long row by small pages would take longer than its loss.
+        with code.when(job.memory >= 2 * _HUGE_PAGE, likely=False):
+            first = (allocation + _HUGE_PAGE) & -_HUGE_PAGE
+            advice = first.pointer, job.memory - _HUGE_PAGE, INT(_MADV_HUGEPAGE)
+            code.call("madvise", *advice, result=INT)
     memory = (allocation + CACHE_LINE) & -CACHE_LINE
     chunk_address = code.words(len(Chunk._fields))
     chunk = Record(Chunk, chunk_address)

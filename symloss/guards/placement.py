@@ -96,7 +96,9 @@ class Placement:
         """The cost of a search grows with the square of a formula's size."""
         sizes = (len(walk(self._formula.outputs[x])) for x in (name, "gradient"))
         has_j = ops.has_second_index(self._formula.nodes)
-        return max(sizes) <= (_LARGEST_SEARCHED_OVER_J if has_j else _LARGEST_SEARCHED) and not _falls_short(self._formula.outputs[name])
+        return max(sizes) <= (
+            _LARGEST_SEARCHED_OVER_J if has_j else _LARGEST_SEARCHED
+        ) and not _falls_short(self._formula.outputs[name])
 
     @cached_property
     def _samples(self) -> list[Points]:

@@ -41,12 +41,12 @@ def prod(vector: Any, *, over: Index | None = None, where: Any = True) -> Any:
 
 def max(vector: Any, *, over: Index | None = None, where: Any = True) -> Any:
     """As `sum`, for the largest term. Terms that tie for it share its derivative equally."""
-    return _reduced("max", vector, over, where, RowMax, MaxOverJ, None)
+    return _reduced("max", vector, over, where, RowMax, MaxOverJ, -sp.oo)
 
 
 def min(vector: Any, *, over: Index | None = None, where: Any = True) -> Any:
     """As `max`, for the smallest term."""
-    return -_reduced("min", -_formula("min", vector), over, where, RowMax, MaxOverJ, None)
+    return -_reduced("min", -_formula("min", vector), over, where, RowMax, MaxOverJ, -sp.oo)
 
 
 def cumsum(vector: Any) -> Any:
@@ -101,7 +101,7 @@ def _reduced(
     where: Any,
     of_row: Callable[[sp.Expr], sp.Expr],
     over_j: Callable[[sp.Expr, Boolean], sp.Expr],
-    neutral: sp.Expr | None,
+    neutral: sp.Expr,
 ) -> sp.Expr:
     term, where = _formula(caller, term), sp.sympify(where)
     if not isinstance(where, Boolean) or isinstance(where, sp.Expr):
@@ -119,9 +119,6 @@ def _reduced(
         row, where = both.xreplace({x: x.args[0] for x in indexed})
         if where is sp.true:
             return of_row(row)
-        if neutral is None:
-            # A maximum has no finite neutral term, so the condition stays apart.
-            return RowMax(over_j(at_j(row), at_j(where)))
         return of_row(sp.Piecewise((row, where), (neutral, True)))
     # The index that is summed over becomes j, and the other one a bare vector's own.
     if over is None:

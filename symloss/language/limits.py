@@ -21,6 +21,8 @@ MAX_NUMBER_BITS = 4_096
 # fmt: off
 _SUPPORTED = (
     sp.Add, sp.Mul, sp.Pow, sp.Symbol, sp.Rational, sp.Float, type(sp.pi), type(sp.E),
+    # The largest of no terms.
+    type(-sp.oo),
     sp.exp, sp.log, sp.Abs, sp.sign, sp.Min, sp.Max, sp.Heaviside, sp.KroneckerDelta,
     sp.Piecewise, sp.functions.elementary.piecewise.ExprCondPair,
     Relational, sp.And, sp.Or, sp.Not, sp.ITE, sp.logic.boolalg.BooleanAtom,

@@ -17,10 +17,12 @@ else:
 from symloss.integrations.boosting.callables import BaseMetric, BaseObjective
 from symloss.integrations.boosting.callers import arguments_of
 from symloss.integrations.boosting.curvature import ClassCurvature
-from symloss.integrations.boosting.estimators import BaseClassifier, BaseRegressor, Boosted, Rows
+from symloss.integrations.boosting.estimators import BaseClassifier, BaseRanker, BaseRegressor, Boosted, Rows
 from symloss.integrations.boosting.host import (
+    Contents,
     Host,
     column_or_table,
+    group_codes,
     rows_of,
     split_arguments,
     split_label,
@@ -31,13 +33,19 @@ from symloss.integrations.boosting.training import Training
 from symloss.integrations.scores.loss import Samples, ScoreLoss
 from symloss.system.internals import require_members
 
-__all__ = ["Classifier", "Dataset", "Metric", "Objective", "Regressor", "train"]
+__all__ = ["Classifier", "Dataset", "Metric", "Objective", "Ranker", "Regressor", "train"]
 
 
 class Dataset(lgb.Dataset):
-    """A Dataset whose label may be a tuple of all the loss's observations, or rows of targets."""
+    """A Dataset whose label may be a tuple of all the loss's observations, or rows of targets.
 
-    def __init__(self, data: Any, label: Any = None, *arguments: Any, **keywords: Any) -> None:
+    `groups` has an id for each sample, in any order. It serves the loss, as `group` would.
+    """
+
+    def __init__(
+        self, data: Any, label: Any = None, *arguments: Any, groups: Any = None, **keywords: Any
+    ) -> None:
+        self.ids = group_codes(groups)
         super().__init__(data, self._held(label), *arguments, **keywords)
 
     def set_label(self, label: Any) -> Dataset:
@@ -56,6 +64,12 @@ def _observations(data: Any) -> Sequence[np.ndarray] | None:
     if data.used_indices is not None:
         return rows_of(_observations(data.reference), data.used_indices)
     return getattr(data, "observations", None)
+
+
+def _ids(data: Any) -> np.ndarray | None:
+    if data.used_indices is None:
+        return getattr(data, "ids", None)
+    return None if (whole := _ids(data.reference)) is None else whole[data.used_indices]
 
 
 class _LightGBM(Host):
@@ -99,9 +113,9 @@ class _LightGBM(Host):
     def is_data(self, thing: Any) -> bool:
         return isinstance(thing, lgb.Dataset)
 
-    def samples(self, loss: ScoreLoss, data: Any) -> Samples:
+    def contents(self, data: Any) -> Contents:
         arrays = _observations(data) or [data.get_label()]
-        return self.checked_samples(loss, arrays, data.get_weight())
+        return Contents(arrays, data.get_weight(), data.get_group(), _ids(data))
 
     def class_curvature(self, count: int) -> ClassCurvature:
         return ClassCurvature(factor=count / max(count - 1, 1))
@@ -133,7 +147,8 @@ class _LightGBM(Host):
     ) -> np.ndarray:
         """LightGBM starts softmax from the logarithms of the classes' shares."""
         start = super().starting_score(loss, samples, count, offset)
-        return start - np.logaddexp.reduce(start) * loss.is_shift_invariant(samples, count)
+        is_softmax = loss.has_classes and loss.is_shift_invariant(samples, count)
+        return start - np.logaddexp.reduce(start) * is_softmax
 
 
 _HOST = _LightGBM()
@@ -292,7 +307,7 @@ class _Estimator(Boosted):
 
     def _data_set(self, rows: Rows) -> Dataset:
         offset = None if rows.offset is None else column_or_table("offset", rows.offset)
-        return Dataset(rows.X, rows.label, weight=rows.weight, init_score=offset)
+        return Dataset(rows.X, rows.label, weight=rows.weight, group=rows.sizes, init_score=offset)
 
     def _predict(self, X: Any, offset: np.ndarray | None) -> np.ndarray:
         threads = Settings(self.params or {}).only("num_threads")
@@ -302,6 +317,10 @@ class _Estimator(Boosted):
 
 class Regressor(_Estimator, BaseRegressor):
     """A scikit-learn estimator over `train`, which predicts raw scores."""
+
+
+class Ranker(_Estimator, BaseRanker):
+    """A `Regressor` that needs `groups`, and whose `score` is NDCG."""
 
 
 class Classifier(_Estimator, BaseClassifier):

@@ -22,19 +22,27 @@ from symloss.integrations.boosting import xgboost_models as models
 from symloss.integrations.boosting.callables import BaseMetric, BaseObjective
 from symloss.integrations.boosting.callers import arguments_of
 from symloss.integrations.boosting.curvature import ClassCurvature
-from symloss.integrations.boosting.estimators import BaseClassifier, BaseRegressor, Boosted, Rows
-from symloss.integrations.boosting.host import Host, rows_of, split_arguments, split_label
+from symloss.integrations.boosting.estimators import BaseClassifier, BaseRanker, BaseRegressor, Boosted, Rows
+from symloss.integrations.boosting.host import Contents, Host, group_codes, rows_of, split_arguments, split_label
 from symloss.integrations.boosting.links import predicts_logits
 from symloss.integrations.boosting.training import Training
 from symloss.integrations.scores.loss import Samples, ScoreLoss
 
-__all__ = ["Classifier", "DMatrix", "Metric", "Objective", "Regressor", "train"]
+__all__ = ["Classifier", "DMatrix", "Metric", "Objective", "Ranker", "Regressor", "train"]
 
 
 class DMatrix(xgb.DMatrix):
-    """A DMatrix whose label may be a tuple of all the loss's observations. Its slices keep them."""
+    """A DMatrix whose label may be a tuple of all the loss's observations. Its slices keep them.
+
+    `groups` has an id for each sample, in any order. It serves the loss, as `qid` would.
+    """
 
     observations: tuple[np.ndarray, ...] | None = None
+    ids: np.ndarray | None = None
+
+    def __init__(self, *arguments: Any, groups: Any = None, **keywords: Any) -> None:
+        self.ids = group_codes(groups)
+        super().__init__(*arguments, **keywords)
 
     def set_label(self, label: Any) -> None:
         label, self.observations = split_label(label)
@@ -43,6 +51,7 @@ class DMatrix(xgb.DMatrix):
     def slice(self, rindex: Any, allow_groups: bool = False) -> DMatrix:
         part: Any = super().slice(rindex, allow_groups)
         part.__class__, part.observations = DMatrix, rows_of(self.observations, rindex)
+        part.ids = None if self.ids is None else self.ids[rindex]
         return part
 
 
@@ -76,10 +85,14 @@ class _XGBoost(Host):
     def is_data(self, thing: Any) -> bool:
         return isinstance(thing, xgb.DMatrix)
 
-    def samples(self, loss: ScoreLoss, data: Any) -> Samples:
+    def contents(self, data: Any) -> Contents:
         arrays = getattr(data, "observations", None) or [data.get_label()]
-        weight = data.get_weight()
-        return self.checked_samples(loss, arrays, weight if weight.size else None)
+        weight, sizes = data.get_weight(), data.get_group().astype(np.intp)
+        # Where there are groups, XGBoost has one weight for each of them.
+        if weight.size and weight.size == sizes.size:
+            weight = np.repeat(weight, sizes)
+        weight, sizes = (x if x.size else None for x in (weight, sizes))
+        return Contents(arrays, weight, sizes, getattr(data, "ids", None))
 
     def class_curvature(self, count: int) -> ClassCurvature:
         return ClassCurvature(slope_share=1.0)
@@ -320,10 +333,7 @@ class _Rounds(xgb.callback.TrainingCallback):
 
 class _Estimator(Boosted):
     def _train(self, params: dict[str, Any], rows: Rows, held: Mapping[str, Rows]) -> xgb.Booster:
-        data, *others = (
-            self._matrix(x.X, label=x.label, weight=x.weight, base_margin=x.offset)
-            for x in (rows, *held.values())
-        )
+        data, *others = map(self._data_set, (rows, *held.values()))
         rounds, self._has_offset = self.early_stopping_rounds, rows.offset is not None
         return train(
             self.kernel,
@@ -336,6 +346,12 @@ class _Estimator(Boosted):
             verbose_eval=False,
             **self._loss_parameters,
         )
+
+    def _data_set(self, rows: Rows) -> DMatrix:
+        X, label, weight, offset, sizes = rows
+        if weight is not None and sizes is not None:
+            weight = weight[np.cumsum(sizes) - 1]
+        return self._matrix(X, label=label, weight=weight, base_margin=offset, group=sizes)
 
     def _predict(self, X: Any, offset: np.ndarray | None) -> np.ndarray:
         booster = self.booster_
@@ -351,6 +367,10 @@ class _Estimator(Boosted):
 
 class Regressor(_Estimator, BaseRegressor):
     """A scikit-learn estimator over `train`, which predicts raw scores."""
+
+
+class Ranker(_Estimator, BaseRanker):
+    """A `Regressor` that needs `groups`, and whose `score` is NDCG."""
 
 
 class Classifier(_Estimator, BaseClassifier):

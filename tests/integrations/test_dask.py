@@ -6,6 +6,8 @@ import sympy as sp
 from distributed import Client, LocalCluster
 
 import symloss as sl
+from symloss.catalog import ordered_logit
+from symloss.errors import InputError
 from symloss.integrations import dask as lazy
 from symloss_kernels import bce_with_logits, cross_entropy, gaussian, mse
 
@@ -158,3 +160,74 @@ def test_a_users_loss_on_worker_processes():
     )
     with cluster, Client(cluster):
         assert_same(result, expected)
+
+
+WHOLE_GROUPS = (7, 0, 4, 9)
+# Neither sorted nor side by side, but each in one chunk.
+IDS = np.array(list("eebebeb" + "aaaf" + "cdcdcdcdd"), object)
+SCORES, VALUES = rng.normal(size=(2, len(IDS)))
+CHOICES, GROUP_WEIGHTS = np.array([2, 1, 3, 4, 0, 0]), rng.random(6)
+LEVELS = rng.integers(3, size=len(IDS))
+
+
+def by_groups(x):
+    return da.from_array(x, (WHOLE_GROUPS,))
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+@pytest.mark.parametrize("method", ["value_and_grad", "hvp"])
+def test_groups_give_the_local_result(method, reduction):
+    options = {"reduction": reduction} | ({"vector": VALUES} if method == "hvp" else {})
+    expected = getattr(cross_entropy, method)(
+        SCORES, CHOICES, groups=IDS, sample_weight=GROUP_WEIGHTS, **options
+    )
+    for ids, weights in (by_groups(IDS), da.from_array(GROUP_WEIGHTS, 4)), (list(IDS), GROUP_WEIGHTS):
+        result = getattr(lazy, method)(
+            cross_entropy, by_groups(SCORES), CHOICES, groups=ids, sample_weight=weights, **options
+        )
+        assert_same(result, expected)
+
+
+def test_groups_in_chunks_of_unknown_size():
+    ids = by_groups(np.unique(IDS, return_inverse=True)[1])
+    result = lazy.value_and_grad(cross_entropy, by_groups(SCORES)[ids > 0], 0, groups=ids[ids > 0])
+    assert_same(result, cross_entropy.value_and_grad(SCORES[IDS != "a"], 0, groups=IDS[IDS != "a"]))
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_a_group_in_two_chunks_raises(reduction):
+    gradient = lazy.grad(cross_entropy, da.from_array(SCORES, 10), 0, groups=IDS, reduction=reduction)
+    result = lazy.grad(cross_entropy, da.from_array(SCORES, 5), 0, groups=IDS, reduction=reduction)
+    assert gradient.compute().shape == SCORES.shape
+    with pytest.raises(InputError, match="group b is in chunks 0 and 1"):
+        result[:1].compute()
+
+
+def test_errors_with_groups_give_places_in_the_whole():
+    with pytest.raises(InputError, match=r"`logits` has shape \(20,\), `groups` has shape \(19,\)"):
+        lazy.value(cross_entropy, by_groups(SCORES), 0, groups=IDS[1:])
+    with pytest.raises(InputError, match="one value for each group, and `groups` has 6"):
+        lazy.value(cross_entropy, by_groups(SCORES), CHOICES[1:], groups=IDS).compute()
+    weights = np.where(np.arange(6) == 4, -1, GROUP_WEIGHTS)
+    with pytest.raises(InputError, match=r"sample_weight\[4\] is -1"):
+        lazy.value(cross_entropy, by_groups(SCORES), 0, groups=IDS, sample_weight=weights).compute()
+    ids = np.where(np.arange(20) == 12, np.nan, np.repeat([0, 1, 2, 3], WHOLE_GROUPS))
+    with pytest.raises(InputError, match=r"groups\[12\] is nan"):
+        lazy.value(cross_entropy, by_groups(SCORES), 0, groups=by_groups(ids)).compute()
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+@pytest.mark.slow
+def test_a_learned_vector_has_the_sum_of_its_derivatives(reduction):
+    options = {"cuts": [-0.5, 0.7], "reduction": reduction}
+    result = lazy.value_and_grad(ordered_logit, by_groups(SCORES), LEVELS, **options)
+    assert_same(result, ordered_logit.value_and_grad(SCORES, LEVELS, **options))
+
+
+@pytest.mark.slow
+def test_a_learned_number_has_the_sum_of_its_derivatives():
+    @sl.loss(wrt=("prediction", "slope"))
+    def scaled(prediction: sl.Real, target: sl.Real, *, slope: sl.Real = 2.0):
+        return (slope * prediction - target) ** 2
+
+    assert_same(lazy.value_and_grad(scaled, by_groups(SCORES), VALUES), scaled.value_and_grad(SCORES, VALUES))

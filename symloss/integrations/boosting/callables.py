@@ -7,8 +7,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from symloss.errors import InputError
-from symloss.integrations.boosting.curvature import Curvature
-from symloss.integrations.boosting.host import Host
+from symloss.integrations.boosting.curvature import AnyCurvature, curvature_of
+from symloss.integrations.boosting.grouped import GroupedLoss, with_samples
+from symloss.integrations.boosting.host import Contents, Host
 from symloss.integrations.boosting.start import is_within_reach, starting_score
 from symloss.integrations.scores.loss import Samples, ScoreLoss
 
@@ -29,12 +30,19 @@ class _Callable:
         parameters = "".join(f", {name}={x!r}" for name, x in self.loss.parameters.items())
         return f"{type(self).__name__}({self.loss.name}{parameters})"
 
-    def _read(self, first: Any, second: Any, weight: Any) -> tuple[np.ndarray, Samples]:
+    def _read(
+        self, first: Any, second: Any, weight: Any, group: Any
+    ) -> tuple[ScoreLoss, np.ndarray, Samples]:
         if self.host.is_data(second):
-            scores, samples = first, self.host.samples(self.loss, second)
+            scores, contents = first, self.host.contents(second)
         else:
-            scores, samples = second, self.host.checked_samples(self.loss, (first,), weight)
-        return self.host.score_table(self.loss, scores, len(samples)), samples
+            scores, contents = second, Contents((first,), weight, group)
+        loss, samples = self.host.read(self.loss, contents)
+        return loss, self.host.score_table(loss, scores, len(samples)), samples
+
+    def _key(self, second: Any) -> Any:
+        """The data set, as the folds of `cv` take turns. An estimator shows none."""
+        return second if self.host.is_data(second) else self
 
 
 def _rebuild(cls: type[_Callable], kernel: Any, parameters: Mapping[str, Any]) -> _Callable:
@@ -42,57 +50,70 @@ def _rebuild(cls: type[_Callable], kernel: Any, parameters: Mapping[str, Any]) -
 
 
 class BaseMetric(_Callable):
-    # The estimators pass weights according to the number of these parameters and the last's name.
-    def __call__(self, first: Any, second: Any, sample_weight: Any = None) -> Any:
+    def __init__(self, kernel: Any, **loss_parameters: Any) -> None:
+        super().__init__(kernel, **loss_parameters)
+        self._sorted: weakref.WeakKeyDictionary[Any, Samples] = weakref.WeakKeyDictionary()
+
+    # What the estimators pass depends on the number of these parameters and on their names.
+    def __call__(
+        self, first: Any, second: Any, sample_weight: Any = None, group: Any = None
+    ) -> Any:
         if objective := self.host.metric_link():
             raise InputError(
                 f"{self!r} takes raw scores, but the built-in objective {objective!r} hands it "
                 f"probabilities, means or labels. Train with {self.host.train_name} or an "
                 "Objective, or pass a function that calls a kernel of those predictions"
             )
-        value = self.loss.value(*self._read(first, second, sample_weight), reduction="mean")
+        loss, scores, samples = self._read(first, second, sample_weight, group)
+        if isinstance(loss, GroupedLoss):
+            known = self._sorted.get(self._key(second))
+            samples = known if known is not None and known.equals(samples) else samples
+            self._sorted[self._key(second)] = samples
+            scores = scores.astype(np.float64, copy=False)
+        value = loss.value(scores, samples, reduction="mean")
         return self.host.metric_result(self.__name__, float(value), self.host.is_data(second))
 
 
 class BaseObjective(_Callable):
     def __init__(self, kernel: Any, **loss_parameters: Any) -> None:
         super().__init__(kernel, **loss_parameters)
-        # For each data set, as the folds of `cv` take turns; under `self`, an estimator's.
-        self._known: weakref.WeakKeyDictionary[Any, tuple[Samples, Curvature]]
+        self._known: weakref.WeakKeyDictionary[Any, tuple[Samples, AnyCurvature]]
         self._known = weakref.WeakKeyDictionary()
         self._checked: weakref.WeakSet[Any] = weakref.WeakSet()
 
-    def starting_score(self, y: Any, sample_weight: Any = None) -> Any:
+    def starting_score(self, y: Any, sample_weight: Any = None, groups: Any = None) -> Any:
         """The constant raw score with the least loss: a number, or one for each score.
 
         It is an `init_score` or a `base_margin`. XGBoost's `base_score` may pass through a link.
         """
-        samples = self.loss.samples(y, sample_weight)
-        count = self.loss.count_scores(samples)
-        self.loss.require_valid(samples, count)
-        start = self.host.starting_score(self.loss, samples, count, None)
+        loss, samples = with_samples(self.loss, y, sample_weight, groups)
+        count = loss.count_scores(samples)
+        loss.require_valid(samples, count)
+        start = self.host.starting_score(loss, samples, count, None)
         return start if count > 1 else start.item()
 
-    def __call__(self, first: Any, second: Any, sample_weight: Any = None) -> Any:
-        scores, samples = self._read(first, second, sample_weight)
-        key = second if self.host.is_data(second) else self
+    def __call__(
+        self, first: Any, second: Any, sample_weight: Any = None, group: Any = None
+    ) -> Any:
+        loss, scores, samples = self._read(first, second, sample_weight, group)
+        key = self._key(second)
         known = self._known.get(key)
         is_first_round = np.all(scores[-1] == scores[0]) and np.all(scores == scores[0])
         if known is None or is_first_round or not known[0].equals(samples):
-            known = self._known[key] = samples, self._curvature(scores, samples)
+            known = self._known[key] = samples, self._curvature(loss, scores, samples)
         booster = self.host.boosting()
         if booster is not None and booster not in self._checked:
-            self.host.require_suitable(booster, self.loss, samples, scores.shape[1])
+            self.host.require_suitable(booster, loss, samples, scores.shape[1])
             self._checked.add(booster)
         return self.host.derivatives(known[1], scores)
 
-    def _curvature(self, scores: np.ndarray, samples: Samples) -> Curvature:
-        loss, host, count = self.loss, self.host, scores.shape[1]
+    def _curvature(self, loss: ScoreLoss, scores: np.ndarray, samples: Samples) -> AnyCurvature:
+        host, count = self.host, scores.shape[1]
         loss.require_valid(samples, count)
         offset = None if np.all(scores == scores[0]) else scores.astype(np.float64)
         start = starting_score(loss, samples, count, offset)
         table = np.tile(start, (len(samples), 1)) if offset is None else offset + start
-        curvature = Curvature(loss, samples, table, host.class_curvature(count))
+        curvature = curvature_of(loss, samples, table, host.class_curvature(count))
         if curvature.is_flat:
             raise InputError(
                 f"{loss.name} is piecewise linear, so its leaves must be refitted, which an "

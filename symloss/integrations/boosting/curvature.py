@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from symloss.errors import InputError
+from symloss.integrations.boosting.grouped import GroupedLoss
 from symloss.integrations.boosting.probes import (
     PROBED_ROWS,
     CurvatureRule,
@@ -29,6 +31,7 @@ from symloss.runtime.kernel import Kernel
 
 # Boosters keep gradients and curvatures in float32.
 LARGEST = 1e38
+_TYPICAL_STEPS = 4
 # Inputs of the mended kernel: each sample's own minimum, and how near to it counts as there.
 _MINIMUM, _SLACK = Array("_own_minimum_", REAL), Array("_own_slack_", REAL)
 
@@ -93,19 +96,73 @@ class Curvature:
         return np.where(np.isfinite(ratio) & (ratio > 0), ratio, 1)
 
     def _fitting_scale(self, start: np.ndarray) -> np.ndarray:
-        """A factor for gradient and curvature alike, which leaves the steps as they are.
-
-        Boosters have absolute limits on a leaf's curvature and a split's gain. A loss of very large
-        or very small targets falls short of them, and gives a constant model.
-        """
         gradient, curvature = self.mended.gradient_and_diagonal(start, self._samples.unweighted())
         slope, ones = abs(gradient), np.ones_like(gradient)
         if self.is_flat:
             # A power of two, so that slopes which cancel in a leaf still do so exactly.
             return np.exp2(np.round(np.log2(self._ratio(ones, slope))))
         steps = np.divide(slope, curvature, out=np.zeros_like(slope), where=curvature > 0)
-        typical, gain = self._ratio(slope, steps), self._ratio(slope * steps, ones)
-        return np.maximum(np.where(typical < 1 / 16, 1 / typical, 1), 1e-2 / gain)
+        return _scale_for(self._ratio(slope, steps), self._ratio(slope * steps, ones))
+
+
+class GroupCurvature:
+    """For a loss over groups, in which a sample has no minimum of its own to measure steps by.
+
+    It is the size of the Hessian's diagonal, raised where a sample's own step would be more than
+    a few typical ones. Cox's earliest events, for one, have a whole slope and next to no curvature.
+    """
+
+    is_flat = False
+
+    def __init__(self, loss: GroupedLoss, samples: Samples, start: np.ndarray) -> None:
+        self._loss, self._samples = loss, samples
+        # Where all scores are equal, a loss of their differences may be at a point of inflection.
+        scattered = start + np.random.default_rng(0).normal(size=start.shape)
+        gradient, diagonal = self._derivatives(scattered, samples.unweighted())
+        slope, curvature = (float(abs(x).mean(dtype=np.float64)) for x in (gradient, diagonal))
+        if slope and not curvature:
+            raise InputError(
+                f"{loss.name} is piecewise linear, and leaves cannot be refitted where samples "
+                "share a group: round its corners, as with `sl.softplus` for a hinge"
+            )
+        step = slope / curvature if slope else 1.0
+        self._reach = _TYPICAL_STEPS * step
+        self._scale = float(_scale_for(curvature, slope * step)) if slope else 1.0
+
+    def __call__(self, scores: np.ndarray, **options: Any) -> tuple[np.ndarray, np.ndarray]:
+        gradient, diagonal = self._derivatives(scores, self._samples, **options)
+        curvature = np.maximum(abs(diagonal), abs(gradient) / self._reach)
+        return gradient * self._scale, curvature * self._scale
+
+    def _derivatives(self, scores: np.ndarray, samples: Samples, **options: Any) -> Any:
+        # Boosters keep the results in float32, but wider keys must not be rounded into ties.
+        is_narrow = all(x.dtype == np.float32 for x in samples.arrays)
+        scores = scores.astype(np.float32 if is_narrow else np.float64, copy=False)
+        return self._loss.gradient_and_diagonal(scores, samples, **options)
+
+
+type AnyCurvature = Curvature | GroupCurvature
+
+
+def curvature_of(
+    loss: ScoreLoss,
+    samples: Samples,
+    start: np.ndarray,
+    of_classes: ClassCurvature,
+    can_refit: bool = False,
+) -> AnyCurvature:
+    if isinstance(loss, GroupedLoss):
+        return GroupCurvature(loss, samples, start)
+    return Curvature(loss, samples, start, of_classes, can_refit)
+
+
+def _scale_for(curvature: Any, gain: Any) -> Any:
+    """From a typical sample's, a factor for gradient and curvature alike, which keeps the steps.
+
+    Boosters have absolute limits on a leaf's curvature and a split's gain. A loss of very large
+    or very small targets falls short of them, and gives a constant model.
+    """
+    return np.maximum(np.where(curvature < 1 / 16, 1 / curvature, 1), 1e-2 / gain)
 
 
 def _name(number: str, index: int) -> str:

@@ -7,16 +7,19 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.special import expit, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import ndcg_score
 from sklearn.preprocessing import LabelEncoder
+from sklearn.utils import _safe_indexing, indexable
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from symloss.errors import InputError
+from symloss.integrations.boosting.grouped import GroupedLoss, GroupedSamples, with_samples
 from symloss.integrations.boosting.host import column_or_table
 from symloss.integrations.boosting.links import predicts_class, predicts_logits
 from symloss.integrations.scores.frames import in_order, require_same_rows
-from symloss.integrations.scores.loss import ScoreLoss
+from symloss.integrations.scores.loss import Samples, ScoreLoss
 from symloss.ir.signature import SIGN
 
 
@@ -27,6 +30,8 @@ class Rows(NamedTuple):
     label: tuple[np.ndarray, ...]
     weight: np.ndarray | None
     offset: np.ndarray | None
+    # The groups' sizes, where the rows are in the order of their groups.
+    sizes: np.ndarray | None = None
 
 
 class Boosted(BaseEstimator, abc.ABC):
@@ -72,25 +77,44 @@ class Boosted(BaseEstimator, abc.ABC):
         sample_weight: Any = None,
         *,
         offset: Any = None,
+        groups: Any = None,
         eval_set: Sequence[tuple[Any, ...]] = (),
     ) -> Self:
-        """Each entry of `eval_set` is `(X, y)`, and may go on with its weights and its offset."""
+        """Each entry of `eval_set` is `(X, y)`, and may go on with its weights and its offset.
+
+        Where there are `groups`, an entry is `(X, y, groups)`, and may go on in the same way.
+        """
         if self.early_stopping_rounds and not eval_set:
             raise InputError("`early_stopping_rounds` needs an `eval_set` in `fit`")
         self._loss = ScoreLoss(self.kernel, self._loss_parameters)
         validate_data(self, X, skip_check_array=True)
-        self._count = self._read_targets(y)
-        rows, *held = (self._rows(*x) for x in ((X, y, sample_weight, offset), *eval_set))
+        self._count, self._has_groups = self._read_targets(y, groups), groups is not None
+        if self._has_groups and any(len(x) < 3 or x[2] is None for x in eval_set):
+            raise InputError("with `groups`, each entry of `eval_set` is `(X, y, groups)`")
+        entries = (x if self._has_groups else (*x[:2], None, *x[2:]) for x in eval_set)
+        rows, *held = (self._rows(*x) for x in ((X, y, groups, sample_weight, offset), *entries))
         self.evals_result_: dict[str, Any] = {}
         params = {**(self.params or {}), "num_class": self._count}
         self.booster_ = self._train(params, rows, {f"valid_{i}": x for i, x in enumerate(held)})
         return self
 
-    def _rows(self, X: Any, y: Any, weight: Any = None, offset: Any = None) -> Rows:
+    def _rows(self, X: Any, y: Any, groups: Any, weight: Any = None, offset: Any = None) -> Rows:
         ys = {f"y[{i}]": x for i, x in enumerate(y)} if isinstance(y, tuple) else {"y": y}
-        require_same_rows({"X": X, **ys, "sample_weight": weight, "offset": offset})
-        samples = self._loss.samples(self._observations(y), weight)
-        return Rows(self._features(X), samples.arrays, samples.weight, self._offset(X, offset))
+        require_same_rows({"X": X, **ys, "sample_weight": weight, "offset": offset, "groups": groups})
+        loss, samples = with_samples(self._loss, self._observations(y), weight, groups)
+        X, offset = self._features(X), self._offset(X, offset)
+        if not isinstance(samples, GroupedSamples):
+            return Rows(X, samples.arrays, samples.weight, offset)
+        # While errors still give the caller's rows.
+        loss.require_valid(samples, self._count)
+        if X.shape[0] != len(samples):
+            raise InputError(f"`X` has {X.shape[0]} rows, but `y` has {len(samples)}")
+        codes, sizes = samples.groups.codes, None if groups is None else samples.groups.sizes
+        if np.any(codes[1:] < codes[:-1]):
+            order = np.argsort(codes, kind="stable")
+            X, samples = _safe_indexing(indexable(X)[0], order), samples[order]
+            offset = None if offset is None else offset[order]
+        return Rows(X, samples.arrays, samples.weight, offset, sizes)
 
     def _features(self, X: Any) -> Any:
         validate_data(self, X, skip_check_array=True, reset=False)
@@ -99,7 +123,9 @@ class Boosted(BaseEstimator, abc.ABC):
     def _offset(self, X: Any, offset: Any) -> np.ndarray | None:
         if offset is None:
             return None
-        return self._loss.offset_table(offset, np.shape(X)[0], self._count)
+        is_grouped = self._loss.has_classes and self._count == 1
+        loss = GroupedLoss(self._loss) if is_grouped else self._loss
+        return loss.offset_table(offset, np.shape(X)[0], self._count)
 
     def _scores(self, X: Any, offset: Any) -> np.ndarray:
         check_is_fitted(self, "booster_")
@@ -107,7 +133,7 @@ class Boosted(BaseEstimator, abc.ABC):
         return np.asarray(scores, np.float64).reshape(-1, self._count)
 
     @abc.abstractmethod
-    def _read_targets(self, y: Any) -> int:
+    def _read_targets(self, y: Any, groups: Any) -> int:
         """Learn what `_observations` needs, and return the number of scores."""
 
     @abc.abstractmethod
@@ -128,14 +154,27 @@ class BaseRegressor(RegressorMixin, Boosted):
         """Raw scores: shape (n,), or (n, K) where the loss takes several."""
         return column_or_table("scores", self._scores(X, offset))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, groups: Any = None
+    ) -> float:
         """Minus the mean loss. R² would compare the labels with what may be their logarithms."""
         scores = self._scores(X, offset)
-        samples = self._loss.samples(self._observations(y), sample_weight)
-        return -float(self._loss.value(scores, samples, reduction="mean"))
+        loss, samples = self._held_out(X, y, sample_weight, groups)
+        return -float(loss.value(scores, samples, reduction="mean"))
 
-    def _read_targets(self, y: Any) -> int:
-        return self._loss.count_scores(self._loss.samples(self._observations(y)))
+    def _held_out(self, X: Any, y: Any, weight: Any, groups: Any) -> tuple[ScoreLoss, Samples]:
+        # Estimators that were pickled before there were groups lack the attribute.
+        if groups is None and getattr(self, "_has_groups", False):
+            raise InputError(
+                "`score` needs `groups`, as `fit` had them. In a search, turn on scikit-learn's "
+                "metadata routing, and call `set_fit_request` and `set_score_request`"
+            )
+        require_same_rows({"X": X, "groups": groups})
+        return with_samples(self._loss, self._observations(y), weight, groups)
+
+    def _read_targets(self, y: Any, groups: Any) -> int:
+        loss, samples = with_samples(self._loss, self._observations(y), None, groups)
+        return loss.count_scores(samples)
 
     def _observations(self, y: Any) -> Any:
         """Several arrays may be the columns of a table, since scikit-learn cannot split a tuple."""
@@ -144,6 +183,31 @@ class BaseRegressor(RegressorMixin, Boosted):
             return y
         y = column_or_table("y", in_order(y, names))
         return tuple(y.T) if len(names) > 1 and y.ndim == 2 else y
+
+
+class BaseRanker(BaseRegressor):
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, groups: Any = None
+    ) -> float:
+        """The mean NDCG, with gains of 2**grade - 1, of the groups whose grades are not all equal."""
+        scores, (_, samples) = self._scores(X, offset), self._held_out(X, y, sample_weight, groups)
+        assert isinstance(samples, GroupedSamples)
+        by_group, weight = samples.groups, samples.group_weight()
+        weight = np.ones(len(by_group)) if weight is None else weight
+        gains = np.exp2(samples.arrays[0], dtype=np.float64) - 1
+        tables = zip(by_group.buckets, by_group.rows(gains), by_group.rows(scores), strict=True)
+        total = counted = 0.0
+        for bucket, gain, score in tables:
+            weights = weight[bucket.groups] * (np.ptp(gain, axis=1) > 0)
+            if weights.any():
+                total += weights.sum() * ndcg_score(gain, score, sample_weight=weights)
+                counted += weights.sum()
+        return float(total / counted) if counted else np.nan
+
+    def _read_targets(self, y: Any, groups: Any) -> int:
+        if groups is None:
+            raise InputError("a Ranker needs `groups`: the id of each sample's query")
+        return super()._read_targets(y, groups)
 
 
 class BaseClassifier(ClassifierMixin, Boosted):
@@ -169,8 +233,10 @@ class BaseClassifier(ClassifierMixin, Boosted):
         scores = self.decision_function(X, offset)
         return softmax(scores, axis=1) if scores.ndim > 1 else expit(np.outer(scores, [-1, 1]))
 
-    def _read_targets(self, y: Any) -> int:
+    def _read_targets(self, y: Any, groups: Any) -> int:
         loss = self._loss
+        if groups is not None:
+            raise InputError("a Classifier takes no `groups`: use the Ranker or the Regressor")
         check_classification_targets(y)
         self._encoder = LabelEncoder().fit(y)
         self.classes_ = self._encoder.classes_

@@ -2,17 +2,30 @@
 
 import abc
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from symloss.calls.conversion import as_array
+from symloss.calls.groups import Groups
 from symloss.errors import InputError
 from symloss.integrations._optional import as_kernel
-from symloss.integrations.boosting.curvature import LARGEST, ClassCurvature, Curvature
+from symloss.integrations.boosting.curvature import LARGEST, AnyCurvature, ClassCurvature
+from symloss.integrations.boosting.grouped import is_over_groups, with_samples
 from symloss.integrations.boosting.links import predicts_label
 from symloss.integrations.boosting.start import starting_score
 from symloss.integrations.scores.loss import Samples, ScoreLoss, require_finite
+
+
+class Contents(NamedTuple):
+    """What a loss reads of a data set."""
+
+    observations: Sequence[Any]
+    # One for each sample.
+    weight: Any
+    # The library's own groups, as their sizes, and the adapter's, as an id for each sample.
+    sizes: Any = None
+    ids: np.ndarray | None = None
 
 
 class Host(abc.ABC):
@@ -36,7 +49,7 @@ class Host(abc.ABC):
     def is_data(self, thing: Any) -> bool: ...
 
     @abc.abstractmethod
-    def samples(self, loss: ScoreLoss, data: Any) -> Samples: ...
+    def contents(self, data: Any) -> Contents: ...
 
     @abc.abstractmethod
     def class_curvature(self, count: int) -> ClassCurvature:
@@ -69,7 +82,9 @@ class Host(abc.ABC):
     ) -> np.ndarray:
         return starting_score(loss, samples, count, offset)
 
-    def checked_samples(self, loss: ScoreLoss, arrays: Sequence[Any], weight: Any) -> Samples:
+    def read(self, loss: ScoreLoss, contents: Contents) -> tuple[ScoreLoss, Samples]:
+        """The loss, over groups if that is how the data hold its rows, and its samples."""
+        arrays, weight, sizes, ids = contents
         names = [array.name for array in loss.observed]
         if len(arrays) != len(names):
             raise InputError(
@@ -77,7 +92,12 @@ class Host(abc.ABC):
                 f"{len(arrays)} array(s). Only {self.module}.{self.data_name}, with a tuple as its "
                 f"label, and {self.module}.Regressor carry several"
             )
-        return loss.samples(tuple(arrays) if len(arrays) > 1 else arrays[0], weight)
+        if sizes is not None and ids is not None:
+            raise InputError("the data have both `group` and `groups`: give just one of them")
+        # Beside any other loss, the library's groups serve its metrics.
+        if sizes is not None and is_over_groups(loss, arrays):
+            ids = np.repeat(np.arange(len(sizes)), sizes)
+        return with_samples(loss, tuple(arrays) if len(arrays) > 1 else arrays[0], weight, ids)
 
     def score_table(self, loss: ScoreLoss, scores: Any, length: int) -> np.ndarray:
         scores = as_array("scores", scores)
@@ -98,7 +118,7 @@ class Host(abc.ABC):
             )
 
     def derivatives(
-        self, curvature: Curvature, scores: np.ndarray, n_threads: int | None = None
+        self, curvature: AnyCurvature, scores: np.ndarray, n_threads: int | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Shaped as the library takes them. It would turn a NaN into a constant model."""
         gradient, diagonal = curvature(scores, n_threads=n_threads)
@@ -181,6 +201,10 @@ def split_label(label: Any) -> tuple[Any, tuple[np.ndarray, ...] | None]:
         if array.shape[:1] != first.shape[:1]:
             raise InputError(f"{name} has shape {array.shape}, but label[0] has {first.shape}")
     return first, None if len(arrays) == first.ndim == 1 else tuple(x.copy() for x in arrays)
+
+
+def group_codes(ids: Any) -> np.ndarray | None:
+    return None if ids is None else Groups.of(ids).codes
 
 
 def rows_of(observations: Sequence[np.ndarray] | None, rows: Any) -> tuple[np.ndarray, ...] | None:

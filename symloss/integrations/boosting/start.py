@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from symloss.integrations.boosting.curvature import ClassCurvature, Curvature
+from symloss.integrations.boosting.curvature import ClassCurvature, curvature_of
+from symloss.integrations.boosting.grouped import GroupedLoss
 from symloss.integrations.scores.constant import best_constant, merged
 from symloss.integrations.scores.loss import Samples, ScoreLoss, spread_rows
 
@@ -14,6 +15,11 @@ def starting_score(
     loss: ScoreLoss, samples: Samples, count: int, offset: np.ndarray | None = None
 ) -> np.ndarray:
     """The best constant for each score. Where only their differences count, they sum to 0."""
+    if isinstance(loss, GroupedLoss):
+        if loss.is_shift_invariant(samples, count):
+            return np.zeros(count)
+        base = np.zeros((len(samples), count)) if offset is None else offset
+        return best_constant(loss, samples, count, base)
     if count > 1:
         samples, offset = _summary(samples, offset, _ENOUGH_ROWS)
     constant = best_constant(loss, samples, count, offset)
@@ -23,11 +29,16 @@ def starting_score(
 def is_within_reach(loss: ScoreLoss, samples: Samples, scores: np.ndarray) -> bool:
     """Whether 50 rounds at a rate of 0.1 get from these scores to near the best constant."""
     is_constant = bool(np.all(scores == scores[0]))
-    few, offset = _summary(samples, None if is_constant else scores, _ENOUGH_ROWS // 10)
+    if not isinstance(loss, GroupedLoss):
+        few, offset = _summary(samples, None if is_constant else scores, _ENOUGH_ROWS // 10)
+    elif loss.is_shift_invariant(samples, scores.shape[1]):
+        return True
+    else:
+        few, offset, is_constant = samples, scores, False
     base = np.zeros((len(few), scores.shape[1])) if offset is None else offset.astype(np.float64)
     reached = base + scores[0] * is_constant
     best = base + best_constant(loss, few, scores.shape[1], offset)
-    curvature = Curvature(loss, few, best, ClassCurvature())
+    curvature = curvature_of(loss, few, best, ClassCurvature())
     if curvature.is_flat:
         return True
     with np.errstate(all="ignore"):

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from symloss.integrations.boosting.curvature import Curvature
+from symloss.errors import InputError
+from symloss.integrations.boosting.curvature import AnyCurvature, Curvature, curvature_of
 from symloss.integrations.boosting.host import Host
 from symloss.integrations.boosting.refit import Refit
 from symloss.integrations.scores.loss import ScoreLoss
@@ -14,7 +15,7 @@ from symloss.integrations.scores.loss import ScoreLoss
 class Training:
     """The data sets' samples, checked once, and what is planned from those of `data`."""
 
-    curvature: Curvature
+    curvature: AnyCurvature
 
     def __init__(
         self,
@@ -25,8 +26,12 @@ class Training:
         count: int | None,
         n_threads: int | None,
     ) -> None:
-        self.host, self.loss, self.data, self.n_threads = host, loss, data, n_threads
-        self.samples = {x: host.samples(loss, x) for x in (data, *others)}
+        self.host, self.data, self.n_threads = host, data, n_threads
+        read = {x: host.read(loss, host.contents(x)) for x in (data, *others)}
+        self.loss = loss = read[data][0]
+        self.samples = {x: samples for x, (_, samples) in read.items()}
+        if any(type(x) is not type(loss) for x, _ in read.values()):
+            raise InputError(f"some data sets hold the rows of {loss.name} as groups, but not all")
         self.count = count or max(map(loss.count_scores, self.samples.values()))
         host.require_count(loss, self.count)
         for samples in self.samples.values():
@@ -52,12 +57,13 @@ class Training:
         start = host.starting_score(self.loss, samples, self.count, offset)
         scores = np.tile(start, (len(samples), 1)) if offset is None else offset + start
         of_classes, can_refit = host.class_curvature(self.count), not any(obstacles.values())
-        self.curvature = Curvature(self.loss, samples, scores, of_classes, can_refit)
+        self.curvature = curvature_of(self.loss, samples, scores, of_classes, can_refit)
         if self.curvature.is_flat:
             host.refuse(obstacles, f"refit the leaves of the piecewise-linear {self.loss.name}")
         return start
 
     def start_refitting(self, scores: Mapping[Any, np.ndarray]) -> Refit:
+        assert isinstance(self.curvature, Curvature)
         self.refit = Refit(self.curvature.mended, self.samples[self.data], self.data, scores)
         return self.refit
 

@@ -185,7 +185,7 @@ def _checked(kernel: Kernel, method: Method, given: dict[str, Any]) -> argument_
     own = [(x, converted[i]) for i, x in enumerate(declared) if not x.learned]
     samples = max((a.shape[: a.ndim - x.vector] for x, a in own), key=len)
     # A learned vector is checked as a row of every sample, which never widens the dtype.
-    for index, name in shared.items():
+    for index in shared:
         shape = (*samples, max(given[x].size for x in shared.values()))
         converted[index] = SimpleNamespace(shape=shape, ndim=len(shape), dtype=np.dtype(int))
     try:
@@ -294,7 +294,9 @@ class _Job:
                 x.fill(math.nan if index < self.method.has_value else 0)
         return results
 
-    def _arguments(self, chunks: Sequence[Any], layout: Any, block: Sequence[int]) -> dict[str, Any]:
+    def _arguments(
+        self, chunks: Sequence[Any], layout: Any, block: Sequence[int]
+    ) -> dict[str, Any]:
         arguments = self.fixed | dict(zip(self.lazy, chunks, strict=True))
         for name in self.padded:
             arguments[name] = arguments[name][..., 0]

@@ -17,7 +17,13 @@ else:
 from symloss.integrations.boosting.callables import BaseMetric, BaseObjective
 from symloss.integrations.boosting.callers import arguments_of
 from symloss.integrations.boosting.curvature import ClassCurvature
-from symloss.integrations.boosting.estimators import BaseClassifier, BaseRanker, BaseRegressor, Boosted, Rows
+from symloss.integrations.boosting.estimators import (
+    BaseClassifier,
+    BaseRanker,
+    BaseRegressor,
+    Boosted,
+    Rows,
+)
 from symloss.integrations.boosting.host import (
     Contents,
     Host,
@@ -178,6 +184,7 @@ def train(
 
     Keywords that name a parameter of the loss go to it, and the others to `lightgbm.train`. The
     Booster predicts raw scores, with the starting score but, as ever, without any `init_score`.
+    Learned parameters, and the names in `wrt` that `boosted` leaves out, are in its `constants`.
     """
     loss, arguments = split_arguments(kernel, arguments)
     settings = Settings(params)
@@ -227,8 +234,12 @@ def _boost(
     def loss_metric(scores: np.ndarray, data: Any) -> Any:
         return run.loss.name, run.mean_loss(scores, data), False
 
+    earlier = 0
+
     def after_round(env: Any) -> None:
-        if env.iteration == 0:
+        nonlocal earlier
+        earlier = env.begin_iteration
+        if env.iteration == 0 and not settings.is_dart:
             add_start(env.model, start)
 
     metrics = [loss_metric, *([feval] if callable(feval) else feval or ())]
@@ -242,16 +253,18 @@ def _boost(
         refitter = Refitter(run, metrics, run.data in (arguments["valid_sets"] or ()))
         objective, metrics = refitter.derivatives, []
         own += [_Early(refitter.begin, before=True), _Early(refitter.refit, order=-2000)]
-    # DART rescales its trees as it goes, so there the start has to wait for the last round.
-    if not settings.is_dart:
-        own.append(_Early(after_round))
+    own.append(_Early(after_round))
     params["num_class"] = run.count
     # `lightgbm.train` copies its parameters deeply, which spares a function but not a method.
     params["objective"] = lambda scores, data: objective(scores, data)
     callbacks = [*own, *(callbacks or ())]
     booster = lgb.train(params, run.data, feval=metrics, callbacks=callbacks, **arguments)
+    # DART rescales its trees as it goes, so there the start has to wait for the last round.
     if settings.is_dart:
         add_start(booster, start)
+    if run.constants:
+        rounds = booster.best_iteration - earlier if booster.best_iteration else None
+        vars(booster)["constants"] = run.fitted_constants(rounds)
     return booster
 
 

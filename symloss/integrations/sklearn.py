@@ -26,6 +26,7 @@ from symloss.integrations.linear.fit import fit_linear  # noqa: E402
 from symloss.integrations.linear.response import inverse_link  # noqa: E402
 from symloss.integrations.linear.result import LinearFit  # noqa: E402
 from symloss.integrations.scores.frames import in_order, refuse_categories, require_same_rows  # noqa: E402
+from symloss.integrations.scores.grouped import with_samples  # noqa: E402
 from symloss.integrations.scores.loss import ScoreLoss  # noqa: E402
 
 __all__ = ["LinearClassifier", "LinearRegressor"]
@@ -68,7 +69,7 @@ class _Linear(Boosted):
         return [X, y, weight]
 
     def _fit(self, X: Any, y: Any, weight: Any, offset: Any, **options: Any) -> Self:
-        samples = self._loss.samples(self._observations(y), weight)
+        self._loss, samples = with_samples(self._loss, self._observations(y), weight)
         self.result_ = self._train(options, Rows(X, samples.arrays, samples.weight, offset), {})
         return self
 
@@ -76,7 +77,8 @@ class _Linear(Boosted):
         y = rows.label if len(rows.label) > 1 else rows.label[0]
         options = {"l2": self.l2, "fit_intercept": self.fit_intercept, "tol": self.tol}
         options |= {"sample_weight": rows.weight, "offset": rows.offset}
-        return fit_linear(self.kernel, rows.X, y, **options, **params, **self._loss.parameters)
+        options |= self._loss.parameters | self._loss.given
+        return fit_linear(self.kernel, rows.X, y, **options, **params)
 
     def _scores(self, X: Any, offset: Any) -> np.ndarray:
         check_is_fitted(self, "result_")

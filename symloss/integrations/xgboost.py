@@ -22,8 +22,21 @@ from symloss.integrations.boosting import xgboost_models as models
 from symloss.integrations.boosting.callables import BaseMetric, BaseObjective
 from symloss.integrations.boosting.callers import arguments_of
 from symloss.integrations.boosting.curvature import ClassCurvature
-from symloss.integrations.boosting.estimators import BaseClassifier, BaseRanker, BaseRegressor, Boosted, Rows
-from symloss.integrations.boosting.host import Contents, Host, group_codes, rows_of, split_arguments, split_label
+from symloss.integrations.boosting.estimators import (
+    BaseClassifier,
+    BaseRanker,
+    BaseRegressor,
+    Boosted,
+    Rows,
+)
+from symloss.integrations.boosting.host import (
+    Contents,
+    Host,
+    group_codes,
+    rows_of,
+    split_arguments,
+    split_label,
+)
 from symloss.integrations.boosting.links import predicts_logits
 from symloss.integrations.boosting.training import Training
 from symloss.integrations.scores.loss import Samples, ScoreLoss
@@ -178,6 +191,7 @@ def train(
 
     Keywords that name a parameter of the loss go to it, and the others to `xgboost.train`. The
     Booster predicts raw scores, with the starting score and any `base_margin` of the data.
+    Learned parameters, and the names in `wrt` that `boosted` leaves out, are in its `constants`.
     """
     loss, arguments = split_arguments(kernel, arguments)
     settings, evals, callbacks = _settings(params), list(evals or ()), list(callbacks or ())
@@ -220,6 +234,9 @@ def train(
         booster = xgb.train(settings, dtrain, num_boost_round, **arguments)
     if in_leaves or rounds.refitted:
         models.edit_leaves(booster, rounds.refitted, start * in_leaves)
+    if run.constants:
+        kept = booster.num_boosted_rounds() - rounds.earlier
+        vars(booster)["constants"] = run.fitted_constants(kept)
     return booster
 
 
@@ -287,6 +304,7 @@ class _Rounds(xgb.callback.TrainingCallback):
         self.refitted: dict[int, np.ndarray] = {}
 
     def before_training(self, model: Any) -> Any:
+        self.earlier = model.num_boosted_rounds()
         if self.run.curvature.is_flat:
             scores = {x: models.first_scores(model, x) for x in self.run.samples}
             self.run.start_refitting({x: self.run.table(z, x) for x, z in scores.items()})

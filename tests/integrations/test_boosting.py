@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 from unittest import mock
 
-import lightgbm as lgb
 import numpy as np
 import pandas as pd
 import pytest

@@ -181,7 +181,10 @@ def test_groups_give_the_local_result(method, reduction):
     expected = getattr(cross_entropy, method)(
         SCORES, CHOICES, groups=IDS, sample_weight=GROUP_WEIGHTS, **options
     )
-    for ids, weights in (by_groups(IDS), da.from_array(GROUP_WEIGHTS, 4)), (list(IDS), GROUP_WEIGHTS):
+    for ids, weights in (
+        (by_groups(IDS), da.from_array(GROUP_WEIGHTS, 4)),
+        (list(IDS), GROUP_WEIGHTS),
+    ):
         result = getattr(lazy, method)(
             cross_entropy, by_groups(SCORES), CHOICES, groups=ids, sample_weight=weights, **options
         )
@@ -196,7 +199,9 @@ def test_groups_in_chunks_of_unknown_size():
 
 @pytest.mark.parametrize("reduction", ["mean", "none"])
 def test_a_group_in_two_chunks_raises(reduction):
-    gradient = lazy.grad(cross_entropy, da.from_array(SCORES, 10), 0, groups=IDS, reduction=reduction)
+    gradient = lazy.grad(
+        cross_entropy, da.from_array(SCORES, 10), 0, groups=IDS, reduction=reduction
+    )
     result = lazy.grad(cross_entropy, da.from_array(SCORES, 5), 0, groups=IDS, reduction=reduction)
     assert gradient.compute().shape == SCORES.shape
     with pytest.raises(InputError, match="group b is in chunks 0 and 1"):
@@ -230,4 +235,7 @@ def test_a_learned_number_has_the_sum_of_its_derivatives():
     def scaled(prediction: sl.Real, target: sl.Real, *, slope: sl.Real = 2.0):
         return (slope * prediction - target) ** 2
 
-    assert_same(lazy.value_and_grad(scaled, by_groups(SCORES), VALUES), scaled.value_and_grad(SCORES, VALUES))
+    assert_same(
+        lazy.value_and_grad(scaled, by_groups(SCORES), VALUES),
+        scaled.value_and_grad(SCORES, VALUES),
+    )

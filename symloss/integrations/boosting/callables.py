@@ -7,10 +7,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from symloss.errors import InputError
+from symloss.integrations._optional import as_kernel
 from symloss.integrations.boosting.curvature import AnyCurvature, curvature_of
-from symloss.integrations.boosting.grouped import GroupedLoss, with_samples
 from symloss.integrations.boosting.host import Contents, Host
 from symloss.integrations.boosting.start import is_within_reach, starting_score
+from symloss.integrations.scores.grouped import with_samples
 from symloss.integrations.scores.loss import Samples, ScoreLoss
 
 
@@ -20,6 +21,11 @@ class _Callable:
     host: ClassVar[Host]
 
     def __init__(self, kernel: Any, **loss_parameters: Any) -> None:
+        if learned := [x.name for x in as_kernel(kernel).signature.arrays if x.learned]:
+            raise InputError(
+                f"`{learned[0]}` is learned, which an objective or a metric cannot see to. Use "
+                f"{self.host.train_name} or the adapter's estimators"
+            )
         self.loss = ScoreLoss(kernel, loss_parameters)
         self.__name__ = self.host.metric_name(self.loss)
 
@@ -65,7 +71,7 @@ class BaseMetric(_Callable):
                 "Objective, or pass a function that calls a kernel of those predictions"
             )
         loss, scores, samples = self._read(first, second, sample_weight, group)
-        if isinstance(loss, GroupedLoss):
+        if loss.is_grouped:
             known = self._sorted.get(self._key(second))
             samples = known if known is not None and known.equals(samples) else samples
             self._sorted[self._key(second)] = samples

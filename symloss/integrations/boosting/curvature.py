@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symloss.errors import InputError
-from symloss.integrations.boosting.grouped import GroupedLoss
 from symloss.integrations.boosting.probes import (
     PROBED_ROWS,
     CurvatureRule,
@@ -83,9 +82,13 @@ class Curvature:
         return self.mended.gradient_and_diagonal(scores, self._samples, **options)
 
     def _bind(self, numbers: Mapping[str, np.ndarray]) -> None:
-        """Each of the mended kernel's numbers has a value for each name in `wrt`."""
-        named = {_name(key, i): float(x) for key in numbers for i, x in enumerate(numbers[key])}
-        self.mended = ScoreLoss(self._kernel, self._loss.parameters | named)
+        """Each of the mended kernel's numbers has a value for each predicted name."""
+        wrt = self._loss.signature.wrt
+        named = {_name(key, i): 1.0 for key in numbers for i in range(len(wrt))}
+        for key, values in numbers.items():
+            for array, x in zip(self._loss.predicted, values, strict=True):
+                named[_name(key, wrt.index(array.name))] = float(x)
+        self.mended = self._loss.through(self._kernel, named)
 
     def _ratio(self, above: np.ndarray, below: np.ndarray) -> np.ndarray:
         """Of the weighted sums, for each name in `wrt`; 1 where there is none."""
@@ -114,7 +117,7 @@ class GroupCurvature:
 
     is_flat = False
 
-    def __init__(self, loss: GroupedLoss, samples: Samples, start: np.ndarray) -> None:
+    def __init__(self, loss: ScoreLoss, samples: Samples, start: np.ndarray) -> None:
         self._loss, self._samples = loss, samples
         # Where all scores are equal, a loss of their differences may be at a point of inflection.
         scattered = start + np.random.default_rng(0).normal(size=start.shape)
@@ -151,7 +154,7 @@ def curvature_of(
     of_classes: ClassCurvature,
     can_refit: bool = False,
 ) -> AnyCurvature:
-    if isinstance(loss, GroupedLoss):
+    if loss.is_grouped:
         return GroupCurvature(loss, samples, start)
     return Curvature(loss, samples, start, of_classes, can_refit)
 

@@ -15,10 +15,10 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from symloss.errors import InputError
-from symloss.integrations.boosting.grouped import GroupedLoss, GroupedSamples, with_samples
-from symloss.integrations.boosting.host import column_or_table
+from symloss.integrations.boosting.host import column_or_table, split_arguments
 from symloss.integrations.boosting.links import predicts_class, predicts_logits
 from symloss.integrations.scores.frames import in_order, require_same_rows
+from symloss.integrations.scores.grouped import GroupedSamples, with_samples
 from symloss.integrations.scores.loss import Samples, ScoreLoss
 from symloss.ir.signature import SIGN
 
@@ -86,7 +86,9 @@ class Boosted(BaseEstimator, abc.ABC):
         """
         if self.early_stopping_rounds and not eval_set:
             raise InputError("`early_stopping_rounds` needs an `eval_set` in `fit`")
-        self._loss = ScoreLoss(self.kernel, self._loss_parameters)
+        self._loss, unknown = split_arguments(self.kernel, self._loss_parameters)
+        # It names a keyword that is no parameter of the loss.
+        ScoreLoss(self.kernel, self._loss.parameters | unknown, self._loss.held)
         validate_data(self, X, skip_check_array=True)
         self._count, self._has_groups = self._read_targets(y, groups), groups is not None
         if self._has_groups and any(len(x) < 3 or x[2] is None for x in eval_set):
@@ -96,11 +98,15 @@ class Boosted(BaseEstimator, abc.ABC):
         self.evals_result_: dict[str, Any] = {}
         params = {**(self.params or {}), "num_class": self._count}
         self.booster_ = self._train(params, rows, {f"valid_{i}": x for i, x in enumerate(held)})
+        self.constants_ = getattr(self.booster_, "constants", {})
+        self._loss.held.update(self.constants_)
         return self
 
     def _rows(self, X: Any, y: Any, groups: Any, weight: Any = None, offset: Any = None) -> Rows:
         ys = {f"y[{i}]": x for i, x in enumerate(y)} if isinstance(y, tuple) else {"y": y}
-        require_same_rows({"X": X, **ys, "sample_weight": weight, "offset": offset, "groups": groups})
+        require_same_rows(
+            {"X": X, **ys, "sample_weight": weight, "offset": offset, "groups": groups}
+        )
         loss, samples = with_samples(self._loss, self._observations(y), weight, groups)
         X, offset = self._features(X), self._offset(X, offset)
         if not isinstance(samples, GroupedSamples):
@@ -124,7 +130,7 @@ class Boosted(BaseEstimator, abc.ABC):
         if offset is None:
             return None
         is_grouped = self._loss.has_classes and self._count == 1
-        loss = GroupedLoss(self._loss) if is_grouped else self._loss
+        loss = self._loss.over_groups() if is_grouped else self._loss
         return loss.offset_table(offset, np.shape(X)[0], self._count)
 
     def _scores(self, X: Any, offset: Any) -> np.ndarray:
@@ -133,7 +139,7 @@ class Boosted(BaseEstimator, abc.ABC):
         return np.asarray(scores, np.float64).reshape(-1, self._count)
 
     @abc.abstractmethod
-    def _read_targets(self, y: Any, groups: Any) -> int:
+    def _read_targets(self, y: Any, groups: Any = None) -> int:
         """Learn what `_observations` needs, and return the number of scores."""
 
     @abc.abstractmethod
@@ -172,7 +178,7 @@ class BaseRegressor(RegressorMixin, Boosted):
         require_same_rows({"X": X, "groups": groups})
         return with_samples(self._loss, self._observations(y), weight, groups)
 
-    def _read_targets(self, y: Any, groups: Any) -> int:
+    def _read_targets(self, y: Any, groups: Any = None) -> int:
         loss, samples = with_samples(self._loss, self._observations(y), None, groups)
         return loss.count_scores(samples)
 
@@ -189,7 +195,7 @@ class BaseRanker(BaseRegressor):
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, groups: Any = None
     ) -> float:
-        """The mean NDCG, with gains of 2**grade - 1, of the groups whose grades are not all equal."""
+        """The mean NDCG, with gains of 2**grade - 1, of the groups whose grades differ."""
         scores, (_, samples) = self._scores(X, offset), self._held_out(X, y, sample_weight, groups)
         assert isinstance(samples, GroupedSamples)
         by_group, weight = samples.groups, samples.group_weight()
@@ -204,7 +210,7 @@ class BaseRanker(BaseRegressor):
                 counted += weights.sum()
         return float(total / counted) if counted else np.nan
 
-    def _read_targets(self, y: Any, groups: Any) -> int:
+    def _read_targets(self, y: Any, groups: Any = None) -> int:
         if groups is None:
             raise InputError("a Ranker needs `groups`: the id of each sample's query")
         return super()._read_targets(y, groups)
@@ -233,7 +239,7 @@ class BaseClassifier(ClassifierMixin, Boosted):
         scores = self.decision_function(X, offset)
         return softmax(scores, axis=1) if scores.ndim > 1 else expit(np.outer(scores, [-1, 1]))
 
-    def _read_targets(self, y: Any, groups: Any) -> int:
+    def _read_targets(self, y: Any, groups: Any = None) -> int:
         loss = self._loss
         if groups is not None:
             raise InputError("a Classifier takes no `groups`: use the Ranker or the Regressor")
@@ -241,7 +247,8 @@ class BaseClassifier(ClassifierMixin, Boosted):
         self._encoder = LabelEncoder().fit(y)
         self.classes_ = self._encoder.classes_
         count = len(self.classes_) if loss.has_classes else 1
-        if len(loss.observed) > 1 or len(loss.predicted) > 1:
+        has_vector = any(x.learned and x.vector for x in loss.signature.arrays)
+        if len(loss.observed) > 1 or len(loss.predicted) > 1 or has_vector:
             raise InputError(f"{loss.name} takes more than scores and a class: use the Regressor")
         if len(self.classes_) != max(count, 2):
             needs = "two or more" if loss.has_classes else "two; for more, use a loss of K scores"

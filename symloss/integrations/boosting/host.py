@@ -11,9 +11,9 @@ from symloss.calls.groups import Groups
 from symloss.errors import InputError
 from symloss.integrations._optional import as_kernel
 from symloss.integrations.boosting.curvature import LARGEST, AnyCurvature, ClassCurvature
-from symloss.integrations.boosting.grouped import is_over_groups, with_samples
 from symloss.integrations.boosting.links import predicts_label
 from symloss.integrations.boosting.start import starting_score
+from symloss.integrations.scores.grouped import is_over_groups, with_samples
 from symloss.integrations.scores.loss import Samples, ScoreLoss, require_finite
 
 
@@ -94,10 +94,11 @@ class Host(abc.ABC):
             )
         if sizes is not None and ids is not None:
             raise InputError("the data have both `group` and `groups`: give just one of them")
+        y = tuple(arrays) if len(arrays) > 1 else arrays[0]
         # Beside any other loss, the library's groups serve its metrics.
-        if sizes is not None and is_over_groups(loss, arrays):
+        if sizes is not None and is_over_groups(loss, y):
             ids = np.repeat(np.arange(len(sizes)), sizes)
-        return with_samples(loss, tuple(arrays) if len(arrays) > 1 else arrays[0], weight, ids)
+        return with_samples(loss, y, weight, ids)
 
     def score_table(self, loss: ScoreLoss, scores: Any, length: int) -> np.ndarray:
         scores = as_array("scores", scores)
@@ -174,9 +175,25 @@ def _is_neutral(value: Any, neutral: float | None) -> bool:
 
 def split_arguments(kernel: Any, arguments: Mapping[str, Any]) -> tuple[ScoreLoss, dict[str, Any]]:
     """The loss with its own parameters, and the keywords that are left for the booster."""
-    names = {parameter.name for parameter in as_kernel(kernel).signature.parameters}
-    loss = ScoreLoss(kernel, {name: x for name, x in arguments.items() if name in names})
-    return loss, {name: x for name, x in arguments.items() if name not in names}
+    signature = as_kernel(kernel).signature
+    learned = [x.name for x in signature.arrays if x.learned]
+    names = {*learned, *(parameter.name for parameter in signature.parameters)}
+    others = {name: x for name, x in arguments.items() if name not in names}
+    choices = [name for name in signature.wrt if name not in learned]
+    boosted = others.pop("boosted", None)
+    boosted = choices if boosted is None else [boosted] if isinstance(boosted, str) else boosted
+    if not choices:
+        raise InputError(f"{signature.name} has only learned parameters, and no score to boost")
+    if not boosted or [name for name in choices if name in boosted] != list(boosted):
+        raise InputError(
+            f"`boosted` takes one or more of {', '.join(choices)}, in that order, not {boosted!r}"
+        )
+    held = [name for name in signature.wrt if name not in boosted]
+    if any(x.vector and not x.learned for x in signature.arrays if x.name in held):
+        raise InputError(f"`boosted` must name the row of scores of {signature.name}")
+    return ScoreLoss(
+        kernel, {name: x for name, x in arguments.items() if name in names}, held
+    ), others
 
 
 def column_or_table(name: str, values: Any) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from symloss.integrations.boosting.grouped import GroupedLoss
 from symloss.integrations.boosting.probes import PROBED_ROWS
 from symloss.integrations.scores.loss import Samples, ScoreLoss, spread_rows
 
@@ -12,7 +11,7 @@ _TAIL = 12.0
 
 def predicts_label(loss: ScoreLoss, samples: Samples, count: int) -> bool:
     """Whether the one score is on the label's scale: most labels are near their own best score."""
-    if count > 1 or samples.arrays[0].ndim > 1 or isinstance(loss, GroupedLoss):
+    if count > 1 or samples.arrays[0].ndim > 1 or loss.is_grouped:
         return False
     few = _distinct(samples)
     label = few.arrays[0].astype(np.float64)[:, None]
@@ -23,7 +22,7 @@ def predicts_label(loss: ScoreLoss, samples: Samples, count: int) -> bool:
 
 def predicts_class(loss: ScoreLoss, samples: Samples, count: int) -> bool:
     """Whether the largest score names the class, or the sign does where there is just one."""
-    if count > 1 or isinstance(loss, GroupedLoss):
+    if count > 1 or loss.is_grouped:
         return loss.has_classes
     few = _distinct(samples)
     gradient = loss.gradient(np.zeros((len(few), 1)), few)

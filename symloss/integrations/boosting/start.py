@@ -3,7 +3,6 @@
 import numpy as np
 
 from symloss.integrations.boosting.curvature import ClassCurvature, curvature_of
-from symloss.integrations.boosting.grouped import GroupedLoss
 from symloss.integrations.scores.constant import best_constant, merged
 from symloss.integrations.scores.loss import Samples, ScoreLoss, spread_rows
 
@@ -15,7 +14,7 @@ def starting_score(
     loss: ScoreLoss, samples: Samples, count: int, offset: np.ndarray | None = None
 ) -> np.ndarray:
     """The best constant for each score. Where only their differences count, they sum to 0."""
-    if isinstance(loss, GroupedLoss):
+    if loss.is_grouped:
         if loss.is_shift_invariant(samples, count):
             return np.zeros(count)
         base = np.zeros((len(samples), count)) if offset is None else offset
@@ -29,7 +28,7 @@ def starting_score(
 def is_within_reach(loss: ScoreLoss, samples: Samples, scores: np.ndarray) -> bool:
     """Whether 50 rounds at a rate of 0.1 get from these scores to near the best constant."""
     is_constant = bool(np.all(scores == scores[0]))
-    if not isinstance(loss, GroupedLoss):
+    if not loss.is_grouped:
         few, offset = _summary(samples, None if is_constant else scores, _ENOUGH_ROWS // 10)
     elif loss.is_shift_invariant(samples, scores.shape[1]):
         return True

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from symloss.errors import InputError
+from symloss.integrations.boosting.constants import Constants
 from symloss.integrations.boosting.curvature import AnyCurvature, Curvature, curvature_of
 from symloss.integrations.boosting.host import Host
 from symloss.integrations.boosting.refit import Refit
@@ -30,10 +31,11 @@ class Training:
         read = {x: host.read(loss, host.contents(x)) for x in (data, *others)}
         self.loss = loss = read[data][0]
         self.samples = {x: samples for x, (_, samples) in read.items()}
-        if any(type(x) is not type(loss) for x, _ in read.values()):
+        if any(x.is_grouped != loss.is_grouped for x, _ in read.values()):
             raise InputError(f"some data sets hold the rows of {loss.name} as groups, but not all")
         self.count = count or max(map(loss.count_scores, self.samples.values()))
         host.require_count(loss, self.count)
+        self.constants = Constants(loss, self.samples[data]) if loss.held else None
         for samples in self.samples.values():
             loss.require_valid(samples, self.count)
         self.refit: Refit | None = None
@@ -53,6 +55,8 @@ class Training:
         rules out refitting the leaves.
         """
         host, samples = self.host, self.samples[self.data]
+        if self.constants and offset is not None:
+            self.constants.start(offset)
         host.require_raw_metrics(metrics, self.loss, samples, self.count)
         start = host.starting_score(self.loss, samples, self.count, offset)
         scores = np.tile(start, (len(samples), 1)) if offset is None else offset + start
@@ -73,10 +77,17 @@ class Training:
 
     def derivatives(self, scores: Any, data: Any) -> tuple[np.ndarray, np.ndarray]:
         table = self.table(self.true_scores(scores, data), data)
+        if self.constants:
+            self.constants.follow(table)
         gradient, curvature = self.host.derivatives(self.curvature, table, self.n_threads)
         if self.refit is not None:
             gradient = self.refit.split_gradient(gradient).reshape(gradient.shape)
         return gradient, curvature
+
+    def fitted_constants(self, rounds: int | None) -> dict[str, Any]:
+        """Those with which the metric was taken after so many of this run's rounds."""
+        history = self.constants.history[:rounds] if self.constants else []
+        return history[-1] if history else dict(self.loss.held)
 
     def mean_loss(self, scores: Any, data: Any) -> float:
         """Of scores that are true already."""

@@ -80,7 +80,21 @@ class BoundedLoss(ScoreLoss):
     def _admit_bounded(self, array: Array) -> None:
         if array.vector or array.domain.whole or array.name not in self._constants:
             super()._admit_bounded(array)
-        self.links[self.predicted.index(array)] = Link(array.domain.low, array.domain.high)
+        place = self.predicted.index(array)
+        # After a learned vector, whose length is yet to be found, columns count from the end.
+        place -= len(self.predicted) * any(x.learned and x.vector for x in self.predicted[:place])
+        self.links[place] = Link(array.domain.low, array.domain.high)
+
+    def given_row(self, count: int) -> np.ndarray:
+        row = super().given_row(count)
+        for column, link in self.links.items():
+            if not (np.isnan(row[column]) or link.low < row[column] < link.high):
+                raise InputError(
+                    f"`{self.predicted[column].name}` starts at {row[column]}, but must lie in "
+                    f"({link.low:g}, {link.high:g})"
+                )
+            row[column] = link.inverse(row[column])
+        return row
 
     def _call(self, method: str, scores: np.ndarray, samples: Samples, options: Any) -> Any:
         try:
@@ -131,6 +145,10 @@ class BoundedLoss(ScoreLoss):
     ) -> tuple[np.ndarray, np.ndarray]:
         if not self._shares_methods:
             return super().gradient_and_diagonal(scores, samples, **options)
+        if self.is_grouped:
+            gradient, diagonal = super().gradient_and_diagonal(scores, samples, **options)
+            first, second = self._derivatives(scores)
+            return gradient * first, diagonal * first * first + gradient * second
         axes = np.eye(scores.shape[1])
         products = [self.hessian_product(scores, samples, x, **options) for x in axes]
         diagonal = np.column_stack([x[:, i] for i, x in enumerate(products)])

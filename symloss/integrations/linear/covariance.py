@@ -9,15 +9,11 @@ from symloss.integrations.linear.design import weighted_gram
 from symloss.integrations.linear.diagnosis import Spectrum
 from symloss.integrations.linear.normalised import has_whole_events, is_discrete, is_normalised
 from symloss.integrations.linear.objective import LinearObjective
-from symloss.integrations.linear.problem import Objective, Point
+from symloss.integrations.linear.problem import NoCovariance, Objective, Point
 from symloss.integrations.scores.loss import Samples, ScoreLoss, spread_rows
 
 _FEW = 256
 _USE_SANDWICH = ': give `stderr="sandwich"` for errors that need no model'
-
-
-class NoCovariance(Exception):
-    """Its text says why there are no standard errors."""
 
 
 class Covariance(NamedTuple):
@@ -124,7 +120,8 @@ class ModelCovariance:
 def _takes_amounts(loss: ScoreLoss) -> bool:
     """Whether the one observation is continuous, with room for any variance."""
     domain = loss.observed[0].domain
-    return len(loss.observed) == 1 and not domain.whole and domain.high - domain.low == math.inf
+    is_single = len(loss.observed) == 1 and not loss.is_grouped
+    return is_single and not domain.whole and domain.high - domain.low == math.inf
 
 
 def _exponential_family(

@@ -47,16 +47,20 @@ def as_matrix(X: Any, name: str = "X") -> Any:
 
 
 class Design:
-    """X less `centre`, which is 0 except in columns that lie far from 0."""
+    """X less `centre`, which is 0 except in columns that lie far from 0.
 
-    def __init__(self, matrix: Any, centre: np.ndarray) -> None:
+    With `is_whole`, for samples that are not independent, it is one block.
+    """
+
+    def __init__(self, matrix: Any, centre: np.ndarray, is_whole: bool = False) -> None:
+        self.is_whole = is_whole
         self.matrix, self.centre = matrix, centre
         self.length, self.width = matrix.shape
         self._is_centred = bool(centre.any())
         step = max(_MIN_BLOCK_ROWS, _BLOCK_ELEMENTS // max(self.width, 1))
         step = _SPARSE_BLOCK_ROWS if sparse.issparse(matrix) else step
         slices = (slice(start, start + step) for start in range(0, self.length, step))
-        self._blocks = [(rows, matrix[rows]) for rows in slices]
+        self._blocks = [(slice(None), matrix)] if is_whole else [(x, matrix[x]) for x in slices]
 
     @classmethod
     def of(cls, matrix: Any, *, may_centre: bool) -> Design:
@@ -68,7 +72,7 @@ class Design:
             return cls(matrix, np.where(abs(middle) > _OFF_CENTRE * few.std(axis=0), middle, 0))
 
     def __getitem__(self, rows: np.ndarray) -> Design:
-        return Design(self.matrix[rows], self.centre)
+        return Design(self.matrix[rows], self.centre, self.is_whole)
 
     def total(self, terms: Callable[[slice, Any], Sequence[Any]]) -> list[Any]:
         """The sums over all blocks of `terms(rows, block)`, which runs on several threads."""

@@ -5,20 +5,20 @@ from typing import Any, Literal
 
 import numpy as np
 
+from symloss.calls.conversion import as_array
 from symloss.errors import ConvergenceError, InputError
 from symloss.integrations._optional import as_kernel
 from symloss.integrations.linear import newton
 from symloss.integrations.linear.covariance import (
     Covariance,
     ModelCovariance,
-    NoCovariance,
     sandwich,
 )
 from symloss.integrations.linear.likelihood import LogLikelihood
 from symloss.integrations.linear.objective import LinearObjective
 from symloss.integrations.linear.options import cluster_numbers, given_start
 from symloss.integrations.linear.pilot import solve_tall
-from symloss.integrations.linear.problem import Objective, Point
+from symloss.integrations.linear.problem import NoCovariance, Objective, Point
 from symloss.integrations.linear.result import Estimates, LinearFit
 from symloss.integrations.linear.smoothing import solve_smoothed
 from symloss.integrations.scores.frames import require_same_rows
@@ -37,6 +37,7 @@ def fit_linear(
     l2: float = 0.0,
     fit_intercept: bool = True,
     linear: str | Sequence[str] | None = None,
+    groups: Any = None,
     tol: float = 1e-8,
     stderr: bool | Literal["sandwich"] = True,
     clusters: Any = None,
@@ -56,13 +57,14 @@ def fit_linear(
         fit_intercept: Whether the scores that are linear in X have an intercept.
         linear: The predicted parameters that are linear in X, in the kernel's order; by default
             the first. The others are constants.
+        groups: For a loss of rows, such as Cox's, the id of each sample's row: its stratum.
         tol: The error that may be left in the scores, as a share of their typical size.
         stderr: True for those of the loss's own model, "sandwich" for robust ones, or False, which
             spares a tall design the full Hessian.
         clusters: An id for each sample. The errors are then the sandwich's over clusters.
         start: A dict with values for some of the result's `names`, a value for each of them, or
             an earlier fit.
-        **loss_parameters: The kernel's own parameters.
+        **loss_parameters: The kernel's own parameters. The value of a learned one is its start.
 
     Raises:
         SingularDesignError, SeparationError, ConvergenceError: There is no fit to return.
@@ -85,10 +87,15 @@ def fit_linear(
         l2=l2,
         fit_intercept=fit_intercept,
         linear=linear,
+        groups=groups,
         **loss_parameters,
     )
     samples = objective.samples
-    is_counted = np.ones(len(samples), bool) if samples.weight is None else samples.weight > 0
+    is_counted = (
+        np.ones(len(samples), bool)
+        if sample_weight is None
+        else as_array("sample_weight", sample_weight) > 0
+    )
     if clusters is not None:
         if not stderr:
             raise InputError("`clusters` changes only the standard errors, but `stderr` is False")
@@ -102,8 +109,10 @@ def fit_linear(
     units = int(is_counted.sum())
     covariance: Covariance | str = "`stderr` is False"
     try:
-        if stderr:
-            covariance = model.at(point) if model else sandwich(objective, point, units, clusters)
+        if model:
+            covariance = model.at(point)
+        elif stderr:
+            covariance = sandwich(objective, point, units, objective.independent_units(clusters))
     except NoCovariance as reason:
         covariance = str(reason)
     estimates = Estimates.of(objective, point.x, covariance)
@@ -132,7 +141,7 @@ def _minimum(objective: Objective, given: np.ndarray | None, tol: float, *, hess
         if point is None:
             starts = objective.starts(given)
             point = newton.best_minimum(objective, starts, tol)
-        if point is None and by_sample:
+        if point is None and by_sample and not by_sample.loss.is_grouped:
             point = solve_smoothed(by_sample, starts[0])
     elif objective.penalty.any():
         point = newton.solve_wide(objective, objective.starts(given)[0], tol)

@@ -46,12 +46,9 @@ class LogLikelihood:
             )
         dropped = _dropped_terms(definition)
         if dropped is not None:
-            parameters = loss.parameters | {"reduction": "sum", "sample_weight": counted.weight}
-            arrays = {x.name: a for x, a in zip(loss.observed, counted.arrays, strict=True)}
             # No dropped term reads the predictions, which need only be of the right shape.
-            shape = (len(counted), count)[: 1 + loss.has_classes]
-            arrays |= {x.name: np.zeros(shape) for x in loss.predicted}
-            value += dropped(**arrays, **parameters)
+            scores = np.zeros((len(counted), count))
+            value += ScoreLoss.value(loss.through(dropped, {}), scores, counted)
         return -float(value) if math.isfinite(value) else "its constant terms are not finite"
 
     def __getstate__(self) -> dict[str, Any]:

@@ -29,14 +29,19 @@ def is_normalised(loss: ScoreLoss, samples: Samples, count: int) -> bool:
     read = [x for x in loss.signature.inputs if isinstance(x, Parameter)]
     if all(_is_default(x, loss.parameters.get(x.name)) for x in read):
         return True
-    return len(loss.observed) == 1 and _has_one_mass(loss, count, _continuous(loss.observed[0]))
+    return _has_grid(loss) and _has_one_mass(loss, count, _continuous(loss.observed[0]))
 
 
 def is_discrete(loss: ScoreLoss, count: int) -> bool:
     """Whether the loss is a likelihood that sums to 1 over counts or classes."""
-    if not loss.signature.likelihood or len(loss.observed) > 1:
+    if not (loss.signature.likelihood and _has_grid(loss)):
         return False
     return _has_one_mass(loss, count, _discrete(loss.observed[0], count))
+
+
+def _has_grid(loss: ScoreLoss) -> bool:
+    """Whether one sample's outcomes can be listed, and tried at any scores."""
+    return len(loss.observed) == 1 and not (loss.is_grouped or loss.learned_vector)
 
 
 def has_whole_events(samples: Samples) -> bool:

@@ -11,6 +11,7 @@ from scipy.linalg import block_diag, helmert
 
 from symloss.errors import InputError
 from symloss.integrations._optional import as_kernel
+from symloss.integrations.linear import coupled
 from symloss.integrations.linear.bounded import BoundedLoss, linked
 from symloss.integrations.linear.design import Design, weighted_gram
 from symloss.integrations.linear.predictor import (
@@ -26,7 +27,8 @@ from symloss.integrations.linear.predictor import (
 from symloss.integrations.linear.problem import Point, Term
 from symloss.integrations.linear.starts import constant_starts
 from symloss.integrations.scores.frames import require_same_rows
-from symloss.integrations.scores.loss import ScoreLoss, spread_rows
+from symloss.integrations.scores.grouped import GroupedSamples, with_samples
+from symloss.integrations.scores.loss import Samples, ScoreLoss
 
 _NO_COLUMNS = Columns(slice(0, 0), [])
 
@@ -51,6 +53,7 @@ class LinearObjective:
         l2: float = 0.0,
         fit_intercept: bool = True,
         linear: str | Sequence[str] | None = None,
+        groups: Any = None,
         **loss_parameters: Any,
     ) -> None:
         if not 0 <= l2 < math.inf:
@@ -64,15 +67,16 @@ class LinearObjective:
             for name in signature.wrt
             if name not in keys or (fit_intercept and not self.layout[keys[name]].width)
         ]
+        if groups is not None and any(x.name == "groups" for x in signature.parameters):
+            loss_parameters["groups"], groups = groups, None
         loss = BoundedLoss(kernel, loss_parameters, constants)
+        loss, self.samples = with_samples(loss, y, sample_weight, groups)
         self.loss: ScoreLoss = loss
         self.name, self.links, self.l2 = loss.name, loss.links, float(l2)
-        self.samples = loss.samples(y, sample_weight)
         length = len(self.samples)
         matrix = np.empty((length, 0)) if matrix is None else matrix
-        self.design = Design.of(matrix, may_centre=fit_intercept)
-        if self.design.length != length:
-            raise InputError(f"`X` has {self.design.length} rows, but `y` has {length}")
+        if matrix.shape[0] != length:
+            raise InputError(f"`X` has {matrix.shape[0]} rows, but `y` has {length}")
         self.count = loss.count_scores(self.samples)
         loss.require_valid(self.samples, self.count)
         self.offset = None if offset is None else loss.offset_table(offset, length, self.count)
@@ -80,22 +84,31 @@ class LinearObjective:
             refuse_bounded_offset(self.offset, self.links, signature.wrt)
         ys = {f"y[{i}]": x for i, x in enumerate(y)} if isinstance(y, tuple) else {"y": y}
         self.arguments = {**given_designs(X), **ys}
-        self.arguments |= {"sample_weight": sample_weight, "offset": offset}
+        self.arguments |= {"sample_weight": sample_weight, "offset": offset, "groups": groups}
         require_same_rows(self.arguments)
 
         # For each score, its parameter and its columns. Those of a row of classes share both.
-        self._owners = signature.wrt * (self.count if loss.has_classes else 1)
+        self._owners = loss.owners(self.count)
         self._columns = [self.layout[keys[x]] if x in keys else _NO_COLUMNS for x in self._owners]
         self.is_linear = np.array([name in keys for name in self._owners])
         self.may_confound = len(signature.wrt) > 1
+        # A change of the intercepts that leaves the loss as it is. The first score's stays at 0.
+        self._shift = _idle_shift(loss, self.samples, self.is_linear)
+        self._matrix, self._order = matrix, None
+        if isinstance(self.samples, GroupedSamples):
+            self._sort(self.samples)
+        else:
+            self.design = Design.of(matrix, may_centre=fit_intercept)
         self._used = np.zeros((self.count, self.design.width + 1), bool)
         for score, columns in enumerate(self._columns):
             self._used[score, columns.span] = True
         self._used[:, -1] = ~self.is_linear | bool(fit_intercept)
+        if self._shift is not None:
+            self._used[np.argmax(self._shift), -1] = False
 
         # Scores are `mix.T @ table @ (row of X, 1)`, and `x` holds the table's free entries.
         # Where only differences of scores count, the rows of `mix` span those that sum to 0.
-        invariant = loss.is_shift_invariant(self.samples, self.count)
+        invariant = loss.has_classes and loss.is_shift_invariant(self.samples, self.count)
         self.mix = helmert(self.count) if invariant else np.eye(self.count)
         self.free = self._used[: len(self.mix)]
         self.size = int(self.free.sum())
@@ -104,14 +117,38 @@ class LinearObjective:
         self.penalty = np.where(np.nonzero(self.free)[1] < self.design.width, self.l2, 0.0)
         self.terms = [term for score in range(self.count) for term in self._terms(score)]
 
+    def _sort(self, samples: GroupedSamples) -> None:
+        """Put the rows in the order that the kernel works in, once for all its calls."""
+        if any(
+            linear and not x.vector
+            for linear, x in zip(self.is_linear, self.loss.predicted, strict=True)
+        ):
+            raise InputError("with `groups`, only the row of scores can be linear in `X`")
+        self._order = samples.arguments(self.loss)["groups"].arranged(np.arange(len(samples)))
+        self.samples = samples = samples[self._order]
+        self.offset = None if self.offset is None else self.offset[self._order]
+        matrix = coupled.within_groups(self._matrix, self._order, samples, self._shift is not None)
+        self.design = Design(matrix, np.zeros(matrix.shape[1]), is_whole=True)
+        self.may_confound &= len(samples.groups) > self.design.width + self.count
+
+    def independent_units(self, clusters: np.ndarray | None) -> np.ndarray | None:
+        """For a sandwich, each row's cluster. `clusters` is in the caller's order."""
+        if not isinstance(self.samples, GroupedSamples):
+            return clusters
+        own = None if clusters is None else clusters[self._order]
+        return coupled.clusters_of_groups(self.samples, own, self.size)
+
     def _terms(self, score: int) -> Iterator[Term]:
         name, columns = self._owners[score], self._columns[score]
         argument = argument_name(None if None in self.layout else name)
-        name = f"{name}[{score}]" if self.loss.has_classes else name
+        vector = self.loss.learned_vector
+        if self.loss.has_classes or (vector and vector.name == name):
+            name = f"{name}[{score - self._owners.index(name)}]"
         prefix = f"{name}:" if self.count > 1 else ""
+        link = self.links.get(score, self.links.get(score - self.count))
         if self._used[score, -1]:
             names = (f"{prefix}intercept", name) if columns.width else (name, f"{prefix}intercept")
-            yield Term(names[0], "the intercept", self.links.get(score), names[1])
+            yield Term(names[0], "the intercept", link, names[1])
         for label in columns.labels:
             yield Term(f"{prefix}{label}", f"{argument}[{label!r}]")
         for i in range(0 if columns.labels else columns.width):
@@ -128,15 +165,21 @@ class LinearObjective:
         table[np.roll(self._used, 1, axis=1)] = np.nan if given is None else given
         table, offset = np.roll(table, -1, axis=1), self.offset
         table[:, :-1] = np.nan_to_num(table[:, :-1])
-        held = table[:, -1] + table[:, :-1] @ self.design.centre
+        constants = np.where(np.isnan(table[:, -1]), self.loss.given_row(self.count), table[:, -1])
+        held = self._unshifted(constants + table[:, :-1] @ self.design.centre)
         table[:, -1] = 0
         if table.any():
             changes = self.score_changes((self.mix @ table)[self.free])
             if not np.isfinite(changes).all():
                 self.require_finite()
             offset = changes if offset is None else changes + offset
-        constants = constant_starts(self.loss, self.samples, offset, held)
-        return [(self.mix @ np.c_[table[:, :-1], x])[self.free] for x in constants]
+        found = constant_starts(self.loss, self.samples, offset, held)
+        return [(self.mix @ np.c_[table[:, :-1], x])[self.free] for x in found]
+
+    def _unshifted(self, intercepts: np.ndarray) -> np.ndarray:
+        if self._shift is None:
+            return intercepts
+        return intercepts - self._shift * intercepts[np.argmax(self._shift)]
 
     def reported(self, x: np.ndarray) -> np.ndarray:
         return np.roll(self.uncentred(x), 1, axis=1)[np.roll(self._used, 1, axis=1)]
@@ -153,7 +196,7 @@ class LinearObjective:
 
         def terms(rows: slice, block: Any) -> list[np.ndarray]:
             scores, change = self._scores(weights, rows, block), _product(block, direction)
-            product = self.loss.hessian_product(scores, self.samples[rows], change, n_threads=1)
+            product = self.loss.hessian_product(scores, self.samples[rows], change, **self._threads)
             return [_transposed_product(block, product)]
 
         return (self.mix @ self.design.total(terms)[0])[self.free] + self.penalty * vector
@@ -187,7 +230,7 @@ class LinearObjective:
 
     def uncentred(self, x: np.ndarray) -> np.ndarray:
         weights = self.weights(x)
-        weights[:, -1] -= weights[:, :-1] @ self.design.centre
+        weights[:, -1] = self._unshifted(weights[:, -1] - weights[:, :-1] @ self.design.centre)
         return weights
 
     def score_changes(self, step: np.ndarray) -> np.ndarray:
@@ -207,7 +250,7 @@ class LinearObjective:
         def terms(rows: slice, block: Any) -> list[Any]:
             scores[rows] = self._scores(weights, rows, block)
             arguments = scores[rows], self.samples[rows]
-            value, slopes = self.loss.value_and_gradient(*arguments, n_threads=1)
+            value, slopes = self.loss.value_and_gradient(*arguments, **self._threads)
             sums = [value, _transposed_product(block, slopes)]
             return [*sums, self._block_hessian(block, *arguments)] if hessian else sums
 
@@ -218,11 +261,19 @@ class LinearObjective:
         matrix = blocks[0] + np.diag(self.penalty) if hessian else None
         return Point(np.array(x), float(value), gradient, matrix, scores)
 
+    @property
+    def _threads(self) -> dict[str, int]:
+        """Blocks run side by side already."""
+        return {} if self.design.is_whole else {"n_threads": 1}
+
     def _scores(self, weights: np.ndarray, rows: slice, block: Any) -> np.ndarray:
         scores = _product(block, weights)
         return scores if self.offset is None else scores + self.offset[rows]
 
     def _block_hessian(self, block: Any, scores: np.ndarray, samples: Any) -> np.ndarray:
+        if self.loss.is_grouped:
+            return coupled.hessian(self.loss, samples, scores, block, self.free)
+
         def second_derivatives(a: int) -> np.ndarray:
             products = self.loss.hessian_product(scores, samples, self.mix[a], n_threads=1)
             return self.mix[: a + 1] @ products.T
@@ -265,6 +316,8 @@ class LinearObjective:
             own = slopes(rows, block)
             return [self._quadratic_form(block, lambda a: own[a] * own[: a + 1])]
 
+        if clusters is None and isinstance(self.samples, GroupedSamples):
+            clusters = self.samples.groups.codes
         if clusters is None:
             return self.design.total(products)[0]
 
@@ -285,7 +338,7 @@ class LinearObjective:
         return (gradients.T @ gradients).toarray()
 
     def score_units(self, point: Point) -> np.ndarray:
-        rows = spread_rows(len(point.scores), 4096)
+        rows = self.samples.some_rows(4096)
         few = self.samples[rows].unweighted()
         derivatives = self.loss.gradient_and_diagonal(point.scores[rows], few)
         # A sample of weight 0 may lie outside the support.
@@ -297,7 +350,7 @@ class LinearObjective:
         return np.flatnonzero(~diagonal.any(axis=0))
 
     def require_finite(self) -> None:
-        require_finite_designs(self.design.matrix, self.layout)
+        require_finite_designs(self._matrix, self.layout)
 
     def on_rows(self, rows: np.ndarray) -> LinearObjective:
         """The objective of these rows alone, with their share of the penalty."""
@@ -306,6 +359,24 @@ class LinearObjective:
         part.offset = None if self.offset is None else self.offset[rows]
         part.penalty = self.penalty * len(rows) / self.design.length
         return part
+
+
+def _idle_shift(loss: ScoreLoss, samples: Samples, is_linear: np.ndarray) -> np.ndarray | None:
+    """Of a row over groups, or of the first score and a learned vector, such as its cut points."""
+    count = len(is_linear)
+    if loss.is_grouped:
+        is_row = np.array([x.vector for x in loss.predicted], float)
+        return is_row if loss.is_shift_invariant(samples, count) else None
+    if loss.learned_vector is None or not is_linear[0]:
+        return None
+    few, noise = samples[samples.some_rows(256)], np.random.default_rng(0).normal(size=256)
+    shift = 1.0 * np.equal(loss.owners(count), loss.learned_vector.name)
+    shift[0] = 1
+    for row in loss.plain_rows(count):
+        slopes = loss.gradient(row + np.outer(noise[: len(few)], np.eye(count)[0]), few)
+        if np.isfinite(slopes).all():
+            return shift if np.all(abs(slopes @ shift) <= 1e-11 * abs(slopes) @ shift) else None
+    return None
 
 
 def _product(block: Any, weights: np.ndarray) -> np.ndarray:

@@ -13,7 +13,6 @@ from symloss.integrations.linear import newton
 from symloss.integrations.linear.diagnosis import Spectrum
 from symloss.integrations.linear.objective import LinearObjective
 from symloss.integrations.linear.problem import Point
-from symloss.integrations.scores.loss import spread_rows
 
 _ROWS_PER_COEFFICIENT = 300
 _PASSES = 25
@@ -28,7 +27,7 @@ def solve_tall(
     length, count = objective.design.length, _ROWS_PER_COEFFICIENT * max(objective.size, 20)
     if length < 4 * count:
         return None
-    few = objective.on_rows(spread_rows(length, count))
+    few = objective.on_rows(objective.samples.some_rows(count))
     try:
         pilot = newton.best_minimum(few, few.starts(given), tol=1)
     except FitError, InputError:
@@ -36,7 +35,7 @@ def solve_tall(
         return None
     if pilot is None:
         return None
-    whitening = Spectrum(pilot.hessian * (length / count)).whitening
+    whitening = Spectrum(pilot.hessian * (length / few.design.length)).whitening
     target = (max(tol, _NEAR) if hessian else tol) * _slope_of_noise(few, pilot, length)
     point = _quasi_newton(objective, pilot.x, whitening, target)
     if point is None or not hessian:

@@ -42,7 +42,10 @@ def given_designs(X: Any) -> dict[str, Any]:
 
 def linear_parameters(signature: Signature, X: Any, names: Any) -> tuple[str, ...]:
     """The predicted parameters that have a design, in the kernel's order."""
-    wrt = signature.wrt
+    learned = {x.name for x in signature.arrays if x.learned}
+    wrt = tuple(name for name in signature.wrt if name not in learned)
+    if not wrt and X is None and names is None:
+        return ()
     if isinstance(X, Mapping):
         if names is not None:
             raise InputError("the keys of `X` name the linear parameters, so leave out `linear`")
@@ -53,6 +56,8 @@ def linear_parameters(signature: Signature, X: Any, names: Any) -> tuple[str, ..
         return tuple(name for name in wrt if name in X)
     names = wrt[:1] if names is None else [names] if isinstance(names, str) else names
     if not names or not set(names) <= set(wrt):
+        if not wrt:
+            raise InputError(f"{signature.name} has only learned parameters, so `X` must be None")
         raise InputError(f"`linear` takes one or more of {', '.join(wrt)}, not {names!r}")
     ordered = tuple(name for name in wrt if name in names)
     # Scores and intercepts are in the kernel's order, and `coef` has to agree with both.

@@ -8,6 +8,10 @@ import numpy as np
 from symloss.integrations.linear.bounded import Link
 
 
+class NoCovariance(Exception):
+    """Its text says why there are no standard errors."""
+
+
 @dataclass(frozen=True)
 class Point:
     """The objective at `x`. `hessian` is None unless it was asked for."""

@@ -19,7 +19,7 @@ def inverse_link(loss: ScoreLoss, constants: np.ndarray) -> Callable[..., np.nda
 
     `constants` has a value for each score. It is None where no usual link fits.
     """
-    if loss.has_classes or len(loss.observed) > 1 or loss.observed[0].vector:
+    if loss.has_classes or loss.learned_vector or len(loss.observed) > 1 or loss.observed[0].vector:
         return None
     domain = loss.observed[0].domain
 

@@ -60,6 +60,8 @@ def constant_starts(
     loss: ScoreLoss, samples: Samples, offset: np.ndarray | None, held: np.ndarray
 ) -> list[np.ndarray]:
     """Best first. `held` has NaN for each score that is to be found, and the others' values."""
+    if loss.learned_vector:
+        held = _with_learned_vector(loss, samples, offset, held)
     count, is_free = len(held), np.isnan(held)
     origin = np.nan_to_num(held)
     if not is_free.any():
@@ -67,6 +69,10 @@ def constant_starts(
     if loss.has_classes:
         return [np.where(is_free, best_constant(loss, samples, count, offset), held)]
     base = np.broadcast_to(0.0, (len(samples), count)) if offset is None else offset
+    if loss.is_grouped:
+        # The search below needs independent samples.
+        is_plain = count > 1 or loss.is_shift_invariant(samples, count)
+        return [origin if is_plain else best_constant(loss, samples, count, base)]
     counted = np.arange(len(samples)) if samples.weight is None else np.flatnonzero(samples.weight)
     rows = counted[spread_rows(len(counted), _DESCENDING_ROWS)]
 
@@ -103,6 +109,18 @@ def constant_starts(
             break
         edges = np.union1d(edges, missed[0][spread_rows(len(missed[0]), _GUESSING_ROWS)])
     return [x for x, out in zip(minima, missed, strict=True) if not out.size] or minima[:1]
+
+
+def _with_learned_vector(
+    loss: ScoreLoss, samples: Samples, offset: np.ndarray | None, held: np.ndarray
+) -> np.ndarray:
+    """`held`, with the first shape of the vector at which the loss is finite."""
+    assert loss.learned_vector
+    is_open = np.isnan(held) & np.equal(loss.owners(len(held)), loss.learned_vector.name)
+    base = np.zeros((len(samples), 1)) if offset is None else offset
+    rows = [np.where(is_open, row, held) for row in loss.plain_rows(len(held))]
+    finite = (x for x in rows if np.isfinite(loss.value(base + np.nan_to_num(x), samples)))
+    return next(finite, rows[0])
 
 
 def _trial_values(observations: list[np.ndarray]) -> np.ndarray:

@@ -1,0 +1,75 @@
+"""What a linear model does differently where the loss couples the samples of a group."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from symloss.integrations.linear.problem import NoCovariance
+from symloss.integrations.scores.grouped import GroupedSamples
+from symloss.integrations.scores.loss import Samples, ScoreLoss
+
+# So many of the Hessian's columns share one pass over X.
+_BATCH = 16
+
+
+def within_groups(
+    matrix: Any, order: np.ndarray, samples: GroupedSamples, is_relative: bool
+) -> Any:
+    """The rows in this order. With `is_relative`, less one row of their group.
+
+    That changes no loss of differences. It centres the columns, and makes exactly 0 of one that
+    varies only between groups, whose coefficient is then seen to be undetermined.
+    """
+    if sparse.issparse(matrix):
+        matrix = matrix[order]
+        return matrix - matrix[samples.leaders[samples.groups.codes]] if is_relative else matrix
+    matrix = matrix.take(order, axis=0).astype(np.float64, copy=False)
+    if is_relative:
+        leading = matrix[samples.leaders]
+        with np.errstate(all="ignore"):
+            matrix -= leading if len(leading) == 1 else leading[samples.groups.codes]
+    return matrix
+
+
+def hessian(
+    loss: ScoreLoss, samples: Samples, scores: np.ndarray, matrix: Any, free: np.ndarray
+) -> np.ndarray:
+    """One Hessian product for each coefficient. `free` marks them, by score and by column."""
+    length, count = scores.shape
+    width, rows = matrix.shape[1], []
+    for batch in itertools.batched(zip(*np.nonzero(free), strict=True), _BATCH, strict=False):
+        products = np.empty((len(batch), count, length))
+        for product, (score, column) in zip(products, batch, strict=True):
+            direction = np.zeros(scores.shape, order="F")
+            if column == width:
+                direction[:, score] = 1
+            else:
+                values = matrix[:, column]
+                direction[:, score] = values.toarray() if sparse.issparse(values) else values
+            product[:] = loss.hessian_product(scores, samples, direction).T
+        flat = products.reshape(-1, length)
+        sums = np.c_[flat @ matrix, flat.sum(axis=1)]
+        rows.append(sums.reshape(len(batch), count, -1)[:, free])
+    result = np.concatenate(rows)
+    return (result + result.T) / 2
+
+
+def clusters_of_groups(
+    samples: GroupedSamples, clusters: np.ndarray | None, size: int
+) -> np.ndarray:
+    """Only whole groups are independent, so each is a cluster, or lies within one."""
+    codes = samples.groups.codes
+    if clusters is None:
+        is_counted = True if samples.weight is None else samples.weight > 0
+        lowest = codes[np.argmax(is_counted)]
+        clusters = np.unique(np.where(is_counted, codes, lowest), return_inverse=True)[1]
+    if np.any(clusters != clusters[samples.leaders][codes]):
+        raise NoCovariance("the loss couples the samples of a group, and `clusters` splits one")
+    if clusters.max() < size:
+        raise NoCovariance(
+            "the loss couples the samples of a group, so a sandwich needs more groups, or "
+            "clusters of groups, than coefficients"
+        )
+    return clusters

@@ -129,7 +129,7 @@ def _in_buckets(array: Array, value: np.ndarray | None, groups: Groups) -> list[
 
 def _joined(array: Array | None, pieces: Sequence[Any], groups: Groups, is_reduced: bool) -> Any:
     """One result from those of the buckets. `array` is the one that it is a derivative in."""
-    if not np.ndim(pieces[0]) or (array and array.learned and is_reduced):
+    if not np.ndim(pieces[0]) or (array and array.learned and array.vector and is_reduced):
         return np.sum(pieces, axis=0, dtype=np.float64)
     if array and array.vector and not array.learned:
         flat = [x.reshape(-1) for x in pieces]

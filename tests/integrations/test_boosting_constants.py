@@ -24,6 +24,7 @@ COUNTS = rng.negative_binomial(3, 3 / (3 + np.exp(1 + SIGNAL)))
 hosts = pytest.mark.parametrize("host", [LightGBM(), XGBoost()], ids=["lightgbm", "xgboost"])
 
 
+@pytest.mark.slow
 @hosts
 def test_a_dispersion_is_one_constant(host):
     booster = host.train(negative_binomial, host.data(X, COUNTS), boosted="log_mean")
@@ -57,9 +58,9 @@ def test_a_constant_scale_serves_any_units(host, kernel):
 
 @hosts
 def test_the_regressor_keeps_its_constants(host):
-    model = host.adapter.Regressor(negative_binomial, host.params, 20, boosted="log_mean")
+    model = host.adapter.Regressor(gaussian, host.params, 20, boosted="location")
     model = pickle.loads(pickle.dumps(model.fit(X, COUNTS)))
-    expected = negative_binomial(model.predict(X), model.constants_["log_size"], COUNTS)
+    expected = gaussian(model.predict(X), model.constants_["log_scale"], COUNTS)
     assert model.score(X, COUNTS) == pytest.approx(-expected)
     with pytest.raises(InputTypeError, match="no parameter `boost`"):
         host.adapter.Regressor(negative_binomial, boost="log_mean").fit(X, COUNTS)

@@ -124,11 +124,11 @@ def test_faults_of_a_fit_over_groups_are_named():
 
 
 def test_the_linear_estimator_fits_cox_s_model():
-    y = ROSSI[["arrest", "week"]]
+    y = ROSSI[["week", "arrest"]]
     model = LinearRegressor(cox_breslow, l2=0).fit(COVARIATES, y)
     fit = fit_linear(cox_breslow, COVARIATES, SURVIVAL)
     assert_close(model.coef_, fit.coef)
-    assert_close(model.negative_loss(COVARIATES, y.to_numpy()[:, ::-1]), -fit.loss)
+    assert_close(model.negative_loss(COVARIATES, y), -fit.loss)
 
 
 @pytest.mark.parametrize("classes", [2, 4, 12])

@@ -6,7 +6,8 @@ import numpy as np
 
 from symloss.errors import InputError
 from symloss.interpret.floats import evaluate
-from symloss.ir.graph import Type
+from symloss.ir import ops
+from symloss.ir.graph import Type, walk
 from symloss.ir.signature import Signature
 from symloss.passes.program import relation_nodes
 
@@ -28,7 +29,7 @@ def shortest_length(signature: Signature, name: str, inputs: dict[str, np.ndarra
         vector = next(shapes(length))[None]
         return all(np.all(x) for x in evaluate(conditions, inputs | {name: vector}))
 
-    if not any(name in x.reads for x in relations):
+    if not any(x.op is ops.ROW_LENGTH for x in walk(conditions)):
         raise InputError(
             f"the data do not show the length of `{name}`: give {signature.name} a start, as in "
             f"`{name}=[-1, 1]`"

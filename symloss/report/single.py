@@ -28,8 +28,9 @@ def report_blocks(built: Built) -> Iterator[Block]:
     yield from _to_derivatives(subject)
     yield derivation.how_checked()
     yield from section(subject, "A linear model", linear.linear_model(plain))
-    traits = chain(tails.tails([plain]), shape.convex(plain), shape.best_constant(plain))
-    yield from section(subject, "Behaviour", chain(traits, plots.plot(plain)))
+    if plain.has_typical_element:
+        traits = chain(tails.tails([plain]), shape.convex(plain), shape.best_constant(plain))
+        yield from section(subject, "Behaviour", chain(traits, plots.plot(plain)))
     yield from section(subject, "Kinks", kinks.kinks(plain))
     yield from _with_parameters(subject)
     stable = chain(kernel.rewrites(subject), kernel.stable_forms(subject), kernel.guards(built))

@@ -10,9 +10,12 @@ from symloss.derive.derivation import Derivation, derive
 from symloss.derive.terms import size
 from symloss.errors import DefinitionError
 from symloss.language.definition import Definition
+from symloss.language.pairs import Constant, OverJ, RowMax
+from symloss.language.rows import POSITION, ClassLabel, OneHot, Pick
 from symloss.report.analysis.convexity import Witness, proof, witness
+from symloss.report.analysis.entries import Entries
 from symloss.report.analysis.familiar import INNER, familiar
-from symloss.report.analysis.forms import THE_LOSS, Softmax
+from symloss.report.analysis.forms import THE_LOSS, Slope, Softmax
 from symloss.report.analysis.numbers import Numbers
 from symloss.report.analysis.textbook import Textbook
 from symloss.report.analysis.variables import Variables
@@ -79,6 +82,35 @@ class Subject:
         for part in working.parts:
             self.notation.name(part, "ustrqhgd")
         return working
+
+    def shortest_gradient(self, index: int) -> sp.Expr:
+        """A derivative as the section on the gradient left it."""
+        if working := self.working:
+            own = working.together([x.steps[self.wrt[index]][-1] for x in working.cases])
+            if not own.has(Slope):
+                return own
+        return self.variables.folded(self.familiar.gradient[index])
+
+    @cached_property
+    def entries(self) -> Entries | None:
+        """The Hessian of a loss with a second index, if every line is right."""
+        if not self.notation.has_pairs:
+            return None
+        variables = (self.working or self).variables
+        entries = Entries(self.derivation, variables, self.textbook, self.numbers)
+        gradient = [*map(self.shortest_gradient, range(len(self.wrt)))]
+        return entries if entries.holds(gradient) else None
+
+    @cached_property
+    def has_typical_element(self) -> bool:
+        """Whether one element of a prediction shows how the loss behaves, slope and value alike."""
+        loss = self.derivation.loss
+        columns = (x.args[-1] for x in loss.atoms(Pick, OneHot))
+        return not (
+            loss.has(OverJ, RowMax, POSITION, Constant)
+            or any(x.learned for x in self.definition.signature.arrays)
+            or not all(isinstance(x, ClassLabel) for x in columns)
+        )
 
     @cached_property
     def defaults(self) -> dict[sp.Symbol, sp.Expr]:

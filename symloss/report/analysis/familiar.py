@@ -11,6 +11,7 @@ from symloss.derive.derivation import Derivation, direction_symbols, translated
 from symloss.derive.intermediates import Intermediate
 from symloss.derive.kinks import Where
 from symloss.derive.terms import size
+from symloss.language.pairs import OverJ
 from symloss.language.rows import Element, RowFunction, RowSum, is_vector
 from symloss.report.analysis.forms import Diagonal, Outer, computable
 from symloss.report.analysis.matrices import Linear, linear, matrix
@@ -61,6 +62,10 @@ def familiar(
     def as_printed(expression: sp.Expr) -> sp.Expr:
         return translated(computable(textbook(expression)), derivation.facts)
 
+    if derivation.loss.has(OverJ):
+        # The stabiliser takes sums apart and shifts their terms. `entries` has the Hessian.
+        finder.with_hessian = False
+        return finder.checked(*finder.derivatives(as_printed(derivation.loss)))
     if derivation.definition.signature.has_rows and sum(map(size, stable.gradient)) > 40:
         own = [as_printed(x) for _, x in derivation.definition.variables]
         sources = [(derivation.lifted, None), (translated(derivation.loss, derivation.facts), None)]

@@ -5,6 +5,7 @@ from typing import Any
 
 import sympy as sp
 
+from symloss.derive.kinks import Where
 from symloss.derive.primitives import sigmoid
 from symloss.derive.row_functions import LogSoftmax
 from symloss.language.rows import RealFunction, RowFunction
@@ -42,6 +43,18 @@ class Mean(RealFunction):
     """The mean over the samples."""
 
 
+class Indicator(RealFunction):
+    """1 where a condition holds, and else 0."""
+
+    is_nonnegative = True
+
+    @classmethod
+    def eval(cls, condition: sp.Basic) -> sp.Expr | None:
+        return {sp.true: sp.S.One, sp.false: sp.S.Zero}.get(condition)
+
+
+# The position that a second derivative is taken at.
+COLUMN = sp.Symbol("the column", integer=True, nonnegative=True)
 LETTERED = (Antilog, Expit, Softmax)
 THE_LOSS = sp.Symbol("the loss itself", real=True)
 
@@ -50,6 +63,8 @@ THE_LOSS = sp.Symbol("the loss itself", real=True)
 def computable(node: Any) -> Any:
     """The same expression in the functions of a derivation."""
     args = tuple(map(computable, node.args))
+    if isinstance(node, Indicator):
+        return Where(*args, 1, 0)
     if isinstance(node, Softmax):
         return sp.exp(LogSoftmax(*args))
     if isinstance(node, Antilog | Expit):

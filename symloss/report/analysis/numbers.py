@@ -17,6 +17,7 @@ from symloss.interpret import exact
 from symloss.ir.graph import Type
 from symloss.ir.signature import LABEL, REAL, Domain
 from symloss.language.domains import contains
+from symloss.language.pairs import OverJ
 from symloss.language.rows import Element
 from symloss.passes.relation_tests import lowered
 from symloss.report.analysis.forms import computable
@@ -40,6 +41,10 @@ class Numbers:
             if not self.domains[y].whole:
                 self.scattered[y] = self.scattered[y].copy()
                 self.scattered[y][count % _STRIDE :: _STRIDE] = value
+        # Nor is a tie, which a condition on a pair may single out.
+        for y in derivation.facts.targets if derivation.loss.has(OverJ) else ():
+            self.scattered[y] = self.scattered[y].copy()
+            self.scattered[y][::2, -1] = self.scattered[y][::2, 0]
 
     def __call__(self, expressions: Sequence[sp.Expr], points: Point) -> list[np.ndarray]:
         """One (N, 1) or (N, K) array for each expression, NaN where it is undefined."""

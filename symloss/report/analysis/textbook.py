@@ -12,8 +12,9 @@ from symloss.derive.kinks import InverseLength, Length, Where
 from symloss.derive.row_functions import LogSoftmax, LogSumExp, Others
 from symloss.derive.rules.row_sums import picked
 from symloss.derive.rules.translate import absolute_value, cases_in_order
-from symloss.derive.terms import base_and_power, each_factor, factors, size, terms
+from symloss.derive.terms import base_and_power, each_factor, factors, partition, size, terms
 from symloss.language.definition import Definition
+from symloss.language.pairs import SumOverJ, reads_j
 from symloss.language.primitive import Primitive, UserPrimitive
 from symloss.language.rows import OneHot, Pick, RowSum
 from symloss.report.analysis.forms import Antilog, Expit, Softmax
@@ -190,6 +191,12 @@ def _shorter_total(node: RowSum, facts: Facts) -> sp.Expr:
     return min(node, row_total(node.args[0]), key=cost)
 
 
+@rule(SumOverJ)
+def _in_front_of_sum(node: SumOverJ, facts: Facts) -> sp.Expr | None:
+    inside, outside = partition(node.args[0], reads_j)
+    return None if outside == 1 else outside * SumOverJ(inside, node.args[1])
+
+
 @rule(sp.Mul, sp.Add)
 def _softmax(node: sp.Expr, facts: Facts) -> sp.Expr | None:
     """`exp(u) / sum(exp(u))`, or `u - log(sum(exp(u)))`."""
@@ -241,6 +248,7 @@ _RULES = (
     _power,
     _row_function,
     _shorter_total,
+    _in_front_of_sum,
     _softmax,
     _one_formula,
 )

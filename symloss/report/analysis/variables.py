@@ -4,10 +4,13 @@ from collections.abc import Iterable
 
 import sympy as sp
 
+from symloss.derive.calculus import tangent
+from symloss.derive.derivation import translated
 from symloss.derive.facts import Bounds, Facts
 from symloss.derive.kinks import Extreme
 from symloss.derive.terms import size
 from symloss.language.definition import Definition
+from symloss.language.pairs import AtJ, Constant, OverJ, at_j, reads_j
 from symloss.language.primitive import Primitive
 from symloss.language.rows import Element, Scalar, is_vector
 from symloss.report.analysis.forms import LETTERED, Softmax, computable
@@ -93,6 +96,8 @@ class Variables:
         for symbol, formula in self.formulas.items():
             if not self.is_mask(symbol) and formula.free_symbols <= expression.free_symbols:
                 expression = expression.xreplace({formula: symbol})
+                if is_vector(formula) and expression.has(AtJ):
+                    expression = expression.xreplace({at_j(formula): AtJ(symbol)})
                 if not only_whole or formula.is_Pow or isinstance(formula, sp.exp):
                     expression = min(expression, expression.subs(formula, symbol), key=cost)
         return expression
@@ -102,8 +107,16 @@ class Variables:
         own = [x for x in self.formulas if not self.is_mask(x) and self.facts.varies(x)]
         folded = self.folded(expression)
         calls = [*filter(self.facts.varies, sp.ordered(folded.atoms(*_CALLS)))] if own else []
+        calls = [x for x in calls if not reads_j(x)]
         equal = numbers.equal_pairs(*([*map(self.spelt_out, x)] for x in (calls, own)))
         return folded.xreplace({calls[i]: own[j] for i, j in equal})
+
+    def moves(self, expression: sp.Expr) -> bool:
+        """Whether it has a derivative. A rank depends on the prediction, and has none."""
+        value = computable(self.spelt_out(expression))
+        if not (self.facts.varies(expression) and value.has(OverJ, Constant)):
+            return self.facts.varies(expression)
+        return tangent(translated(value, self.facts), {x: x for x in self.facts.wrt}) != 0
 
     def needed(self, *expressions: sp.Expr) -> list[sp.Symbol]:
         """The symbols that the expressions read, directly or not, in the order of definition."""

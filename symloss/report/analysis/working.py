@@ -17,6 +17,7 @@ from symloss.derive.derivation import Derivation, direction_symbols, translated
 from symloss.derive.kinks import Where
 from symloss.derive.rules.row_sums import picked
 from symloss.derive.terms import size
+from symloss.language.pairs import AtJ, Constant, OverJ, at_j, reads_j
 from symloss.language.rows import Pick, Reduction, RowFunction, RowSum, is_vector
 from symloss.report.analysis.forms import Slope, computable
 from symloss.report.analysis.numbers import Numbers
@@ -162,7 +163,7 @@ class Working:
         return self._numbers.all_agree([(spelt_out(a), spelt_out(b)) for a, b in claims if a != b])
 
     def _varying(self, formula: sp.Expr) -> list[sp.Symbol]:
-        return [x for x in self.variables.needed(formula) if self._facts.varies(x)]
+        return [x for x in self.variables.needed(formula) if self.variables.moves(x)]
 
     def _unfolded_once(self, formula: sp.Expr) -> sp.Expr:
         is_name = formula in self.variables.formulas and not self.variables.is_mask(formula)
@@ -170,18 +171,19 @@ class Working:
 
     def _with_parts(self, node: Any) -> Any:
         """With a name for each long argument of a function, and for each sum that is one."""
-        if not node.args or not isinstance(node, sp.Expr):
+        if not node.args or not isinstance(node, sp.Expr) or isinstance(node, Constant):
             return node
         if node.is_Pow and isinstance(node.base, Reduction) and (2 * node.exp).is_odd:
             return self._named(sp.sqrt(self._with_parts(node.base))) ** (2 * node.exp)
         args = [*map(self._with_parts, node.args)]
-        if not (node.is_Add or node.is_Mul or isinstance(node, Where | Reduction)):
+        if not (node.is_Add or node.is_Mul or isinstance(node, Where | Reduction | OverJ)):
             args = [*map(self._named, args)]
         return node.func(*args)
 
     def _named(self, formula: sp.Expr) -> sp.Expr:
         has_sum = any(not isinstance(x, Pick) for x in formula.atoms(RowFunction))
-        if not (self._facts.varies(formula) and (cost(formula) >= _NAMED or has_sum)):
+        is_long = (cost(formula) >= _NAMED or has_sum) and not reads_j(formula)
+        if not (is_long and self.variables.moves(formula)):
             return formula
         if not (known := [x for x in self.parts if self.variables.formulas[x] == formula]):
             self.parts.append(self.variables.add(f"part {len(self.parts)}", formula))
@@ -310,6 +312,8 @@ def _valued(expression: sp.Expr, slopes: dict[sp.Symbol, sp.Expr]) -> sp.Expr:
     """With a formula for each derivative of the loss."""
 
     def value(x: sp.Expr) -> sp.Expr:
+        if isinstance(x, AtJ):
+            return at_j(slopes[x.args[0]])
         return picked(slopes[x.args[0]], x.args[1]) if isinstance(x, Pick) else slopes[x]
 
     return expression.xreplace({x: value(x.args[1]) for x in expression.atoms(Slope)})

@@ -7,11 +7,11 @@ import sympy as sp
 from symloss.derive.kinks import Where
 from symloss.language.rows import Element
 from symloss.report.analysis.familiar import INNER, Chain
-from symloss.report.analysis.forms import Slope
 from symloss.report.analysis.numbers import SAMPLES
 from symloss.report.analysis.shortening import cost
 from symloss.report.analysis.working import Working
 from symloss.report.document import Block, Display, Equation, Inline, listed, say
+from symloss.report.sections import entries as by_entry
 from symloss.report.sections import working as steps
 from symloss.report.sections.model import Line, definition_lines
 from symloss.report.sections.symbols import explained, slope_rules
@@ -43,6 +43,9 @@ def derivatives(subject: Subject, *, with_working: bool = True) -> Iterator[Bloc
 
 
 def _hessian(subject: Subject, working: Working | None, of: Math) -> Iterator[Block]:
+    if subject.entries:
+        yield from by_entry.hessian(subject, subject.entries)
+        return
     is_routine = all(_ink(slope) <= _ROUTINE for slope in subject.familiar.gradient)
     if working and not is_routine and not subject.definition.signature.has_rows:
         second = working.second_order()
@@ -73,12 +76,7 @@ def _folded(subject: Subject, lines: Iterable[Line]) -> list[Line]:
 
 def shortest_gradient(subject: Subject, index: int) -> sp.Expr:
     """A derivative as the section on the gradient left it, for printing."""
-    found = subject.variables.folded(subject.familiar.gradient[index])
-    if subject.working and not (own := steps.result(subject.working, subject.wrt[index])).has(
-        Slope
-    ):
-        found = own
-    return subject.variables.unmasked(found)
+    return subject.variables.unmasked(subject.shortest_gradient(index))
 
 
 def how_checked() -> Block:
@@ -110,6 +108,9 @@ def _gradient_lines(subject: Subject, of: Math) -> list[Line]:
 
 def _hessian_lines(subject: Subject, of: Math) -> list[Line]:
     lines = []
+    if found := subject.entries:
+        for left, right in by_entry.final_lines(subject, found):
+            lines.append((subject.show(left), right))
     for (i, j), entry in subject.hessian.items():
         a, b = subject.wrt[i], subject.wrt[j]
         if isinstance(a, Element) and isinstance(b, Element):

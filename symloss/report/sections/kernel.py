@@ -12,9 +12,10 @@ from symloss.accuracy.bound import ULPS
 from symloss.derive import rules
 from symloss.derive.derivation import Derivation
 from symloss.derive.engine import Rewrite, Rewriter
-from symloss.derive.row_functions import LogSoftmax, LogSumExp
+from symloss.derive.row_functions import LogSoftmax, LogSumExp, Shift
 from symloss.derive.terms import size, terms
 from symloss.ir.graph import walk
+from symloss.language.pairs import reads_j
 from symloss.language.primitive import Primitive
 from symloss.report.analysis.forms import computable
 from symloss.report.analysis.textbook import one_constant
@@ -104,6 +105,9 @@ def _telling_rewrites(derivation: Derivation) -> list[Rewrite]:
     for rewrite in merged:
         shared = sp.Add(*(set(terms(rewrite.before)) & set(terms(rewrite.after))))
         before, after = rewrite.before - shared, rewrite.after - shared
+        # A table has no room to say what a shift or a free j is.
+        if any(x.has(Shift) or reads_j(x) for x in (before, after)):
+            continue
         if before != after and max(size(before), size(after)) <= _MAX_REWRITTEN:
             chosen.setdefault(rewrite.rule.name, Rewrite(rewrite.rule, before, after))
     return list(chosen.values())

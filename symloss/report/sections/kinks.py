@@ -1,10 +1,11 @@
 """Where the formula changes, and which derivative the kernel takes there."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import sympy as sp
 
 from symloss.derive.kinks import Extreme, Length, Magnitude
+from symloss.language.pairs import MaxOverJ, OverJ, RowMax
 from symloss.report.analysis import behaviour
 from symloss.report.analysis.shortening import is_zero, simplest
 from symloss.report.document import Block, Table, Text, say
@@ -15,6 +16,9 @@ from symloss.report.typeset.math import EQUALS
 def kinks(subject: Subject) -> Iterator[Block]:
     derivation, show = subject.derivation, subject.show
     switches = behaviour.switches(derivation, {})
+    if not subject.has_typical_element and (text := _in_words(subject, switches.values())):
+        yield say(" ".join(text))
+        return
     if not switches:
         yield say("The loss has no kink: one formula holds for every prediction.")
         return
@@ -42,6 +46,20 @@ def kinks(subject: Subject) -> Iterator[Block]:
         )
         yield subject.layout.display(*((x, sp.S.Zero) for x in list(lines)[:12]))
     yield say(" ".join(dict.fromkeys(map(_convention, switches.values()))))
+
+
+def _in_words(subject: Subject, switches: Iterable[sp.Basic]) -> list[str]:
+    """The conventions alone, for kinks that no single element locates."""
+    loss, varies = subject.derivation.loss, subject.derivation.facts.varies
+    text = [*dict.fromkeys(map(_convention, switches))]
+    if any(map(varies, loss.atoms(RowMax, MaxOverJ))):
+        text.append("Terms that tie for the largest of a row share its derivative equally.")
+    if any(varies(x.args[1]) for x in loss.atoms(OverJ)):
+        text.append(
+            "Which terms count depends on the prediction. Where that changes, the loss may jump, "
+            "and the derivatives are those of the terms that count at the point itself."
+        )
+    return text
 
 
 def _boundary(subject: Subject, quantity: sp.Expr, node: sp.Basic) -> sp.Expr:

@@ -4,8 +4,11 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
+import sympy as sp
+
 from symloss.ir.signature import REAL
 from symloss.language.rows import Element
+from symloss.report.analysis.entries import in_column
 from symloss.report.document import Block, Display, Equation, Inline, listed, say
 from symloss.report.sections.derivation import NABLA, shortest_gradient
 from symloss.report.subject import Subject
@@ -23,9 +26,9 @@ _REPEATED = 22
 class _Predictor:
     """One prediction as weights times features plus a bias."""
 
-    def __init__(self, subject: Subject, count: int, letters: list[Letter]) -> None:
+    def __init__(self, subject: Subject, count: int, letters: list[Letter], tagged: bool) -> None:
         self._subject, self.z = subject, subject.wrt[count]
-        tag = str(count + 1) if subject.wrt[1:] else ""
+        tag = str(count + 1) if tagged else ""
         self._w, features, self._b = (replace(x, tag=tag or x.tag) for x in letters)
         self.x = features.show(bold=True)
 
@@ -38,10 +41,18 @@ class _Predictor:
 
 def linear_model(subject: Subject) -> Iterator[Block]:
     letters = [subject.notation.alphabet.take(wishes) for wishes in ("wβθ", "xφ", "bβαc")]
-    predictors = [_Predictor(subject, n, letters) for n in range(len(subject.wrt))]
+    learned = {x.name for x in subject.definition.signature.arrays if x.learned}
+    counts = [n for n, z in enumerate(subject.wrt) if z.name not in learned]
+    if subject.notation.has_pairs:
+        if len(counts) == 1 and isinstance(z := subject.wrt[counts[0]], Element):
+            yield from _shared_weights(subject, z, *letters[:2])
+        return
+    if not counts:
+        return
+    predictors = [_Predictor(subject, n, letters, len(counts) > 1) for n in counts]
     definitions: list[Inline] = []
     equations = []
-    for count, predictor in enumerate(predictors):
+    for count, predictor in zip(counts, predictors, strict=True):
         (z, w, b), x = predictor.at(_K), predictor.x
         definitions.append(z + EQUALS + w + _DOT + x + PLUS + b)
         by_weights, by_bias = EQUALS + partial(LOSS, z) + m.SPACE + x, EQUALS + partial(LOSS, z)
@@ -53,7 +64,7 @@ def linear_model(subject: Subject) -> Iterator[Block]:
                 by_bias += EQUALS + subject.show(slope)
         equations += [Equation(m.subscript(NABLA, w) + LOSS, [by_weights])]
         equations += [Equation(partial(LOSS, b), [by_bias])]
-    is_free = all(subject.derivation.facts.domains[z] == REAL for z in subject.wrt)
+    is_free = all(subject.derivation.facts.domains[z] == REAL for z in (x.z for x in predictors))
     yield say(
         *["Let ", *listed(definitions), " for features ", *listed([x.x for x in predictors])],
         "" if is_free else ", within the domain",
@@ -65,6 +76,34 @@ def linear_model(subject: Subject) -> Iterator[Block]:
     pairs = itertools.combinations_with_replacement(predictors, 2)
     yield Display([_block(first, second) for first, second in pairs])
     yield say("For a bias in place of the weights, put 1 in place of their features.")
+
+
+def _shared_weights(
+    subject: Subject, z: sp.Symbol, weights: Letter, features: Letter
+) -> Iterator[Block]:
+    """The elements of a row are cases with features of their own, and one vector of weights."""
+    w, indices = weights.show(bold=True), (_K, literal("l"))
+    first, second = subject.show(z), subject.show(in_column(z))
+    x, y = (features.show(index, bold=True) for index in indices)
+    rows, columns = (m.subscript(Math(r"\sum", "Σ", 1.1), index) for index in indices)
+    is_free = subject.derivation.facts.domains[z] == REAL
+    yield say(
+        *["Let ", first + EQUALS + w + _DOT + x, " for the features ", x, " of each element"],
+        *["" if is_free else ", within the domain", ". By the chain rule"],
+    )
+    gradient = m.SPACE.join([rows, partial(LOSS, first), x])
+    hessian = m.SPACE.join([rows + columns, partial(LOSS, first, second), x, y + m.TRANSPOSED])
+    yield Display(
+        [
+            Equation(m.subscript(NABLA, w) + LOSS, [EQUALS + gradient]),
+            Equation(partial(LOSS, w, w + m.TRANSPOSED), [EQUALS + hessian]),
+        ]
+    )
+    if subject.derivation.steps:
+        yield say(
+            *["Summed over the samples, these are minus the score of ", w],
+            " and its observed information.",
+        )
 
 
 def _block(first: _Predictor, second: _Predictor) -> Equation:

@@ -25,7 +25,9 @@ def model(subject: Subject) -> Iterator[Block]:
         yield say("The loss of one sample is defined as")
         yield from explained(subject, (LOSS, folded(subject.loss)))
         return
-    noun = measure(subject.probability, subject.derivation.facts, subject.numbers)
+    noun = "likelihood"
+    if not subject.notation.has_pairs:
+        noun = measure(subject.probability, subject.derivation.facts, subject.numbers)
     yield say(f"The model gives the {noun} of one sample as")
     yield from explained(subject, (PROBABILITY, folded(subject.probability)))
     yield from _over_samples(subject)
@@ -42,8 +44,9 @@ def model(subject: Subject) -> Iterator[Block]:
 
 
 def _over_samples(subject: Subject) -> Iterator[Block]:
-    each = m.subscript(PROBABILITY, literal("i"))
-    limits = Math(f"_{{i=1}}^{{{subject.notation.samples.tex}}} ", "ᵢ ", 0.5)
+    index, count = subject.notation.sample, subject.notation.samples
+    each, below = (m.subscript(x, index) for x in (PROBABILITY, m.EMPTY))
+    limits = Math(f"_{{{index.tex}=1}}^{{{count.tex}}} ", below.text + " ", 0.5)
     product = LIKELIHOOD + EQUALS + Math(r"\prod", "Π", 1) + limits + each
     total = EQUALS + Math(r"\sum", "Σ", 1.1) + limits + m.fenced(_MINUS_LOG + each)
     yield say(
@@ -52,7 +55,7 @@ def _over_samples(subject: Subject) -> Iterator[Block]:
         ", where ",
         each,
         " is that of sample ",
-        literal("i"),
+        index,
         ". It is greatest where its negative logarithm is least:",
     )
     yield Display([Equation(_MINUS_LOG + LIKELIHOOD, [total])])

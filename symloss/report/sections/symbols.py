@@ -6,11 +6,12 @@ import sympy as sp
 
 from symloss.derive.calculus import derivative
 from symloss.derive.primitives import SYMPY_TWINS
-from symloss.derive.row_functions import LogSoftmax, LogSumExp
+from symloss.derive.row_functions import LogSoftmax, LogSumExp, Shift
 from symloss.ir.signature import Array, Parameter
+from symloss.language.pairs import AtMax, Constant
 from symloss.language.primitive import Primitive, UserPrimitive
 from symloss.language.rows import Element, OneHot, RowFunction, RowSum, is_vector
-from symloss.report.analysis.forms import Antilog, Diagonal, Expit, Outer, Softmax, computable
+from symloss.report.analysis.forms import Antilog, Diagonal, Expit, Indicator, Outer, Softmax, computable
 from symloss.report.analysis.variables import Variables
 from symloss.report.document import Block, Code, Display, Equation, Inline, Table, Text, listed, say
 from symloss.report.subject import Subject
@@ -23,11 +24,14 @@ from symloss.report.typeset.math import (
     LESS,
     ONES,
     SPACE,
+    UNIT,
     Math,
     call,
     fenced,
     flat_partial,
+    iverson,
     literal,
+    subscript,
     upright,
 )
 
@@ -81,6 +85,8 @@ def _linked(subject: Subject, x: sp.Symbol) -> sp.Expr:
 
 
 def _role(argument: Array | Parameter, subject: Subject) -> str:
+    if isinstance(argument, Array) and argument.learned:
+        return "learned parameter"
     if isinstance(argument, Array):
         return "prediction" if argument.name in subject.definition.signature.wrt else "data"
     if argument.name not in subject.definition.symbols:
@@ -96,15 +102,18 @@ def conventions(subject: Subject) -> list[Inline]:
         text += [
             subject.show(first),
             ", counted from 0, and sums over ",
-            literal("j"),
+            *listed([*map(literal, "ij" if subject.notation.has_pairs else "j")]),
             " run over them. ",
         ]
+    if subject.notation.has_pairs:
+        text += ["A condition below a sum keeps the terms at which it holds. "]
+        text += ["One sample is one set of these vectors. "]
     if subject.derivation.steps:
         text += [
             "A data set has ",
             subject.notation.samples,
             " samples, with index ",
-            literal("i"),
+            subject.notation.sample,
             ". ",
         ]
     for x in subject.notation.letters:
@@ -142,7 +151,7 @@ def glossary(subject: Subject, expressions: Iterable[sp.Expr]) -> Iterator[Block
     special: list[Inline] = []
     for node in pending:
         kind = type(node)
-        for sign in (x for x in _signs(node) if x not in subject.notation.explained):
+        for sign in (x for x in _signs(subject, node) if x not in subject.notation.explained):
             subject.notation.explained.add(sign)
             special += sign
         if kind.__name__ in _SPECIAL and not isinstance(node, UserPrimitive):
@@ -172,8 +181,18 @@ def glossary(subject: Subject, expressions: Iterable[sp.Expr]) -> Iterator[Block
         yield say(*special)
 
 
-def _signs(node: sp.Basic) -> Iterator[tuple[Math, str]]:
-    """What the notation of a matrix means."""
+def _signs(subject: Subject, node: sp.Basic) -> Iterator[tuple[Math, str]]:
+    """What brackets, constants and the notation of a matrix mean."""
+
+    def is_bare(x: sp.Basic) -> bool:
+        return isinstance(x, OneHot) and not subject.show.is_letter(x)
+
+    if isinstance(node, Indicator | AtMax) or is_bare(node):
+        yield iverson(Math(r"\cdot", "·", 0.3)), " is 1 if the condition in it holds, and else 0. "
+    if isinstance(node, Constant):
+        yield upright("const"), " is its argument, held fixed in every derivative. "
+    if isinstance(node, Diagonal | Outer) and any(map(is_bare, node.atoms(OneHot))):
+        yield subscript(UNIT, literal("k")), " is 1 at that position and 0 elsewhere. "
     if not isinstance(node, Diagonal | Outer):
         return
     if isinstance(node, Outer) and 1 in node.args:
@@ -249,6 +268,8 @@ def explained(
         for x in variables.needed(*(right for _, right in lines))
         if not variables.is_mask(x) and (x, variables.formulas[x]) not in told
     ]
+    shifts = _new_shifts(subject, [right for _, right in lines])
+    new += ((x, variables.folded(x.formula, only_whole=True)) for x in shifts)
     told.update(new)
     stated, where = (
         [(x if isinstance(x, Math) else variables.unmasked(x), variables.unmasked(y)) for x, y in z]
@@ -256,6 +277,19 @@ def explained(
     )
     yield subject.layout.display(*stated, where=where)
     yield from glossary(subject, [right for _, right in (*stated, *where)])
+    if shifts:
+        names = listed([*map(subject.show, shifts)])
+        yield say("The result does not depend on ", *names, ", which keeps the powers in range.")
+
+
+def _new_shifts(subject: Subject, expressions: Iterable[sp.Expr]) -> list[Shift]:
+    """Those that have no letter yet. They get one."""
+    found = []
+    for x in (x for e in expressions for x in sp.ordered(e.atoms(Shift))):
+        if x not in subject.notation.letters:
+            subject.notation.name(x, "mM")
+            found += [*_new_shifts(subject, [x.formula]), x]
+    return found
 
 
 def abbreviations(subject: Subject) -> Iterator[Equation]:
@@ -265,6 +299,6 @@ def abbreviations(subject: Subject) -> Iterator[Equation]:
             yield Equation(subject.show(x), [EQUALS + subject.show.in_full(x)], True)
         elif isinstance(x, OneHot) and x in subject.layout.printer.used:
             holds = subject.show(sp.Eq(x, 1))
-            yield Equation(subject.show(x), [EQUALS + fenced(holds, ("[", "]"), "[]")], True)
+            yield Equation(subject.show(x), [EQUALS + iverson(holds)], True)
     for x in subject.notation.links:
         yield Equation(subject.show(x), [EQUALS + subject.show(_linked(subject, x))], True)

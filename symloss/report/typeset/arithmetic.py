@@ -9,13 +9,14 @@ import sympy as sp
 from symloss.derive.kinks import InverseLength
 from symloss.derive.row_functions import Others
 from symloss.derive.terms import base_and_power, factors, size, terms
-from symloss.language.rows import Element, Pick, RowProduct, RowSum, is_vector
+from symloss.language.pairs import AtJ, OverJ, RowMax
+from symloss.language.rows import POSITION, Element, Pick, RowProduct, RowSum, is_vector
 from symloss.report.analysis.forms import Diagonal, Outer, Slope, computable
 from symloss.report.typeset import math as m
 from symloss.report.typeset.math import Math, fenced, literal
 from symloss.report.typeset.notation import Notation
 
-INDEX = literal("k")
+INDEX, SECOND = literal("k"), literal("j")
 _PLAIN_DIVISOR = 7
 Power = tuple[sp.Expr, sp.Expr]
 
@@ -30,6 +31,8 @@ class Place:
     small: bool = False
     # How many sums over columns are open.
     depth: int = 0
+    # The second position of a pair.
+    other: Math = SECOND
 
 
 TOP = Place()
@@ -43,12 +46,17 @@ def content(total: sp.Expr) -> sp.Expr:
     return scale if is_common else sp.S.One
 
 
+def _is_plain_sum(node: sp.Basic) -> bool:
+    """A sum of what can be written as a whole vector."""
+    return isinstance(node, RowSum) and not node.has(OverJ, POSITION)
+
+
 def is_squared_norm(node: sp.Basic) -> bool:
-    return isinstance(node, RowSum) and base_and_power(node.args[0])[1] == 2
+    return _is_plain_sum(node) and base_and_power(node.args[0])[1] == 2
 
 
 def is_dot(node: sp.Basic) -> bool:
-    pair = factors(node.args[0]) if isinstance(node, RowSum) else ()
+    pair = factors(node.args[0]) if _is_plain_sum(node) else ()
     return len(pair) == 2 and all(isinstance(x, Element) for x in pair)
 
 
@@ -194,14 +202,14 @@ class Arithmetic(abc.ABC):
         """A sum or product sign, which reaches over what follows."""
         if self.is_letter(node) or is_dot(node) or is_squared_norm(node):
             return False
-        if isinstance(node, Pick):
+        if isinstance(node, Pick | AtJ):
             return self._is_big(node.args[0])
-        return isinstance(node, RowSum | RowProduct | Others)
+        return isinstance(node, RowSum | RowProduct | Others | OverJ | RowMax)
 
     def _is_closed(self, node: sp.Expr) -> bool:
         if self.is_letter(node) or (node.is_Atom and not node.is_Number):
             return True
-        if isinstance(node, Pick):
+        if isinstance(node, Pick | AtJ):
             return self._is_closed(node.args[0])
         if isinstance(node, sp.exp | sp.log | sp.factorial | RowSum) or self._is_big(node):
             return False
@@ -229,6 +237,8 @@ class Arithmetic(abc.ABC):
     def _bulk(self, node: sp.Basic) -> int:
         if node.is_Number:
             return 0
+        if isinstance(node, AtJ):
+            return self._bulk(node.args[0])
         if self.is_letter(node) or isinstance(node, Slope) or not node.args:
             return 1
         return sum(map(self._bulk, node.args)) + (not node.is_Mul)

@@ -8,6 +8,7 @@ from typing import Any
 import sympy as sp
 
 from symloss.derive.kinks import Where
+from symloss.language.pairs import AtJ, reads_j
 from symloss.report.analysis.forms import Diagonal, Outer, Slope
 from symloss.report.document import Display, Equation
 from symloss.report.typeset.arithmetic import Place, is_squared_norm
@@ -106,7 +107,8 @@ class Layout:
     def _parts(self, node: Any) -> Iterator[sp.Expr]:
         """The largest expressions inside a node, conditions looked through."""
         for arg in node.args:
-            if not isinstance(arg, sp.Expr) or (node.is_Mul and arg.is_Pow and arg.exp.is_negative):
+            is_divisor = node.is_Mul and arg.is_Pow and arg.exp.is_negative
+            if not isinstance(arg, sp.Expr) or is_divisor or isinstance(arg, AtJ):
                 yield from self._parts(arg)
             elif arg.args and not isinstance(arg, Slope):
                 yield arg
@@ -128,10 +130,12 @@ class Layout:
     def _lines(self, node: sp.Expr) -> list[Math]:
         printer = self.printer
         is_letter = printer.is_letter(node) and node not in printer.named
-        whole = printer(node) if is_letter else printer.in_full(node)
+        # In the formula of a pair, j is taken.
+        at = Place(depth=int(reads_j(node)))
+        whole = printer(node, at) if is_letter else printer.in_full(node, at)
         if whole.width <= LINE or not node.is_Add:
             return [EQUALS + whole]
-        parts = printer.terms(node, Place())
+        parts = printer.terms(node, at)
         lines = [EQUALS + parts[0]]
         for part in parts[1:]:
             if lines[-1].width + part.width > LINE:

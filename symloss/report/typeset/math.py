@@ -35,6 +35,7 @@ LOSS = Math(r"\ell", "ℓ", 0.45)
 INFINITY = Math(r"\infty", "∞", 1)
 _D = Math(r"\partial", "∂", 0.6)
 ONES = Math(r"\mathbf{1}", "1", 0.6)
+UNIT = Math(r"\mathbf{e}", "e", 0.55)
 IDENTITY = Math(r"\mathbf{I}", "I", 0.5)
 TRANSPOSED = Math(r"^{\top}", "ᵀ", 0.65)
 
@@ -67,6 +68,23 @@ def fenced(inner: Math, tex: tuple[str, str] = ("(", ")"), text: str = "()") -> 
     left, right = (rf"\left{tex[0]}", rf"\right{tex[1]}") if tall else tex
     side = 0.8 if tall else 0.4
     return Math(left, text[0], side) + inner + Math(right, text[1], side)
+
+
+def iverson(condition: Math) -> Math:
+    return fenced(condition, ("[", "]"), "[]")
+
+
+def over(sign: Math, index: Math, conditions: list[Math]) -> Math:
+    """A sum sign or the like, with one condition on its index in each line below it."""
+    if not conditions:
+        return subscript(sign, index)
+    rows = [index + Math(r":\,", ": ", 0.8) + conditions[0], *conditions[1:]]
+    tex = r" \\ ".join(x.tex for x in rows)
+    return Math(
+        sign.tex + (rf"_{{\substack{{{tex}}}}}" if rows[1:] else f"_{{{tex}}}"),
+        f"{sign.text}[{' '.join(x.text for x in rows)}]",
+        max(sign.width + 0.4, _SCRIPT * _wider(*rows)),
+    )
 
 
 def call(name: Math, *args: Math) -> Math:

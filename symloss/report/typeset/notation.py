@@ -4,6 +4,7 @@ import sympy as sp
 
 from symloss.derive.derivation import Derivation, direction_symbols
 from symloss.ir.signature import LABEL
+from symloss.language.pairs import OverJ
 from symloss.language.rows import OneHot
 from symloss.report.analysis.textbook import Textbook, links
 from symloss.report.analysis.variables import NamedFacts
@@ -24,6 +25,7 @@ class Notation:
             for x in definition.signature.parameters
             if x.name in definition.symbols
         }
+        self.has_pairs = derivation.loss.has(OverJ)
         has_pi = definition.expression.has(sp.pi, sp.erf, sp.erfc)
         self.alphabet = Alphabet(_RESERVED + "Kl" * definition.signature.has_rows + "π" * has_pi)
         self.letters: dict[sp.Basic, Letter] = {}
@@ -54,7 +56,9 @@ class Notation:
                 self.name(OneHot(x), "yt")
         for count, x in enumerate(direction_symbols(definition), start=1):
             self.name(x, Letter("v", tag=str(count) if definition.wrt[1:] else ""))
-        self.samples = self.alphabet.take("mnN").show()
+        self.samples = self.alphabet.take("NM" if self.has_pairs else "mnN").show()
+        # With pairs, i is a position in the row.
+        self.sample = (self.alphabet.take("nν") if self.has_pairs else Letter("i")).show()
 
     def name(self, expression: sp.Basic, *wishes: Letter | str) -> Letter:
         if expression not in self.letters:

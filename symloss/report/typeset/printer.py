@@ -9,12 +9,26 @@ from symloss.derive import kinks
 from symloss.derive import primitives as p
 from symloss.derive.row_functions import LogSoftmax, Others
 from symloss.derive.terms import factors, size
-from symloss.language.rows import OneHot, Pick, RowProduct, RowSum, is_vector
+from symloss.language.pairs import (
+    AtJ,
+    AtMax,
+    Constant,
+    MaxOverJ,
+    OverJ,
+    RowMax,
+    SumOverJ,
+    TransposedAtMax,
+    reads_i,
+    reads_j,
+)
+from symloss.language.rows import OneHot, Pick, Position, RowProduct, RowSum, is_vector
 from symloss.report.analysis.forms import (
+    COLUMN,
     THE_LOSS,
     Antilog,
     Diagonal,
     Expit,
+    Indicator,
     Mean,
     Outer,
     Slope,
@@ -34,12 +48,16 @@ from symloss.report.typeset.math import Math, call, fenced, infix, literal, upri
 from symloss.report.typeset.notation import Notation
 
 _SUM, _PRODUCT = Math(r"\sum", "Σ", 1.1), Math(r"\prod", "Π", 1.0)
+_MAX = Math(r"\max", "max", 1.9)
 _BIG = {RowSum: _SUM, Others: _SUM, RowProduct: _PRODUCT}
+_BIG |= {SumOverJ: _SUM, RowMax: _MAX, MaxOverJ: _MAX}
+_FIRST = literal("i")
 _LOG = Math(r"\log", "log", 1.3)
 _CONSTANTS = {
     sp.pi: Math(r"\pi", "π", 0.6),
     sp.E: literal("e"),
     THE_LOSS: m.LOSS,
+    COLUMN: literal("l"),
     sp.oo: m.INFINITY,
     sp.nan: m.words("undefined"),
     sp.zoo: m.words("undefined"),
@@ -66,6 +84,7 @@ _GREEK_FUNCTIONS = {
     sp.gamma: Math(r"\Gamma", "Γ", 0.65),
 }
 _NAMES = {kinks.Signum: "sign", kinks.Maximum: "max", kinks.Minimum: "min", sp.beta: "B"}
+_NAMES[Constant] = "const"
 
 
 class MathPrinter(Arithmetic):
@@ -85,6 +104,9 @@ class MathPrinter(Arithmetic):
         self.used.add(node)
         whole = node.has(Diagonal, Outer) or (is_vector(node) and at.index is None)
         indices = [at.index] if is_vector(node) and at.index and not whole else []
+        if reads_j(node):
+            indices = [*indices[: reads_i(node)], at.other]
+        indices += [_CONSTANTS[COLUMN]] * node.has(COLUMN)
         return self.notation.letters[node].show(*indices, bold=whole)
 
     def factor(self, node: sp.Expr, at: Place = TOP) -> Math:
@@ -111,6 +133,23 @@ class MathPrinter(Arithmetic):
         match node:
             case _ if node in _CONSTANTS:
                 return _CONSTANTS[node]
+            case Position() | OverJ() | AtMax() if at.index is None:
+                return m.subscript(fenced(self.in_full(node, replace(at, index=INDEX))), INDEX)
+            case Position():
+                return at.index or INDEX
+            case AtJ(args=(vector,)):
+                return self(vector, replace(at, index=at.other, depth=max(at.depth, 1)))
+            case Indicator(args=(condition,)):
+                return m.iverson(self(condition, at))
+            case OneHot(args=(column,)) if at.index:
+                return m.iverson(at.index + m.EQUALS + self(column, at))
+            case OneHot(args=(column,)):
+                return m.subscript(m.UNIT, self(column, at))
+            case AtMax(args=(largest,)):
+                if isinstance(node, TransposedAtMax):
+                    at = replace(at, index=at.other, other=at.index or INDEX)
+                at = replace(at, depth=max(at.depth, isinstance(largest, OverJ)))
+                return m.iverson(self(largest.args[0], at) + m.EQUALS + self(largest, at))
             case sp.Integer() | sp.Symbol() if not (node.is_Integer and node < 0):
                 return literal(str(node))
             case sp.Add() if content(node) == 1:
@@ -123,7 +162,8 @@ class MathPrinter(Arithmetic):
             case sp.Eq(lhs=OneHot(args=(label,)), rhs=1) if at.index:
                 return at.index + m.EQUALS + self(label, at)
             case sp.core.relational.Relational():
-                swap = self.rank(node.rhs) > self.rank(node.lhs)
+                left, right = ((reads_j(x), x.has(COLUMN), self.rank(x)) for x in node.args)
+                swap = right > left
                 node = node.reversed if swap else node
                 return _CONNECTIVES[type(node)].join(self(x, at) for x in node.args)
             case sp.And() | sp.Or():
@@ -137,7 +177,7 @@ class MathPrinter(Arithmetic):
                 return m.partial(*(self(x, at) for x in node.args))
             case Pick(args=(row, label)):
                 return self.tight(row, replace(at, index=self(label, at)))
-            case RowSum() | RowProduct() | Others():
+            case RowSum() | RowProduct() | Others() | RowMax() | OverJ():
                 return self._big(node, at)
         return self._function(node, at)
 
@@ -178,14 +218,25 @@ class MathPrinter(Arithmetic):
         )
 
     def _big(self, node: Any, at: Place) -> Math:
-        sign, (body,) = _BIG[type(node)], node.args
+        sign, body = _BIG[type(node)], node.args[0]
         if isinstance(node, RowSum) and not self.is_letter(body):
             if is_squared_norm(node):
                 return m.superscript(self.norm(node, at), literal("2"))
             if is_dot(node):
                 a, b = sorted((self(x, replace(at, index=None)) for x in body.args), key=str)
                 return a + m.TRANSPOSED + b
-        index = literal("jl"[at.depth] if at.depth < 2 else "l" + "'" * (at.depth - 1))
+        has_pairs = self.notation.has_pairs
+        if has_pairs and not (at.depth or at.index == _FIRST or isinstance(node, OverJ | Others)):
+            inside = self.tight(body, replace(at, index=_FIRST))
+            return m.subscript(sign, _FIRST) + Math(" ", " ", 0.2) + inside
+        # With pairs, l is the column of the Hessian.
+        letters = "j" if has_pairs else "jl"
+        primes = "'" * (at.depth + 1 - len(letters))
+        index = literal(letters[min(at.depth, len(letters) - 1)] + primes)
+        if isinstance(node, OverJ):
+            at = replace(at, other=index, depth=at.depth + 1)
+            below = m.over(sign, index, self._conditions(node.args[1], at))
+            return below + Math(" ", " ", 0.2) + self.tight(body, at)
         below = (
             index + Math(r" \ne ", "≠", 0.8) + (at.index or INDEX)
             if isinstance(node, Others)
@@ -193,6 +244,15 @@ class MathPrinter(Arithmetic):
         )
         inside = self.tight(body, replace(at, index=index, depth=at.depth + 1))
         return m.subscript(sign, below) + Math(" ", " ", 0.2) + inside
+
+    def _conditions(self, condition: Any, at: Place) -> list[Math]:
+        """The lines below a sum sign."""
+        if not isinstance(condition, sp.And | sp.Or):
+            return [] if condition is sp.true else [self(condition, at)]
+        parts = sorted(condition.args, key=size)
+        first, *rest = (self.tight(x, at, sp.And | sp.Or) for x in parts)
+        word = m.words("and " if isinstance(condition, sp.And) else "or ")
+        return [first, *(word + x for x in rest)]
 
     def _function(self, node: Any, at: Place) -> Math:
         whole = replace(at, index=None)

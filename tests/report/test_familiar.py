@@ -7,6 +7,7 @@ from rich.console import Console
 
 import symloss as sl
 from symloss import catalog
+from symloss.derive.intermediates import Intermediate
 from symloss.report.analysis import familiar
 from symloss.report.plain_text import derivation_text
 from symloss.report.subject import Subject
@@ -59,10 +60,15 @@ def test_a_users_own_spelling_reaches_the_same_forms():
 @pytest.mark.parametrize("name", catalog.__all__)
 def test_each_catalogue_loss_has_a_checked_hessian_and_no_debris(name):
     subject = Subject(getattr(catalog, name).derivation)
-    assert subject.hessian
-    forms = [subject.loss, *subject.familiar.gradient, *subject.hessian.values()]
+    entries = [x[-1] for x in subject.entries.steps.values()] if subject.entries else []
+    if any(x.has(Intermediate) for x in subject.derivation.stable.hessian_product):
+        # The generator itself could not write it out, so a report stops at the gradient.
+        assert subject.working or subject.hessian or entries
+    else:
+        assert subject.hessian or entries
+    forms = [subject.loss, *subject.familiar.gradient, *subject.hessian.values(), *entries]
     text = " ".join(subject.show(x).text for x in forms).lower()
-    for debris in ("where", "pick", "rowsum", "others", "piecewise", "antilog", "**", "expm1"):
+    for debris in ("where", "pick", "rowsum", "others", "piecewise", "antilog", "**", "expm1", "atj"):
         assert debris not in text
 
 

@@ -10,6 +10,7 @@ from symloss.derive.calculus import derivative, tangent
 from symloss.derive.derivation import Derivation, direction_symbols, translated
 from symloss.derive.intermediates import Intermediate
 from symloss.derive.kinks import Where
+from symloss.derive.primitives import softplus
 from symloss.derive.terms import size
 from symloss.language.pairs import OverJ
 from symloss.language.rows import Element, RowFunction, RowSum, is_vector
@@ -65,7 +66,8 @@ def familiar(
     if derivation.loss.has(OverJ):
         # The stabiliser takes sums apart and shifts their terms. `entries` has the Hessian.
         finder.with_hessian = False
-        return finder.checked(*finder.derivatives(as_printed(derivation.loss)))
+        value = as_printed(derivation.loss).replace(_is_softplus, _softplus)
+        return finder.checked(*finder.derivatives(value))
     if derivation.definition.signature.has_rows and sum(map(size, stable.gradient)) > 40:
         own = [as_printed(x) for _, x in derivation.definition.variables]
         sources = [(derivation.lifted, None), (translated(derivation.loss, derivation.facts), None)]
@@ -86,6 +88,15 @@ def familiar(
         # Not all of the stabiliser's work can be undone, so the loss as printed may do better.
         forms.append(finder.checked(*finder.derivatives(as_printed(derivation.loss))))
     return min(forms, key=ink)
+
+
+def _is_softplus(node: sp.Basic) -> bool:
+    return isinstance(node, sp.log) and isinstance(node.args[0] - 1, sp.exp)
+
+
+def _softplus(node: sp.log) -> sp.Expr:
+    """By its name, so that its slope is a sigmoid."""
+    return softplus((node.args[0] - 1).args[0])
 
 
 class _Finder:

@@ -9,6 +9,7 @@ import sympy as sp
 from symloss.derive.kinks import Where
 from symloss.derive.rules.row_sums import picked
 from symloss.derive.terms import factors, partition, terms
+from symloss.language.pairs import AtJ, OverJ
 from symloss.language.rows import Element, OneHot, RowSum, is_vector
 from symloss.report.analysis.forms import LETTERED, Slope, Softmax
 
@@ -28,6 +29,10 @@ def cost(node: sp.Basic) -> float:
     """Roughly the ink that an expression takes."""
     if not node.args or isinstance(node, (*LETTERED, OneHot, Slope)):
         return 0.1 if node == -1 else 1
+    if isinstance(node, AtJ):
+        return cost(node.args[0])
+    if isinstance(node, OverJ):
+        return 1 + cost(node.args[0]) + len(node.args[1].atoms(sp.core.relational.Relational))
     own = 0 if node.is_Mul or _is_bracket(node) else 0.5 if node.is_Pow else 1
     return own + sum(map(cost, node.args))
 

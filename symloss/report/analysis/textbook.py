@@ -5,6 +5,7 @@ from typing import Any
 import sympy as sp
 
 from symloss.derive import primitives as p
+from symloss.derive.calculus import diagonal_term
 from symloss.derive.derivation import Derivation
 from symloss.derive.engine import Rewriter, rule
 from symloss.derive.facts import Facts
@@ -13,8 +14,9 @@ from symloss.derive.row_functions import LogSoftmax, LogSumExp, Others
 from symloss.derive.rules.row_sums import picked
 from symloss.derive.rules.translate import absolute_value, cases_in_order
 from symloss.derive.terms import base_and_power, each_factor, factors, partition, size, terms
+from symloss.ir.signature import BINARY
 from symloss.language.definition import Definition
-from symloss.language.pairs import SumOverJ, reads_j
+from symloss.language.pairs import IS_DIAGONAL, SumOverJ, reads_j
 from symloss.language.primitive import Primitive, UserPrimitive
 from symloss.language.rows import OneHot, Pick, RowSum
 from symloss.report.analysis.forms import Antilog, Expit, Softmax
@@ -23,6 +25,7 @@ from symloss.report.analysis.shortening import cost, row_total, simplest
 # A primitive whose meaning is longer than this is easier to read by its name.
 _LONG_MEANING = 12
 _MAX_POWER = 4
+_OFF_DIAGONAL = (~IS_DIAGONAL, ~IS_DIAGONAL.reversed)
 
 
 def links(definition: Definition) -> dict[sp.Symbol, sp.Expr]:
@@ -72,11 +75,26 @@ class Textbook:
         def of_logit(node: sp.Expr, facts: Facts) -> sp.Expr | None:
             return Expit(*node.args) if Expit(*node.args) in linked.values() else None
 
+        self._skips_diagonal = derivation.loss.has(*_OFF_DIAGONAL)
         self._rewriter = Rewriter([general_case, of_logit, *rules], facts)
 
     def __call__(self, expression: sp.Expr) -> sp.Expr:
+        forms = [expression]
+        if not self._skips_diagonal and expression.has(*_OFF_DIAGONAL):
+            forms.append(expression.replace(SumOverJ, _with_diagonal))
+        return min(map(self._rewritten, forms), key=cost)
+
+    def _rewritten(self, expression: sp.Expr) -> sp.Expr:
         self._rewriter.rewrites.clear()  # Their limit is for one formula.
         return self._rewriter(expression.xreplace(self._logarithms))
+
+
+def _with_diagonal(term: sp.Expr, condition: Any) -> sp.Expr:
+    """Calculus takes the term of j = i out of a sum. Put back, it cancels with the one outside."""
+    whole = sp.And(*(x for x in sp.And.make_args(condition) if x not in _OFF_DIAGONAL))
+    if whole == condition:
+        return SumOverJ(term, condition)
+    return SumOverJ(term, whole) - diagonal_term(term, whole)
 
 
 def _exponent_beside_one(total: sp.Expr) -> sp.Expr | None:
@@ -193,8 +211,15 @@ def _shorter_total(node: RowSum, facts: Facts) -> sp.Expr:
 
 @rule(SumOverJ)
 def _in_front_of_sum(node: SumOverJ, facts: Facts) -> sp.Expr | None:
+    """The factors that are the same in every term, and a label that switches all of them off."""
     inside, outside = partition(node.args[0], reads_j)
-    return None if outside == 1 else outside * SumOverJ(inside, node.args[1])
+    labels = (x for x in facts.targets if facts.domains[x] == BINARY)
+    tests = sp.And.make_args(node.args[1])
+    flags = {sp.Eq(x, 1): x for x in labels if sp.Eq(x, 1) in tests}
+    if outside == 1 and not flags:
+        return None
+    rest = sp.And(*(x for x in tests if x not in flags))
+    return sp.Mul(outside, *flags.values(), SumOverJ(inside, rest))
 
 
 @rule(sp.Mul, sp.Add)

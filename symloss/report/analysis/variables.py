@@ -95,11 +95,12 @@ class Variables:
         expression = self.masked(expression)
         for symbol, formula in self.formulas.items():
             if not self.is_mask(symbol) and formula.free_symbols <= expression.free_symbols:
-                expression = expression.xreplace({formula: symbol})
+                names = {formula: symbol}
                 if is_vector(formula) and expression.has(AtJ):
-                    expression = expression.xreplace({at_j(formula): AtJ(symbol)})
+                    names[at_j(formula)] = AtJ(symbol)
+                expression = expression.xreplace(names)
                 if not only_whole or formula.is_Pow or isinstance(formula, sp.exp):
-                    expression = min(expression, expression.subs(formula, symbol), key=cost)
+                    expression = min(expression, expression.subs([*names.items()]), key=cost)
         return expression
 
     def recognised(self, expression: sp.Expr, numbers: Numbers) -> sp.Expr:

@@ -27,7 +27,7 @@ from symloss.report.analysis.variables import Variables
 
 # In ink: the argument of a function that gets a name, the derivative that is too long to write
 # into the next one, and the saving for which a result is given a second time.
-_NAMED = 6
+_NAMED, _NAMED_IN_PAIRS = 6, 4
 _TOO_LONG = 60
 _SAVING = 3
 # In nodes.
@@ -182,7 +182,9 @@ class Working:
 
     def _named(self, formula: sp.Expr) -> sp.Expr:
         has_sum = any(not isinstance(x, Pick) for x in formula.atoms(RowFunction))
-        is_long = (cost(formula) >= _NAMED or has_sum) and not reads_j(formula)
+        # What is in a sum over j is written again at j.
+        least = _NAMED_IN_PAIRS if self._derivation.loss.has(OverJ) else _NAMED
+        is_long = (cost(formula) >= least or has_sum) and not reads_j(formula)
         if not (is_long and self.variables.moves(formula)):
             return formula
         if not (known := [x for x in self.parts if self.variables.formulas[x] == formula]):

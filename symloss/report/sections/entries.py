@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 import sympy as sp
 
-from symloss.language.rows import Element
 from symloss.report.analysis.entries import Entries, in_column
-from symloss.report.analysis.forms import COLUMN, THE_LOSS, Slope
-from symloss.report.document import Block, Inline, say
+from symloss.report.analysis.forms import THE_LOSS, Slope
+from symloss.report.document import Block, say
 from symloss.report.sections.symbols import explained
 from symloss.report.subject import Subject
 from symloss.report.typeset import math as m
@@ -29,19 +28,19 @@ def _lines(subject: Subject, entries: Entries) -> Iterator[Line]:
             yield from ((m.EMPTY, step) for step in rest)
 
 
+def rates(subject: Subject, entries: Entries) -> Iterator[Block]:
+    """The derivatives of the intermediates, unless they were given before."""
+    told = subject.notation.explained
+    if new := [line for line in entries.rates.items() if line not in told]:
+        told.update(new)
+        yield say("Term by term, the intermediates have the derivatives")
+        yield from explained(subject, *new, variables=entries.variables)
+
+
 def hessian(subject: Subject, entries: Entries) -> Iterator[Block]:
-    variables = entries.variables
-    text: list[Inline] = ["For the Hessian, differentiate the gradient once more"]
-    if vectors := [x for x in subject.wrt if isinstance(x, Element)]:
-        text += [", in ", subject.show(in_column(vectors[0])), ". Of a sum over the elements "]
-        text += ["themselves, only the term at ", subject.show(COLUMN), " is left"]
-    if entries.rates:
-        yield say(*text, ". So the intermediates have the derivatives")
-        yield from explained(subject, *entries.rates.items(), variables=variables)
-        yield say("and the Hessian has the entries")
-    else:
-        yield say(*text, ":")
-    yield from explained(subject, *_lines(subject, entries), variables=variables)
+    yield from rates(subject, entries)
+    yield say("Differentiating the gradient once more gives the entries of the Hessian:")
+    yield from explained(subject, *_lines(subject, entries), variables=entries.variables)
     if subject.derivation.steps:
         yield say(
             "The score of the likelihood is minus the gradient, and its observed information is "

@@ -12,6 +12,7 @@ from symloss.accuracy.bound import ULPS
 from symloss.derive import rules
 from symloss.derive.derivation import Derivation
 from symloss.derive.engine import Rewrite, Rewriter
+from symloss.derive.intermediates import Intermediate
 from symloss.derive.row_functions import LogSoftmax, LogSumExp, Shift
 from symloss.derive.terms import size, terms
 from symloss.ir.graph import walk
@@ -71,7 +72,7 @@ def stable_forms(subject: Subject) -> Iterator[Block]:
             (partial(LOSS, x, x), h) for x, h in zip(shown, stable.hessian_diagonal, strict=True)
         ],
     }
-    long = [name for name, lines in groups.items() if _distinct(lines) > _MAX_PRINTED]
+    long = [name for name, lines in groups.items() if _is_long(lines)]
     lines = [line for name, group in groups.items() if name not in long for line in group]
     if lines:
         yield say("The kernel evaluates")
@@ -89,8 +90,10 @@ def stable_forms(subject: Subject) -> Iterator[Block]:
         )
 
 
-def _distinct(lines: list[tuple[Math, sp.Expr]]) -> int:
-    return len({node for _, x in lines for node in sp.preorder_traversal(x) if node.args})
+def _is_long(lines: list[tuple[Math, sp.Expr]]) -> bool:
+    """The generator's own intermediates each stand for a formula that was too long for it."""
+    nodes = {node for _, x in lines for node in sp.preorder_traversal(x) if node.args}
+    return len(nodes) > _MAX_PRINTED or any(isinstance(x, Intermediate) for x in nodes)
 
 
 def _telling_rewrites(derivation: Derivation) -> list[Rewrite]:
@@ -106,7 +109,7 @@ def _telling_rewrites(derivation: Derivation) -> list[Rewrite]:
         shared = sp.Add(*(set(terms(rewrite.before)) & set(terms(rewrite.after))))
         before, after = rewrite.before - shared, rewrite.after - shared
         # A table has no room to say what a shift or a free j is.
-        if any(x.has(Shift) or reads_j(x) for x in (before, after)):
+        if any(x.has(Shift, Intermediate) or reads_j(x) for x in (before, after)):
             continue
         if before != after and max(size(before), size(after)) <= _MAX_REWRITTEN:
             chosen.setdefault(rewrite.rule.name, Rewrite(rewrite.rule, before, after))

@@ -43,6 +43,7 @@ _SPECIAL = {
     "trigamma": "the trigamma function",
     "gamma": "the gamma function",
     "beta": "the beta function",
+    "besseli": "the modified Bessel function of the first kind, with its order first",
     "erf": "the error function",
     "erfc": "the complementary error function",
 }
@@ -106,6 +107,7 @@ def conventions(subject: Subject) -> list[Inline]:
             " run over them. ",
         ]
     if subject.notation.has_pairs:
+        text += ["Like ", literal("k"), ", ", literal("l"), " is any one position. "]
         text += ["A condition below a sum keeps the terms at which it holds. "]
         text += ["One sample is one set of these vectors. "]
     if subject.derivation.steps:

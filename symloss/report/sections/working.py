@@ -8,6 +8,7 @@ from symloss.language.rows import is_vector
 from symloss.report.analysis.forms import Slope
 from symloss.report.analysis.working import Case, SecondOrder, Working
 from symloss.report.document import Block, Inline, listed, say
+from symloss.report.sections.entries import rates
 from symloss.report.sections.symbols import explained, slope_rules
 from symloss.report.subject import Subject
 from symloss.report.typeset import math as m
@@ -24,6 +25,8 @@ def gradient(subject: Subject, working: Working) -> Iterator[Block]:
         yield say("For short, write")
         parts = [(x, variables.formulas[x]) for x in working.parts]
         yield from explained(subject, *parts, variables=variables)
+    if subject.entries:
+        yield from rates(subject, subject.entries)
     inline, displayed = _local_slopes(subject, working)
     names = [subject.whole(variables.unmasked(x)) for x in working.intermediates[::-1]]
     has_vectors = any(map(is_vector, working.intermediates))

@@ -1,6 +1,7 @@
 """Sums, products and powers, ordered and bracketed as a person would write them."""
 
 import abc
+import functools
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,9 +10,9 @@ import sympy as sp
 from symloss.derive.kinks import InverseLength
 from symloss.derive.row_functions import Others
 from symloss.derive.terms import base_and_power, factors, size, terms
-from symloss.language.pairs import AtJ, OverJ, RowMax
+from symloss.language.pairs import AtJ, OverJ, RowMax, reads_i, reads_j, transposed
 from symloss.language.rows import POSITION, Element, Pick, RowProduct, RowSum, is_vector
-from symloss.report.analysis.forms import Diagonal, Outer, Slope, computable
+from symloss.report.analysis.forms import COLUMN, Diagonal, Indicator, Outer, Slope, computable
 from symloss.report.typeset import math as m
 from symloss.report.typeset.math import Math, fenced, literal
 from symloss.report.typeset.notation import Notation
@@ -46,6 +47,12 @@ def content(total: sp.Expr) -> sp.Expr:
     return scale if is_common else sp.S.One
 
 
+@functools.lru_cache(maxsize=4096)
+def as_vector(node: sp.Basic) -> sp.Basic:
+    """The vector whose element at j this is, or else the node itself."""
+    return transposed(node) if reads_j(node) and not reads_i(node) else node
+
+
 def _is_plain_sum(node: sp.Basic) -> bool:
     """A sum of what can be written as a whole vector."""
     return isinstance(node, RowSum) and not node.has(OverJ, POSITION)
@@ -72,7 +79,8 @@ class Arithmetic(abc.ABC):
 
     def is_letter(self, node: sp.Basic) -> bool:
         notation = self.notation
-        return node in self.named or (node in notation.letters and node not in notation.shorthands)
+        is_fixed = node in notation.letters and node not in notation.shorthands
+        return is_fixed or as_vector(node) in self.named
 
     def is_negated_letter(self, node: Any) -> bool:
         return bool(self.named and node.is_Add and -node in self.named)
@@ -231,7 +239,8 @@ class Arithmetic(abc.ABC):
 
     def _order(self, base: sp.Expr) -> tuple[Any, ...]:
         last = base.has(Diagonal, Outer, Slope)
-        kind = (last, self._is_big(base), self.trails(base), is_vector(base))
+        kind: tuple[bool, ...] = (last, self._is_big(base), self.trails(base), isinstance(base, Indicator))
+        kind += (base.has(COLUMN), is_vector(base))
         return *kind, self.rank(base), self._bulk(base), sp.default_sort_key(base)
 
     def _bulk(self, node: sp.Basic) -> int:

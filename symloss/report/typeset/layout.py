@@ -11,7 +11,7 @@ from symloss.derive.kinks import Where
 from symloss.language.pairs import AtJ, reads_j
 from symloss.report.analysis.forms import Diagonal, Outer, Slope
 from symloss.report.document import Display, Equation
-from symloss.report.typeset.arithmetic import Place, is_squared_norm
+from symloss.report.typeset.arithmetic import Place, as_vector, is_squared_norm
 from symloss.report.typeset.math import EMPTY, EQUALS, Math
 from symloss.report.typeset.notation import Notation
 from symloss.report.typeset.printer import MathPrinter
@@ -98,7 +98,7 @@ class Layout:
 
     def _name(self, node: sp.Basic) -> None:
         printer = self.printer
-        node = -node if node.is_Add and printer.is_negative(node) else node
+        node = as_vector(-node if node.is_Add and printer.is_negative(node) else node)
         if not (printer.is_letter(node) or (node.is_Add and printer.is_letter(-node))):
             self.notation.abbreviate(node)
             printer.named.add(node)

@@ -18,7 +18,6 @@ from symloss.language.pairs import (
     RowMax,
     SumOverJ,
     TransposedAtMax,
-    reads_i,
     reads_j,
 )
 from symloss.language.rows import OneHot, Pick, Position, RowProduct, RowSum, is_vector
@@ -40,6 +39,7 @@ from symloss.report.typeset.arithmetic import (
     TOP,
     Arithmetic,
     Place,
+    as_vector,
     content,
     is_dot,
     is_squared_norm,
@@ -101,12 +101,12 @@ class MathPrinter(Arithmetic):
         return self.in_full(node, at)
 
     def letter(self, node: sp.Basic, at: Place = TOP) -> Math:
+        if (vector := as_vector(node)) != node:
+            return self.letter(vector, replace(at, index=at.other))
         self.used.add(node)
         whole = node.has(Diagonal, Outer) or (is_vector(node) and at.index is None)
         indices = [at.index] if is_vector(node) and at.index and not whole else []
-        if reads_j(node):
-            indices = [*indices[: reads_i(node)], at.other]
-        indices += [_CONSTANTS[COLUMN]] * node.has(COLUMN)
+        indices += [at.other] * reads_j(node) + [_CONSTANTS[COLUMN]] * node.has(COLUMN)
         return self.notation.letters[node].show(*indices, bold=whole)
 
     def factor(self, node: sp.Expr, at: Place = TOP) -> Math:

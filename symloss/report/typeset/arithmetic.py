@@ -1,6 +1,7 @@
 """Sums, products and powers, ordered and bracketed as a person would write them."""
 
 import abc
+import functools
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,13 +10,14 @@ import sympy as sp
 from symloss.derive.kinks import InverseLength
 from symloss.derive.row_functions import Others
 from symloss.derive.terms import base_and_power, factors, size, terms
-from symloss.language.rows import Element, Pick, RowProduct, RowSum, is_vector
-from symloss.report.analysis.forms import Diagonal, Outer, Slope, computable
+from symloss.language.pairs import AtJ, OverJ, RowMax, reads_i, reads_j, transposed
+from symloss.language.rows import POSITION, Element, Pick, RowProduct, RowSum, is_vector
+from symloss.report.analysis.forms import COLUMN, Diagonal, Indicator, Outer, Slope, computable
 from symloss.report.typeset import math as m
 from symloss.report.typeset.math import Math, fenced, literal
 from symloss.report.typeset.notation import Notation
 
-INDEX = literal("k")
+INDEX, SECOND = literal("k"), literal("j")
 _PLAIN_DIVISOR = 7
 Power = tuple[sp.Expr, sp.Expr]
 
@@ -30,6 +32,8 @@ class Place:
     small: bool = False
     # How many sums over columns are open.
     depth: int = 0
+    # The second position of a pair.
+    other: Math = SECOND
 
 
 TOP = Place()
@@ -43,12 +47,23 @@ def content(total: sp.Expr) -> sp.Expr:
     return scale if is_common else sp.S.One
 
 
+@functools.lru_cache(maxsize=4096)
+def as_vector(node: sp.Basic) -> sp.Basic:
+    """The vector whose element at j this is, or else the node itself."""
+    return transposed(node) if reads_j(node) and not reads_i(node) else node
+
+
+def _is_plain_sum(node: sp.Basic) -> bool:
+    """A sum of what can be written as a whole vector."""
+    return isinstance(node, RowSum) and not node.has(OverJ, POSITION)
+
+
 def is_squared_norm(node: sp.Basic) -> bool:
-    return isinstance(node, RowSum) and base_and_power(node.args[0])[1] == 2
+    return _is_plain_sum(node) and base_and_power(node.args[0])[1] == 2
 
 
 def is_dot(node: sp.Basic) -> bool:
-    pair = factors(node.args[0]) if isinstance(node, RowSum) else ()
+    pair = factors(node.args[0]) if _is_plain_sum(node) else ()
     return len(pair) == 2 and all(isinstance(x, Element) for x in pair)
 
 
@@ -64,7 +79,8 @@ class Arithmetic(abc.ABC):
 
     def is_letter(self, node: sp.Basic) -> bool:
         notation = self.notation
-        return node in self.named or (node in notation.letters and node not in notation.shorthands)
+        is_fixed = node in notation.letters and node not in notation.shorthands
+        return is_fixed or as_vector(node) in self.named
 
     def is_negated_letter(self, node: Any) -> bool:
         return bool(self.named and node.is_Add and -node in self.named)
@@ -194,14 +210,14 @@ class Arithmetic(abc.ABC):
         """A sum or product sign, which reaches over what follows."""
         if self.is_letter(node) or is_dot(node) or is_squared_norm(node):
             return False
-        if isinstance(node, Pick):
+        if isinstance(node, Pick | AtJ):
             return self._is_big(node.args[0])
-        return isinstance(node, RowSum | RowProduct | Others)
+        return isinstance(node, RowSum | RowProduct | Others | OverJ | RowMax)
 
     def _is_closed(self, node: sp.Expr) -> bool:
         if self.is_letter(node) or (node.is_Atom and not node.is_Number):
             return True
-        if isinstance(node, Pick):
+        if isinstance(node, Pick | AtJ):
             return self._is_closed(node.args[0])
         if isinstance(node, sp.exp | sp.log | sp.factorial | RowSum) or self._is_big(node):
             return False
@@ -223,12 +239,15 @@ class Arithmetic(abc.ABC):
 
     def _order(self, base: sp.Expr) -> tuple[Any, ...]:
         last = base.has(Diagonal, Outer, Slope)
-        kind = (last, self._is_big(base), self.trails(base), is_vector(base))
+        kind: tuple[bool, ...] = (last, self._is_big(base), self.trails(base), isinstance(base, Indicator))
+        kind += (base.has(COLUMN), is_vector(base))
         return *kind, self.rank(base), self._bulk(base), sp.default_sort_key(base)
 
     def _bulk(self, node: sp.Basic) -> int:
         if node.is_Number:
             return 0
+        if isinstance(node, AtJ):
+            return self._bulk(node.args[0])
         if self.is_letter(node) or isinstance(node, Slope) or not node.args:
             return 1
         return sum(map(self._bulk, node.args)) + (not node.is_Mul)

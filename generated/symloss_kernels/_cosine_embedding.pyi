@@ -36,6 +36,7 @@ class _cosine_embedding(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> Any:
         """Aligns similar pairs (+1), and holds the cosine of dissimilar ones (-1) below a margin.
 
@@ -65,6 +66,7 @@ class _cosine_embedding(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> Any:
         """The loss."""
 
@@ -79,6 +81,7 @@ class _cosine_embedding(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> tuple[Any, Any]:
         """The gradient of the loss.
 
@@ -96,6 +99,7 @@ class _cosine_embedding(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> tuple[Any, tuple[Any, Any]]:
         """The loss and its gradient, in one pass.
 
@@ -113,6 +117,7 @@ class _cosine_embedding(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> tuple[tuple[Any, Any], tuple[Any, Any]]:
         """The gradient and the diagonal of the Hessian.
 
@@ -131,6 +136,7 @@ class _cosine_embedding(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> tuple[Any, Any]:
         """The product of the Hessian and `vector`.
 

@@ -37,6 +37,7 @@ class _cross_entropy(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> Any:
         """Cross-entropy of logits against a class label, from the categorical likelihood.
 
@@ -67,6 +68,7 @@ class _cross_entropy(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> Any:
         """The loss."""
 
@@ -82,6 +84,7 @@ class _cross_entropy(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> Any:
         """The gradient of the loss."""
 
@@ -97,6 +100,7 @@ class _cross_entropy(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> tuple[Any, Any]:
         """The loss and its gradient, in one pass."""
 
@@ -112,6 +116,7 @@ class _cross_entropy(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> tuple[Any, Any]:
         """The gradient and the diagonal of the Hessian."""
 
@@ -128,6 +133,7 @@ class _cross_entropy(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> Any:
         """The product of the Hessian and `vector`."""
 

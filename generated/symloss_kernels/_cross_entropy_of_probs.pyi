@@ -27,6 +27,7 @@ class _cross_entropy_of_probs(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> Any:
         """Cross-entropy of probabilities, from the categorical likelihood.
 
@@ -47,6 +48,7 @@ class _cross_entropy_of_probs(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> Any:
         """The loss."""
 
@@ -59,6 +61,7 @@ class _cross_entropy_of_probs(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> Any:
         """The gradient of the loss."""
 
@@ -71,6 +74,7 @@ class _cross_entropy_of_probs(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> tuple[Any, Any]:
         """The loss and its gradient, in one pass."""
 
@@ -83,6 +87,7 @@ class _cross_entropy_of_probs(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> tuple[Any, Any]:
         """The gradient and the diagonal of the Hessian."""
 
@@ -96,6 +101,7 @@ class _cross_entropy_of_probs(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> Any:
         """The product of the Hessian and `vector`."""
 

@@ -32,6 +32,7 @@ class _soft_cross_entropy(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> Any:
         """Cross-entropy of logits against class probabilities, from the categorical likelihood.
 
@@ -57,6 +58,7 @@ class _soft_cross_entropy(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> Any:
         """The loss."""
 
@@ -71,6 +73,7 @@ class _soft_cross_entropy(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> Any:
         """The gradient of the loss."""
 
@@ -85,6 +88,7 @@ class _soft_cross_entropy(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> tuple[Any, Any]:
         """The loss and its gradient, in one pass."""
 
@@ -99,6 +103,7 @@ class _soft_cross_entropy(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> tuple[Any, Any]:
         """The gradient and the diagonal of the Hessian."""
 
@@ -114,6 +119,7 @@ class _soft_cross_entropy(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> Any:
         """The product of the Hessian and `vector`."""
 

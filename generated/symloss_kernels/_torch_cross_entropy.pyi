@@ -31,6 +31,7 @@ class _torch_cross_entropy(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> Any:
         """Cross-entropy of logits against a class label, with class weights of either sign.
 
@@ -55,6 +56,7 @@ class _torch_cross_entropy(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> Any:
         """The loss."""
 
@@ -69,6 +71,7 @@ class _torch_cross_entropy(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> Any:
         """The gradient of the loss."""
 
@@ -83,6 +86,7 @@ class _torch_cross_entropy(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> tuple[Any, Any]:
         """The loss and its gradient, in one pass."""
 
@@ -97,6 +101,7 @@ class _torch_cross_entropy(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> tuple[Any, Any]:
         """The gradient and the diagonal of the Hessian."""
 
@@ -112,6 +117,7 @@ class _torch_cross_entropy(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> Any:
         """The product of the Hessian and `vector`."""
 

@@ -35,6 +35,7 @@ class _torch_smoothed_cross_entropy(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> Any:
         """Cross-entropy of logits against a smoothed label, with class weights of either sign.
 
@@ -63,6 +64,7 @@ class _torch_smoothed_cross_entropy(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> Any:
         """The loss."""
 
@@ -78,6 +80,7 @@ class _torch_smoothed_cross_entropy(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> Any:
         """The gradient of the loss."""
 
@@ -93,6 +96,7 @@ class _torch_smoothed_cross_entropy(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> tuple[Any, Any]:
         """The loss and its gradient, in one pass."""
 
@@ -108,6 +112,7 @@ class _torch_smoothed_cross_entropy(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> tuple[Any, Any]:
         """The gradient and the diagonal of the Hessian."""
 
@@ -124,6 +129,7 @@ class _torch_smoothed_cross_entropy(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> Any:
         """The product of the Hessian and `vector`."""
 

@@ -40,8 +40,9 @@ def value(input_, target, class_weight, label_smoothing):
     loss_part = label_smoothing * (1 / row_length())
     loss_part_2 = below_max(input_)
     log_softmax = loss_part_2 - log1p(row_rest(exp(loss_part_2)))
-    loss_part_3 = (loss_part + (1 - label_smoothing) * target) * log_softmax
-    return -row_sum(times(class_weight, loss_part_3))
+    loss_part_3 = loss_part + (1 - label_smoothing) * target
+    loss_part_4 = times(class_weight, times(loss_part_3, log_softmax))
+    return -row_sum(loss_part_4)
 
 
 def gradient(input_, target, class_weight, label_smoothing):

@@ -32,6 +32,7 @@ class _torch_soft_cross_entropy_both(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> Any:
         """Cross-entropy of logits against class probabilities.
 
@@ -57,6 +58,7 @@ class _torch_soft_cross_entropy_both(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> Any:
         """The loss."""
 
@@ -71,6 +73,7 @@ class _torch_soft_cross_entropy_both(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> tuple[Any, Any]:
         """The gradient of the loss.
 
@@ -88,6 +91,7 @@ class _torch_soft_cross_entropy_both(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> tuple[Any, tuple[Any, Any]]:
         """The loss and its gradient, in one pass.
 
@@ -105,6 +109,7 @@ class _torch_soft_cross_entropy_both(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> tuple[tuple[Any, Any], tuple[Any, Any]]:
         """The gradient and the diagonal of the Hessian.
 
@@ -123,6 +128,7 @@ class _torch_soft_cross_entropy_both(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> tuple[Any, Any]:
         """The product of the Hessian and `vector`.
 

@@ -32,6 +32,7 @@ class _triplet_margin(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> Any:
         """Asks that the positive be nearer the anchor than the negative is, by a margin.
 
@@ -57,6 +58,7 @@ class _triplet_margin(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> Any:
         """The loss."""
 
@@ -71,6 +73,7 @@ class _triplet_margin(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> tuple[Any, Any, Any]:
         """The gradient of the loss.
 
@@ -88,6 +91,7 @@ class _triplet_margin(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> tuple[Any, tuple[Any, Any, Any]]:
         """The loss and its gradient, in one pass.
 
@@ -105,6 +109,7 @@ class _triplet_margin(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> tuple[tuple[Any, Any, Any], tuple[Any, Any, Any]]:
         """The gradient and the diagonal of the Hessian.
 
@@ -123,6 +128,7 @@ class _triplet_margin(Kernel):
         sample_weight: ArrayLike | None = None,
         out: Any = None,
         n_threads: int | None = None,
+        groups: Any = None,
     ) -> tuple[Any, Any, Any]:
         """The product of the Hessian and `vector`.
 

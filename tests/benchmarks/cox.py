@@ -32,7 +32,7 @@ def peers(X, days, event):
     with contextlib.suppress(ImportError):
         from skglm import CoxEstimator
 
-        model = CoxEstimator(alpha=0.0, l1_ratio=0.0, method="efron", tol=1e-8)
+        model = CoxEstimator(alpha=1e-12, l1_ratio=0.0, method="efron", tol=1e-8)
         fits["skglm"] = lambda: model.fit(X, np.c_[days, event]).coef_
     return fits
 

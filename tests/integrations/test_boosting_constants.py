@@ -96,3 +96,17 @@ def test_a_learned_number_stays_in_its_domain(host):
     residuals = y - host.predict(booster, X)
     assert booster.constants["sigma"] == pytest.approx(residuals.std(), rel=0.03)
     assert residuals.std() < 0.25
+
+
+@pytest.mark.slow
+def test_a_learned_number_beside_groups():
+    @sl.loss(wrt=("score", "spread"))
+    def centred(score: sl.Vector[sl.Real], y: sl.Vector[sl.Real], *, spread: sl.Positive = 1.0):
+        residual = y - score
+        return sl.sum((residual - sl.mean(residual)) ** 2 / spread + sp.log(spread))
+
+    host, ids = LightGBM(), np.arange(len(X)) % 30
+    y = SIGNAL + 10 * ids + rng.normal(size=len(X)) / 2
+    booster = host.train(centred, host.adapter.Dataset(X, (y,), groups=ids))
+    assert booster.constants["spread"] == pytest.approx(0.25, rel=0.15)
+    assert np.std(host.predict(booster, X) - SIGNAL) < 0.15

@@ -1,6 +1,7 @@
 """What a linear model does differently where the loss couples the samples of a group."""
 
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,11 @@ from scipy import sparse
 from symloss.integrations.linear.problem import NoCovariance
 from symloss.integrations.scores.grouped import GroupedSamples
 from symloss.integrations.scores.loss import Samples, ScoreLoss
+from symloss.system.cores import core_count
 
 # So many of the Hessian's columns share one pass over X.
 _BATCH = 16
+_LONG = 4096
 
 
 def within_groups(
@@ -39,19 +42,21 @@ def hessian(
     """One Hessian product for each coefficient. `free` marks them, by score and by column."""
     length, count = scores.shape
     width, rows = matrix.shape[1], []
-    for batch in itertools.batched(zip(*np.nonzero(free), strict=True), _BATCH, strict=False):
-        products = np.empty((len(batch), count, length))
-        for product, (score, column) in zip(products, batch, strict=True):
-            direction = np.zeros(scores.shape, order="F")
-            if column == width:
-                direction[:, score] = 1
-            else:
-                values = matrix[:, column]
-                direction[:, score] = values.toarray() if sparse.issparse(values) else values
-            product[:] = loss.hessian_product(scores, samples, direction).T
-        flat = products.reshape(-1, length)
-        sums = np.c_[flat @ matrix, flat.sum(axis=1)]
-        rows.append(sums.reshape(len(batch), count, -1)[:, free])
+    # A scan along one row is serial, so the products run side by side.
+    workers = core_count() if length >= _LONG else 1
+
+    def product(score: int, column: int) -> np.ndarray:
+        direction = np.zeros(scores.shape, order="F")
+        values: Any = matrix[:, column] if column < width else 1
+        direction[:, score] = values.toarray() if sparse.issparse(values) else values
+        with np.errstate(all="ignore"):
+            return loss.hessian_product(scores, samples, direction, n_threads=1).T
+
+    with ThreadPoolExecutor(workers) as pool:
+        for batch in itertools.batched(np.argwhere(free), _BATCH, strict=False):
+            flat = np.concatenate(list(pool.map(product, *np.transpose(batch))))
+            sums = np.c_[flat @ matrix, flat.sum(axis=1)]
+            rows.append(sums.reshape(len(batch), count, -1)[:, free])
     result = np.concatenate(rows)
     return (result + result.T) / 2
 

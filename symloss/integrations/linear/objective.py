@@ -338,7 +338,8 @@ class LinearObjective:
         return (gradients.T @ gradients).toarray()
 
     def score_units(self, point: Point) -> np.ndarray:
-        rows = self.samples.some_rows(4096)
+        # A part of a group may lack the element that its label points at.
+        rows = slice(None) if self.loss.is_grouped else self.samples.some_rows(4096)
         few = self.samples[rows].unweighted()
         derivatives = self.loss.gradient_and_diagonal(point.scores[rows], few)
         # A sample of weight 0 may lie outside the support.

@@ -218,7 +218,8 @@ def _in_groups(kernel: Kernel, method: Method, given: dict[str, Any]) -> _Cut:
         ids = groups.ids[groups.codes]
     # The parameters and the dtypes are checked on no groups at all.
     columns = max((np.size(given[x.name]) for x in signature.parameters), default=1)
-    flat, empty = {}, {}
+    flat: dict[str, Any] = {}
+    empty = {}
     for array in (*method.arrays(signature), WEIGHT):
         x = given[array.name]
         if array.learned and array.vector:

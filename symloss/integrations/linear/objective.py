@@ -262,7 +262,7 @@ class LinearObjective:
         return Point(np.array(x), float(value), gradient, matrix, scores)
 
     @property
-    def _threads(self) -> dict[str, int]:
+    def _threads(self) -> dict[str, Any]:
         """Blocks run side by side already."""
         return {} if self.design.is_whole else {"n_threads": 1}
 

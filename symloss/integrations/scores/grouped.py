@@ -39,7 +39,7 @@ class GroupedSamples(Samples):
         return self if self.weight is None else GroupedSamples(self.arrays, None, self.groups)
 
     def equals(self, other: Samples) -> bool:
-        ids = getattr(other, "ids", None)
+        ids: Any = getattr(other, "ids", None)
         return super().equals(other) and (self.ids is ids or np.array_equal(self.ids, ids))
 
     def some_rows(self, count: int) -> np.ndarray:

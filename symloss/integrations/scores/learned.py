@@ -1,6 +1,7 @@
 """A learned vector, such as cut points, as columns of the scores: how many, and where to start."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,7 @@ def shapes(length: int) -> Iterator[np.ndarray]:
     yield from (rising, np.zeros(length), -rising)
 
 
-def shortest_length(signature: Signature, name: str, inputs: dict[str, np.ndarray]) -> int:
+def shortest_length(signature: Signature, name: str, inputs: dict[str, Any]) -> int:
     """The least at which the observations and the parameters meet the loss's relations."""
     relations = [x for x in signature.requires if x.reads <= {name, *inputs}]
     conditions = [relation_nodes(x, signature, Type.FLOAT64)[0] for x in relations]

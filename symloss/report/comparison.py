@@ -41,14 +41,15 @@ def comparison_blocks(builts: Sequence[Built], data: Observations) -> Iterator[B
     subjects = [Subject(built.derivation) for built in builts]
     plain = [subject.plain for subject in subjects]
     fitted = [x for x in plain if suits(data, x.definition.signature)]
+    typical = [x for x in plain if x.has_typical_element]
     # A fitted likelihood gets a plot of its own.
-    unplotted = [x for x in plain if not (x in fitted and x.derivation.steps)]
+    unplotted = [x for x in typical if not (x in fitted and x.derivation.steps)]
     sections = {
         "Notation": _notation(subjects),
         "Side by side": itertools.chain(_side_by_side(subjects, builts), plots.overlay(unplotted)),
-        "How they are related": _relations(subjects),
+        "How they are related": _relations([x for x in subjects if x.has_typical_element]),
         "Fitted to data": (block for x in fitted for block in fits.fit(x, data)),
-        "Tails": tails.tails(plain),
+        "Tails": tails.tails(typical),
         "Derivations": (block for x in plain for block in _derivation(x, len(plain) <= 2)),
     }
     for title, blocks in sections.items():
@@ -105,16 +106,7 @@ def _side_by_side(subjects: list[Subject], builts: Sequence[Built]) -> Iterator[
                 _cell(subject, gradient),
             ]
         )
-        best = shape.best_constants(subject).get(x)
-        constant = shape.constant_in_brief(subject, x, best) if best else ["no closed form found"]
-        traits.append(
-            [
-                [subject.name],
-                [shape.convexity_in_brief(subject)],
-                constant,
-                [built.checks.grade],
-            ]
-        )
+        traits.append([[subject.name], *_traits(subject, x), [built.checks.grade]])
     yield Table([["Loss"], ["Of one sample"], ["In"], ["Gradient"]], formulas)
     yield say(
         "If the prediction is linear in some weights, the gradient in those is this one times the "
@@ -122,6 +114,15 @@ def _side_by_side(subjects: list[Subject], builts: Sequence[Built]) -> Iterator[
         "up to 0; a bar is the mean over the samples."
     )
     yield Table([["Loss"], ["Convex"], ["Best constant"], ["Kernel's accuracy"]], traits)
+
+
+def _traits(subject: Subject, x: sp.Symbol) -> list[Text]:
+    """Convexity and the best constant."""
+    if not subject.has_typical_element:
+        return [["not examined"]] * 2
+    best = shape.best_constants(subject).get(x)
+    constant = shape.constant_in_brief(subject, x, best) if best else ["no closed form found"]
+    return [[shape.convexity_in_brief(subject)], constant]
 
 
 def _cell(subject: Subject, formula: sp.Expr | None) -> Text:

@@ -68,7 +68,17 @@ def test_each_catalogue_loss_has_a_checked_hessian_and_no_debris(name):
         assert subject.hessian or entries
     forms = [subject.loss, *subject.familiar.gradient, *subject.hessian.values(), *entries]
     text = " ".join(subject.show(x).text for x in forms).lower()
-    for debris in ("where", "pick", "rowsum", "others", "piecewise", "antilog", "**", "expm1", "atj"):
+    for debris in (
+        "where",
+        "pick",
+        "rowsum",
+        "others",
+        "piecewise",
+        "antilog",
+        "**",
+        "expm1",
+        "atj",
+    ):
         assert debris not in text
 
 

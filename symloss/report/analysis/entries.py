@@ -15,8 +15,17 @@ from symloss.derive.calculus import tangent
 from symloss.derive.derivation import Derivation, direction_symbols, translated
 from symloss.derive.kinks import Where
 from symloss.derive.terms import factors, partition, size, terms
-from symloss.language.pairs import AtJ, SumOverJ, at_j, reads_i, reads_j
-from symloss.language.rows import Element, OneHot, Pick, RowFunction, RowSum, is_vector
+from symloss.language.pairs import (
+    AtJ,
+    AtMax,
+    SumOverJ,
+    TransposedAtMax,
+    at_j,
+    reads_i,
+    reads_j,
+    transposed,
+)
+from symloss.language.rows import Element, OneHot, Pick, RowFunction, RowSum, is_vector, outer_nodes
 from symloss.report.analysis.forms import COLUMN, Indicator, Slope, computable
 from symloss.report.analysis.numbers import COLUMNS, Numbers
 from symloss.report.analysis.shortening import cost, simplest
@@ -125,9 +134,22 @@ def _spread(node: sp.Expr) -> list[sp.Expr]:
 def _over_j(term: sp.Expr, condition: Any) -> sp.Expr:
     if (one := AtJ(OneHot(COLUMN))) in factors(term):
         rest = Indicator(condition) * term / one
+        rest = rest.xreplace({x: _as_test(x) for x in outer_nodes(rest) if _is_pair_at_max(x)})
         return _at_column(rest, lambda x: x.args[0] if isinstance(x, AtJ) else None)
     tests, rest = partition(term, lambda x: isinstance(x, Indicator) and reads_j(x))
-    return SumOverJ(rest, sp.And(condition, *(x.args[0] for x in factors(tests) if x != 1)))
+    inside, outside = partition(rest, reads_j)
+    condition = sp.And(condition, *(x.args[0] for x in factors(tests) if x != 1))
+    return outside * SumOverJ(inside, condition)
+
+
+def _is_pair_at_max(node: sp.Basic) -> bool:
+    return isinstance(node, AtMax) and reads_j(node)
+
+
+def _as_test(attains: sp.Expr) -> sp.Expr:
+    (largest,) = attains.args
+    test = Indicator(sp.Eq(largest.args[0], largest))
+    return transposed(test) if isinstance(attains, TransposedAtMax) else test
 
 
 def _over_row(term: sp.Expr) -> sp.Expr:

@@ -10,7 +10,7 @@ from symloss.derive.facts import Bounds, Facts
 from symloss.derive.kinks import Extreme
 from symloss.derive.terms import size
 from symloss.language.definition import Definition
-from symloss.language.pairs import AtJ, Constant, OverJ, at_j, reads_j
+from symloss.language.pairs import AtJ, AtMax, Constant, OverJ, at_j, reads_j
 from symloss.language.primitive import Primitive
 from symloss.language.rows import Element, Scalar, is_vector
 from symloss.report.analysis.forms import LETTERED, Softmax, computable
@@ -101,7 +101,9 @@ class Variables:
                 expression = expression.xreplace(names)
                 if not only_whole or formula.is_Pow or isinstance(formula, sp.exp):
                     expression = min(expression, expression.subs([*names.items()]), key=cost)
-        return expression
+        # These read the terms of a maximum, which its name would hide.
+        named = (x for x in expression.atoms(AtMax) if x.args[0] in self.formulas)
+        return expression.xreplace({x: x.func(self.formulas[x.args[0]]) for x in named})
 
     def recognised(self, expression: sp.Expr, numbers: Numbers) -> sp.Expr:
         """Folded, also where a rewrite turned a variable into the call of a stable function."""

@@ -56,7 +56,7 @@ def _hessian(subject: Subject, working: Working | None, of: Math) -> Iterator[Bl
     variables = working.variables if working else subject.variables
     lines = [(x, variables.folded(y)) for x, y in _folded(subject, _hessian_lines(subject, of))]
     if not lines:
-        yield say("The Hessian is too long to print. The generated module has it in full.")
+        yield say("No short form of the Hessian was found. The generated module has it in full.")
         return
     rules = slope_rules(subject, subject.familiar.gradient)
     name: list[Inline] = [" of ", of] if subject.familiar.chain else []

@@ -11,7 +11,15 @@ from symloss.ir.signature import Array, Parameter
 from symloss.language.pairs import AtMax, Constant
 from symloss.language.primitive import Primitive, UserPrimitive
 from symloss.language.rows import Element, OneHot, RowFunction, RowSum, is_vector
-from symloss.report.analysis.forms import Antilog, Diagonal, Expit, Indicator, Outer, Softmax, computable
+from symloss.report.analysis.forms import (
+    Antilog,
+    Diagonal,
+    Expit,
+    Indicator,
+    Outer,
+    Softmax,
+    computable,
+)
 from symloss.report.analysis.variables import Variables
 from symloss.report.document import Block, Code, Display, Equation, Inline, Table, Text, listed, say
 from symloss.report.subject import Subject

@@ -238,8 +238,13 @@ class Arithmetic(abc.ABC):
         return bool(is_fraction or self._is_big(node) or any(map(self._is_tall, node.args)))
 
     def _order(self, base: sp.Expr) -> tuple[Any, ...]:
-        last = base.has(Diagonal, Outer, Slope)
-        kind: tuple[bool, ...] = (last, self._is_big(base), self.trails(base), isinstance(base, Indicator))
+        last = base.has(Diagonal, Outer) or (base.has(Slope) and not self.is_letter(base))
+        kind: tuple[bool, ...] = (
+            last,
+            self._is_big(base),
+            self.trails(base),
+            isinstance(base, Indicator),
+        )
         kind += (base.has(COLUMN), is_vector(base))
         return *kind, self.rank(base), self._bulk(base), sp.default_sort_key(base)
 

@@ -45,6 +45,10 @@ def test_a_maximum_has_a_hessian_and_is_called_a_kink(report, loss):
     assert "Terms that tie" in text and "no kink" not in text and "No short form" not in text
 
 
+def test_a_rank_is_said_to_have_no_derivative():
+    assert "are taken as 0" in catalog.lambdarank.derivation._repr_markdown_()
+
+
 def test_a_learned_parameter_gets_no_features(report):
     text = report(catalog.ordered_logit)
     assert "learned parameter" in text

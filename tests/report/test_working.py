@@ -96,9 +96,7 @@ def test_the_working_is_in_the_users_variables(loss, lines):
 def test_every_line_holds_for_each_catalogue_loss_with_intermediates(name):
     subject = Subject(getattr(catalog, name).derivation)
     variables = subject.variables
-    has_intermediates = any(
-        map(variables.facts.varies, variables.needed(variables.folded(subject.loss)))
-    )
+    has_intermediates = any(map(variables.moves, variables.needed(variables.folded(subject.loss))))
     assert subject.working or not has_intermediates
 
 

@@ -28,6 +28,7 @@ _ROUTINE, _UNREADABLE = 10, 90
 def derivatives(subject: Subject, *, with_working: bool = True) -> Iterator[Block]:
     found, of = subject.familiar, LOSS
     working = subject.working if with_working else None
+    yield from _held_fixed(subject)
     if found.chain:
         of = subject.show(INNER)
         yield from _chain(subject, found.chain)
@@ -40,6 +41,14 @@ def derivatives(subject: Subject, *, with_working: bool = True) -> Iterator[Bloc
         yield say(*lead, " gradient", *name, " is")
         yield from explained(subject, *_folded(subject, _gradient_lines(subject, of)))
     yield from _hessian(subject, working, of)
+
+
+def _held_fixed(subject: Subject) -> Iterator[Block]:
+    variables = subject.variables
+    fixed = [x for x in variables.names if variables.facts.varies(x) and not variables.moves(x)]
+    if fixed:
+        names = listed([*map(subject.whole, fixed)])
+        yield say("The derivatives of ", *names, " in the prediction are taken as 0.")
 
 
 def _hessian(subject: Subject, working: Working | None, of: Math) -> Iterator[Block]:

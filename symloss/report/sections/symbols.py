@@ -115,7 +115,7 @@ def conventions(subject: Subject) -> list[Inline]:
             " run over them. ",
         ]
     if subject.notation.has_pairs:
-        text += ["Like ", literal("k"), ", ", literal("l"), " is any one position. "]
+        text += ["The indices ", literal("k"), " and ", literal("l"), " are any two positions. "]
         text += ["A condition below a sum keeps the terms at which it holds. "]
         text += ["One sample is one set of these vectors. "]
     if subject.derivation.steps:

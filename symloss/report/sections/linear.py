@@ -44,8 +44,8 @@ def linear_model(subject: Subject) -> Iterator[Block]:
     learned = {x.name for x in subject.definition.signature.arrays if x.learned}
     counts = [n for n, z in enumerate(subject.wrt) if z.name not in learned]
     if subject.notation.has_pairs:
-        if len(counts) == 1 and isinstance(z := subject.wrt[counts[0]], Element):
-            yield from _shared_weights(subject, z, *letters[:2])
+        if len(counts) == 1 and isinstance(row := subject.wrt[counts[0]], Element):
+            yield from _shared_weights(subject, row, *letters[:2])
         return
     if not counts:
         return
@@ -64,7 +64,7 @@ def linear_model(subject: Subject) -> Iterator[Block]:
                 by_bias += EQUALS + subject.show(slope)
         equations += [Equation(m.subscript(NABLA, w) + LOSS, [by_weights])]
         equations += [Equation(partial(LOSS, b), [by_bias])]
-    is_free = all(subject.derivation.facts.domains[z] == REAL for z in (x.z for x in predictors))
+    is_free = all(subject.derivation.facts.domains[x.z] == REAL for x in predictors)
     yield say(
         *["Let ", *listed(definitions), " for features ", *listed([x.x for x in predictors])],
         "" if is_free else ", within the domain",
@@ -87,10 +87,8 @@ def _shared_weights(
     x, y = (features.show(index, bold=True) for index in indices)
     rows, columns = (m.subscript(Math(r"\sum", "Σ", 1.1), index) for index in indices)
     is_free = subject.derivation.facts.domains[z] == REAL
-    yield say(
-        *["Let ", first + EQUALS + w + _DOT + x, " for the features ", x, " of each element"],
-        *["" if is_free else ", within the domain", ". By the chain rule"],
-    )
+    model, within = first + EQUALS + w + _DOT + x, "" if is_free else ", within the domain"
+    yield say("Let ", model, " for each element's features ", x, within, ". By the chain rule")
     gradient = m.SPACE.join([rows, partial(LOSS, first), x])
     hessian = m.SPACE.join([rows + columns, partial(LOSS, first, second), x, y + m.TRANSPOSED])
     yield Display(
@@ -101,7 +99,8 @@ def _shared_weights(
     )
     if subject.derivation.steps:
         yield say(
-            *["Summed over the samples, these are minus the score of ", w],
+            "Summed over the samples, these are minus the score of ",
+            w,
             " and its observed information.",
         )
 

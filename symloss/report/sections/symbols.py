@@ -11,7 +11,15 @@ from symloss.ir.signature import Array, Parameter
 from symloss.language.pairs import AtMax, Constant
 from symloss.language.primitive import Primitive, UserPrimitive
 from symloss.language.rows import Element, OneHot, RowFunction, RowSum, is_vector
-from symloss.report.analysis.forms import Antilog, Diagonal, Expit, Indicator, Outer, Softmax, computable
+from symloss.report.analysis.forms import (
+    Antilog,
+    Diagonal,
+    Expit,
+    Indicator,
+    Outer,
+    Softmax,
+    computable,
+)
 from symloss.report.analysis.variables import Variables
 from symloss.report.document import Block, Code, Display, Equation, Inline, Table, Text, listed, say
 from symloss.report.subject import Subject
@@ -107,7 +115,7 @@ def conventions(subject: Subject) -> list[Inline]:
             " run over them. ",
         ]
     if subject.notation.has_pairs:
-        text += ["Like ", literal("k"), ", ", literal("l"), " is any one position. "]
+        text += ["The indices ", literal("k"), " and ", literal("l"), " are any two positions. "]
         text += ["A condition below a sum keeps the terms at which it holds. "]
         text += ["One sample is one set of these vectors. "]
     if subject.derivation.steps:

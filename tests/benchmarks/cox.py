@@ -14,8 +14,8 @@ import pandas as pd
 from lifelines import CoxPHFitter
 from linear import best_time
 
-from symloss.catalog import cox
 from symloss.integrations.scipy import fit_linear
+from symloss_kernels import cox
 
 ROWS, COLUMNS, PATIENCE = 1_000_000, 10, 3
 

@@ -11,8 +11,8 @@ import numpy as np
 from boosting import best_times
 from sklearn.metrics import ndcg_score
 
-from symloss.catalog import lambdarank
 from symloss.integrations import lightgbm as symloss_lgb
+from symloss_kernels import lambdarank
 
 QUERIES, COLUMNS, ROUNDS, REPEATS = 1500, 50, 100, 2
 LENGTHS = (10, 50), (20, 200)

@@ -10,9 +10,8 @@ import pytest
 import sympy as sp
 
 import symloss as sl
-from symloss.catalog import ordered_logit
 from symloss.errors import InputError, InputTypeError
-from symloss_kernels import gaussian, laplace, negative_binomial
+from symloss_kernels import gaussian, laplace, negative_binomial, ordered_logit
 
 with mock.patch.object(sys, "path", [str(Path(__file__).parent), *sys.path]):
     from boosters import LightGBM, XGBoost

@@ -17,10 +17,10 @@ from sklearn.model_selection import GroupKFold, cross_val_score
 import symloss as sl
 import symloss_kernels as kernels
 from symloss.calls.groups import Groups
-from symloss.catalog import cox_breslow, lambdarank
 from symloss.errors import InputError
 from symloss.integrations import lightgbm as symloss_lgb
 from symloss.integrations import xgboost as symloss_xgb
+from symloss_kernels import cox_breslow, lambdarank
 
 with mock.patch.object(sys, "path", [str(Path(__file__).parent), *sys.path]):
     from boosters import LightGBM, XGBoost

@@ -6,10 +6,9 @@ import sympy as sp
 from distributed import Client, LocalCluster
 
 import symloss as sl
-from symloss.catalog import ordered_logit
 from symloss.errors import InputError
 from symloss.integrations import dask as lazy
-from symloss_kernels import bce_with_logits, cross_entropy, gaussian, mse
+from symloss_kernels import bce_with_logits, cross_entropy, gaussian, mse, ordered_logit
 
 N, K = 50, 4
 UNEVEN = (1, 30, 0, 7, 12)

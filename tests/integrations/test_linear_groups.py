@@ -13,12 +13,11 @@ from statsmodels.discrete.conditional_models import ConditionalLogit
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import symloss as sl
-from symloss.catalog import cox, cox_breslow, ordered_logit
 from symloss.errors import InputError, SeparationError, SingularDesignError
 from symloss.integrations.linear import coupled
 from symloss.integrations.scipy import LinearObjective, fit_linear
 from symloss.integrations.sklearn import LinearRegressor
-from symloss_kernels import cross_entropy, mse
+from symloss_kernels import cox, cox_breslow, cross_entropy, mse, ordered_logit
 
 rng = np.random.default_rng(0)
 ROSSI = load_rossi()

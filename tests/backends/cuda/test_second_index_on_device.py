@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import symloss as sl
-from symloss import catalog as kernels
+import symloss_kernels as kernels
 
 pytestmark = pytest.mark.cuda
 

@@ -14,8 +14,8 @@ import pandas as pd
 from lifelines import CoxPHFitter
 from linear import best_time
 
-from symloss.catalog import cox
 from symloss.integrations.scipy import fit_linear
+from symloss_kernels import cox
 
 ROWS, COLUMNS, PATIENCE = 1_000_000, 10, 3
 
@@ -32,7 +32,7 @@ def peers(X, days, event):
     with contextlib.suppress(ImportError):
         from skglm import CoxEstimator
 
-        model = CoxEstimator(alpha=0.0, l1_ratio=0.0, method="efron", tol=1e-8)
+        model = CoxEstimator(alpha=1e-12, l1_ratio=0.0, method="efron", tol=1e-8)
         fits["skglm"] = lambda: model.fit(X, np.c_[days, event]).coef_
     return fits
 

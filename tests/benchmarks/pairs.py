@@ -49,7 +49,7 @@ def cox_breslow(score, time, event):
 def cox(score, time, event):
     tied = (gaps(time) == 0) * event[..., None, :]
     gone = tied.tril(-1).sum(-1) / tied.sum(-1).clamp(min=1)
-    shares = (gaps(time) >= 0) - gone[..., None] * tied * event[..., None]
+    shares = (gaps(time) >= 0).to(gone) - gone[..., None] * tied * event[..., None]
     return (event * ((shares * score.exp()[..., None, :]).sum(-1).log() - score)).sum()
 
 

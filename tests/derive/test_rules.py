@@ -29,6 +29,7 @@ def everything(
     y: sl.Probability,
     sign: sl.Sign,
     label: sl.Label,
+    event: sl.Vector[sl.Binary],
     *,
     a: sl.Positive = 1.5,
 ):
@@ -37,8 +38,10 @@ def everything(
 
 DERIVATION = derive(everything.definition)
 FACTS = DERIVATION.facts
-x, u, row, y, sign, label, a = everything.definition.symbols.values()
+x, u, row, y, sign, label, event, a = everything.definition.symbols.values()
 softmax = exp(LogSoftmax(row))
+j = sl.Index()
+at_risk = sl.sum(exp(row[j]), over=j, where=event[j] >= event)
 
 EXAMPLES = {
     "respell": [
@@ -154,6 +157,16 @@ EXAMPLES = {
     "known_value": [p.loggamma(2), p.sigmoid(0)],
     "signed_magnitude": [u * Signum(x) * Magnitude(x)],
     "cancel_terms": [1 - 1 / (1 + x**2), 1 / sqrt(1 + u) - u / (1 + u) ** sp.Rational(3, 2)],
+    "product_with_binary_element": [event * (x + Where(sp.Eq(event, 1), row, u))],
+    "own_term_apart": [at_risk, sl.sum(sp.cos(row * row[j]), over=j, where=event[j] > 0)],
+    "number_out_of_sum": [sl.sum(-3 * row * row[j], over=j)],
+    "log_of_shifted_sum": [
+        log(at_risk),
+        log(1 + sl.sum(event[j] * exp(row[j] - row), over=j)),
+        log(a * exp(row) + u * (exp(x) + at_risk)),
+        log(3 * exp(row) + exp(x) * at_risk + Where(event > 0, at_risk, 0)),
+    ],
+    "power_of_shifted_sum": [1 / at_risk],
     "common_factor": [u**2 * x + u * y],
 }
 RULES = {x.name: x for x in (*rules.TIDY, *rules.FINISH, split_on_column, split_on_labels)}

@@ -43,3 +43,11 @@ def test_a_parameter_of_one_element_is_learned():
     loss.backward()
     assert (loss.dtype, loss.item(), x.grad.tolist()) == (torch.float32, 15, [3, 9])
     assert [p.grad.tolist() for p in criterion.parameters()] == [[5]]
+
+
+def test_groups_under_the_compiler():
+    def loss(logits):
+        return as_function(cross_entropy)(2 * logits, [1, 0, 2, 0], groups=IDS)
+
+    logits = torch.tensor(LOGITS)
+    assert torch.compile(loss, backend="eager")(logits) == loss(logits)

@@ -94,6 +94,10 @@ def test_accepted_samples_get_the_general_results(name):
 def test_typical_samples_are_accepted(name):
     formula = FORMULAS[name]
     points = typical_points(formula.signature, Type.FLOAT64)
+    if name == "ordered_logit":
+        # Its first and last class lack a cut point, and take the general path.
+        points.inputs["cuts"].sort()
+        points.inputs["level"][:] = points.inputs["level"].clip(1, points.columns - 1)
     for program in programs(formula, Type.FLOAT64):
         assert accepted(program, inputs_of(formula, points, spoiled=0)).all()
 

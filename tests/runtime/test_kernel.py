@@ -25,7 +25,9 @@ def test_methods_have_the_real_names(square, softmax):
     options = "reduction='mean', sample_weight=None, out=None, n_threads=None"
     assert str(inspect.signature(square)) == f"(prediction, target, *, {options})"
     own = "vector, class_weight=None, ignore_index=None"
-    assert str(inspect.signature(softmax.hvp)) == f"(logits, label, *, {own}, {options})"
+    assert (
+        str(inspect.signature(softmax.hvp)) == f"(logits, label, *, {own}, {options}, groups=None)"
+    )
     assert square(target=1, prediction=4) == 9
     for documented in (square, square.grad_hess):
         text = pydoc.plain(pydoc.render_doc(documented))

@@ -104,16 +104,18 @@ class KernelFunction:
             data = rows_last(self._arrays, self._rows, data, dim, self._takes_dim)
             counted = [x for x, is_label in zip(data, self._labels, strict=False) if not is_label]
         if self._takes_groups and "groups" in options:
-            return rounded(self._in_groups(data, learned, reduction, options), *counted)
+            # The ids decide the shapes. As a decorator, `disable` would import the compiler.
+            is_traced = torch.compiler.is_compiling()
+            run = torch.compiler.disable(self._in_groups) if is_traced else self._in_groups
+            return rounded(run(data, learned, reduction, options), *counted)
         if learned:
             data = reshaping.with_learned(self._declared, data, learned)
         return rounded(self.unrounded(*data, reduction=reduction, **options), *counted)
 
-    @torch.compiler.disable
     def _in_groups(
         self, data: list[Any], learned: list[Any], reduction: str, options: dict[str, Any]
     ) -> Tensor:
-        """One call for the groups of each length. Shapes follow the ids, so it is never traced."""
+        """One call for the groups of each length."""
         if any(isinstance(x, LazyLogits) for x in data):
             raise InputTypeError("`groups` takes flat vectors, and LazyLogits are rows")
         groups, weight = reshaping.groups_of(options.pop("groups")), options.get(WEIGHT.name, 1)

@@ -280,7 +280,9 @@ def test_the_samples_exercise_the_fast_path(name):
     fast = fast_path(program.method_program(formula, METHODS["value_and_grad"], Type.FLOAT32))
     for trial in BlockCheck(fast, Reading(direction_for(fast, 1000))).trials:
         right = trial.right
-        assert (right.telling & ~right.flag).sum() >= 8 or fast.always_wide
+        # Half of the cut points that are drawn fall, and give no probability.
+        least = 4 if name == "ordered_logit" else 8
+        assert (right.telling & ~right.flag).sum() >= least or fast.always_wide
         assert len(np.unique(right.results[0][right.telling])) >= 4 or fast.always_wide
 
 

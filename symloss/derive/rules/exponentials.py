@@ -5,7 +5,7 @@ import sympy as sp
 from symloss.derive import primitives as p
 from symloss.derive.engine import rule
 from symloss.derive.facts import Facts
-from symloss.derive.row_functions import LogSumExp
+from symloss.derive.row_functions import LogSumExp, Shift
 from symloss.derive.terms import base_and_power, each_factor, factors, partition, size, terms
 from symloss.language.domains import contains
 
@@ -94,7 +94,7 @@ def merge_exponentials(node: sp.Mul, facts: Facts) -> sp.Expr | None:
     rising, falling = (
         [x for x in exponents if x.could_extract_minus_sign() == s] for s in (False, True)
     )
-    is_ratio = bool(rising) and sp.Tuple(*falling).has(LogSumExp, p.loggamma)
+    is_ratio = bool(rising) and sp.Tuple(*falling).has(LogSumExp, Shift, p.loggamma)
     return sp.exp(total) * rest if cancels or is_ratio else None
 
 

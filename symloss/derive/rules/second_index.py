@@ -57,8 +57,10 @@ def log_of_shifted_sum(node: sp.log, facts: Facts) -> sp.Expr | None:
 def power_of_shifted_sum(node: sp.Pow, facts: Facts) -> sp.Expr | None:
     """A sum of exponentials is divided by in logarithms, where it cannot overflow."""
     total, power = node.args
-    has_sum = any(_is_sum(x) for _, x in _exponential_terms(total, facts))
-    return sp.exp(power * sp.log(total)) if has_sum and facts.sign(total) == 1 else None
+    if facts.sign(total) != 1:
+        return None
+    logarithm = log_of_shifted_sum.apply(sp.log(total, evaluate=False), facts)
+    return None if logarithm is None else sp.exp(power * logarithm)
 
 
 def _is_sum(node: sp.Expr) -> bool:

@@ -5,12 +5,7 @@ from symloss import catalog
 from symloss.check.references import References
 from symloss.check.verify import verify
 
-SLOW = (
-    *("softmax_focal", "soft_cross_entropy", "dice", "cosine_embedding", "triplet_margin"),
-    *("tweedie", "negative_binomial", "weibull_aft", "student_t"),
-    *("cox", "cox_breslow", "lambdarank", "list_mle", "ordered_logit", "ranknet"),
-    *("von_mises", "distillation", "ciou"),
-)
+QUICK = ("bce", "bce_with_logits", "huber", "mse", "poisson")
 
 
 def test_every_definition_has_its_kernel():
@@ -18,7 +13,7 @@ def test_every_definition_has_its_kernel():
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(x, marks=[pytest.mark.slow] * (x in SLOW)) for x in catalog.__all__]
+    "name", [pytest.param(x, marks=[pytest.mark.slow] * (x not in QUICK)) for x in catalog.__all__]
 )
 def test_the_shipped_kernel_is_full_over_the_whole_range(name):
     # No build uses this seed.

@@ -49,7 +49,7 @@ def random_loss(seed):
 
 
 @pytest.mark.parametrize(
-    "seed", [pytest.param(x, marks=[pytest.mark.slow] * (x > 3)) for x in range(8)]
+    "seed", [pytest.param(x, marks=[pytest.mark.slow] * (x > 0)) for x in range(8)]
 )
 def test_a_random_formula_holds_at_fresh_points(seed):
     loss = random_loss(seed)

@@ -16,6 +16,12 @@ with pytest.MonkeyPatch.context() as patch:
     walks = importlib.import_module("walks")
 # These take ten seconds or more in both dtypes.
 SLOW = (
+    "aft_interval",
+    "gev_piecewise",
+    "continuous_bernoulli",
+    "distillation",
+    "nb2",
+    "giou",
     "truncated_normal",
     "ciou",
     "mixture_density",

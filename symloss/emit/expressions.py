@@ -16,6 +16,7 @@ _MAX_WIDTH = 58
 _MAX_QUOTED_NAME = 18
 # Of a name and its expression, leaving room in a line of 100 for the indent and a number.
 _MAX_STATEMENT = 90
+_MAX_LINE = 96
 
 _COMPARISON, _OR, _AND, _SUM, _PRODUCT, _UNARY, _POWER, _ATOM = range(8)
 _PRECEDENCE = {"<": _COMPARISON, "<=": _COMPARISON, "|": _OR, "&": _AND}
@@ -25,6 +26,8 @@ _PRECEDENCE |= {"+": _SUM, "-": _SUM, "*": _PRODUCT, "/": _PRODUCT}
 class _Text(NamedTuple):
     code: str
     precedence: int = _ATOM
+    # Those of a call.
+    arguments: tuple[str, ...] = ()
 
     def inside(self, precedence: int) -> str:
         return self.code if self.precedence >= precedence else f"({self.code})"
@@ -66,7 +69,8 @@ class PythonPrinter:
                 self._name(longest)
                 text = self._print(node)
             self._texts[node] = text
-            if node in self._variables or (uses[node] > 1 and node.args and not _is_trivial(node)):
+            is_shared = uses[node] > 1 and node.args and not _is_trivial(node)
+            if node in self._variables or is_shared or len(text.code) > _MAX_STATEMENT:
                 self._name(node)
         return [self._texts[node].code for node in outputs]
 
@@ -82,7 +86,7 @@ class PythonPrinter:
             if (name := stem if number == 1 else f"{stem}_{number}") not in self._taken
         )
         self._taken.add(name)
-        self.statements.append(f"{name} = {self._texts[node].code}")
+        self.statements += _assignment(name, self._texts[node])
         self._texts[node] = _Text(name)
 
     def _stem(self, node: Node) -> str:
@@ -125,7 +129,8 @@ class PythonPrinter:
         if node.op.along and node.data:
             codes.append(f"data={node.data}")
         name = node.data if node.op is ops.CALL else node.op.name
-        return _Text(f"{name if name == 'abs' else self._use(name)}({', '.join(codes)})")
+        function = name if name == "abs" else self._use(name)
+        return _Text(f"{function}({', '.join(codes)})", arguments=tuple(codes))
 
     def _constant(self, value: Fraction | float | bool) -> _Text:
         if isinstance(value, bool):
@@ -141,6 +146,15 @@ class PythonPrinter:
         # A function of a family is called as `series(log1p, 1)(x)`.
         self.imports.update(re.findall(r"[a-z]\w*", name))
         return name
+
+
+def _assignment(name: str, text: _Text) -> list[str]:
+    """Its lines. A call that is too long for one is laid out as ruff would."""
+    line, listed = f"{name} = {text.code}", ", ".join(text.arguments)
+    if len(line) <= _MAX_LINE or not text.arguments:
+        return [line]
+    inner = [listed] if len(listed) + 4 <= _MAX_LINE else [f"{x}," for x in text.arguments]
+    return [line.removesuffix(f"{listed})"), *(f"    {x}" for x in inner), ")"]
 
 
 def describe(node: Node) -> str:

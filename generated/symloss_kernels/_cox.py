@@ -103,13 +103,21 @@ def gradient(score, time, event):
     d_score_part_24 = row_sum(where(event_is_0 | (d_score_part_23 >= 0), 0, 1))
     d_score_part_25 = event / d_score_part_23
     d_score_part_26 = where(event_is_0, 0, d_score_part_25)
-    d_score_part_27 = scan_exp(d_score_part_26, d_score_part_9, score, equal(0, 0), time, data=(0, 2, False))
-    d_score_part_28 = scan_exp(d_score_part_26, d_score_part_9, score, equal(0, 0), time, data=(1, 2, True))
+    d_score_part_27 = scan_exp(
+        d_score_part_26, d_score_part_9, score, equal(0, 0), time, data=(0, 2, False)
+    )
+    d_score_part_28 = scan_exp(
+        d_score_part_26, d_score_part_9, score, equal(0, 0), time, data=(1, 2, True)
+    )
     d_score_part_29 = d_score_part_25 * d_score_part_14 * inverse_total
     d_score_part_30 = where(event_is_0, 0, d_score_part_29)
     d_score_part_31 = where(equal(d_score_part_14, 0), 0, d_score_part_30)
-    d_score_part_32 = scan_exp(d_score_part_31, d_score_part_9, score, equal(0, 0), time, data=(1, 2, False))
-    d_score_part_33 = scan_exp(d_score_part_31, d_score_part_9, score, equal(0, 0), time, data=(1, 2, True))
+    d_score_part_32 = scan_exp(
+        d_score_part_31, d_score_part_9, score, equal(0, 0), time, data=(1, 2, False)
+    )
+    d_score_part_33 = scan_exp(
+        d_score_part_31, d_score_part_9, score, equal(0, 0), time, data=(1, 2, True)
+    )
     d_score_part_34 = where(event_is_1, d_score_part_32 + d_score_part_33, 0)
     d_score_part_35 = times(d_score_part_14, d_score_part_20)
     d_score_part_36 = d_score_part_16 * d_score_part_12 - d_score_part_35
@@ -151,34 +159,54 @@ def hessian_diagonal(score, time, event):
     d2_score_part_24 = row_sum(where(event_is_0 | (d2_score_part_23 >= 0), 0, 1))
     d2_score_part_25 = event / d2_score_part_23
     d2_score_part_26 = where(event_is_0, 0, d2_score_part_25)
-    d2_score_part_27 = scan_exp(d2_score_part_26, d2_score_part_9, score, equal(0, 0), time, data=(0, 2, False))
-    d2_score_part_28 = scan_exp(d2_score_part_26, d2_score_part_9, score, equal(0, 0), time, data=(1, 2, True))
+    d2_score_part_27 = scan_exp(
+        d2_score_part_26, d2_score_part_9, score, equal(0, 0), time, data=(0, 2, False)
+    )
+    d2_score_part_28 = scan_exp(
+        d2_score_part_26, d2_score_part_9, score, equal(0, 0), time, data=(1, 2, True)
+    )
     d2_score_part_29 = where(event_is_0, 0, d2_score_part_25 / d2_score_part_23)
     d2_score_part_30 = -(2 * d2_score_part_8)
     d2_score_part_31 = 2 * score
-    d2_score_part_32 = scan_exp(d2_score_part_29, d2_score_part_30, d2_score_part_31, equal(0, 0), time, data=(0, 2, False))
-    d2_score_part_33 = scan_exp(d2_score_part_29, d2_score_part_30, d2_score_part_31, equal(0, 0), time, data=(1, 2, True))
+    d2_score_part_32 = scan_exp(
+        d2_score_part_29, d2_score_part_30, d2_score_part_31, equal(0, 0), time, data=(0, 2, False)
+    )
+    d2_score_part_33 = scan_exp(
+        d2_score_part_29, d2_score_part_30, d2_score_part_31, equal(0, 0), time, data=(1, 2, True)
+    )
     d2_score_part_34 = d2_score_part_27 + d2_score_part_28
     d2_score_test = equal(d2_score_part_14, 0)
     d2_score_part_35 = d2_score_part_25 * d2_score_part_14
     d2_score_part_36 = where(event_is_0, 0, d2_score_part_35 * inverse_total)
     d2_score_part_37 = where(d2_score_test, 0, d2_score_part_36)
-    d2_score_part_38 = scan_exp(d2_score_part_37, d2_score_part_9, score, equal(0, 0), time, data=(1, 2, False))
-    d2_score_part_39 = scan_exp(d2_score_part_37, d2_score_part_9, score, equal(0, 0), time, data=(1, 2, True))
+    d2_score_part_38 = scan_exp(
+        d2_score_part_37, d2_score_part_9, score, equal(0, 0), time, data=(1, 2, False)
+    )
+    d2_score_part_39 = scan_exp(
+        d2_score_part_37, d2_score_part_9, score, equal(0, 0), time, data=(1, 2, True)
+    )
     d2_score_part_40 = where(event_is_1, d2_score_part_38 + d2_score_part_39, 0)
     d2_score_part_41 = d2_score_part_34 - (d2_score_part_32 + d2_score_part_33)
     d2_score_part_42 = (d2_score_part_14 / d2_score_part_23) ** 2 * inverse_total
     d2_score_part_43 = d2_score_part_42 * event * inverse_total
     d2_score_part_44 = where(d2_score_test, 0, d2_score_part_43)
     d2_score_part_45 = where(event_is_0, 0, d2_score_part_44)
-    d2_score_part_46 = scan_exp(d2_score_part_45, d2_score_part_30, d2_score_part_31, equal(0, 0), time, data=(1, 2, False))
-    d2_score_part_47 = scan_exp(d2_score_part_45, d2_score_part_30, d2_score_part_31, equal(0, 0), time, data=(1, 2, True))
+    d2_score_part_46 = scan_exp(
+        d2_score_part_45, d2_score_part_30, d2_score_part_31, equal(0, 0), time, data=(1, 2, False)
+    )
+    d2_score_part_47 = scan_exp(
+        d2_score_part_45, d2_score_part_30, d2_score_part_31, equal(0, 0), time, data=(1, 2, True)
+    )
     d2_score_part_48 = where(event_is_1, d2_score_part_46 + d2_score_part_47, 0)
     d2_score_part_49 = d2_score_part_35 / d2_score_part_23 * inverse_total
     d2_score_part_50 = where(event_is_0, 0, d2_score_part_49)
     d2_score_part_51 = where(d2_score_test, 0, d2_score_part_50)
-    d2_score_part_52 = scan_exp(d2_score_part_51, d2_score_part_30, d2_score_part_31, equal(0, 0), time, data=(1, 2, False))
-    d2_score_part_53 = scan_exp(d2_score_part_51, d2_score_part_30, d2_score_part_31, equal(0, 0), time, data=(1, 2, True))
+    d2_score_part_52 = scan_exp(
+        d2_score_part_51, d2_score_part_30, d2_score_part_31, equal(0, 0), time, data=(1, 2, False)
+    )
+    d2_score_part_53 = scan_exp(
+        d2_score_part_51, d2_score_part_30, d2_score_part_31, equal(0, 0), time, data=(1, 2, True)
+    )
     d2_score_part_54 = where(event_is_1, d2_score_part_52 + d2_score_part_53, 0)
     d2_score_part_55 = d2_score_part_41 - d2_score_part_40 - d2_score_part_48
     d2_score_part_56 = 1 - d2_score_part_14 * inverse_total
@@ -257,12 +285,20 @@ def hessian_product(score, time, event, v):
     hvp_score_part_51 = where(event_is_0, 0, where(v_is_0, 0, hvp_score_part_50))
     hvp_score_part_52 = event / hvp_score_part_24
     hvp_score_part_53 = where(event_is_0, 0, hvp_score_part_52)
-    hvp_score_part_54 = scan_exp(hvp_score_part_53, hvp_score_part_9, score, equal(0, 0), time, data=(0, 2, False))
-    hvp_score_part_55 = scan_exp(hvp_score_part_53, hvp_score_part_9, score, equal(0, 0), time, data=(1, 2, True))
+    hvp_score_part_54 = scan_exp(
+        hvp_score_part_53, hvp_score_part_9, score, equal(0, 0), time, data=(0, 2, False)
+    )
+    hvp_score_part_55 = scan_exp(
+        hvp_score_part_53, hvp_score_part_9, score, equal(0, 0), time, data=(1, 2, True)
+    )
     hvp_score_part_56 = hvp_score_part_52 * hvp_score_part_39 / hvp_score_part_24
     hvp_score_part_57 = where(event_is_0, 0, hvp_score_part_56)
-    hvp_score_part_58 = scan_exp(hvp_score_part_57, hvp_score_part_9, score, equal(0, 0), time, data=(0, 2, False))
-    hvp_score_part_59 = scan_exp(hvp_score_part_57, hvp_score_part_9, score, equal(0, 0), time, data=(1, 2, True))
+    hvp_score_part_58 = scan_exp(
+        hvp_score_part_57, hvp_score_part_9, score, equal(0, 0), time, data=(0, 2, False)
+    )
+    hvp_score_part_59 = scan_exp(
+        hvp_score_part_57, hvp_score_part_9, score, equal(0, 0), time, data=(1, 2, True)
+    )
     hvp_score_part_60 = times(hvp_score_part_54 + hvp_score_part_55, v)
     hvp_score_part_61 = (hvp_score_part_58 + hvp_score_part_59) * -1
     hvp_score_part_62 = hvp_score_part_52 * hvp_score_part_14
@@ -270,8 +306,12 @@ def hessian_product(score, time, event, v):
     hvp_score_part_64 = hvp_score_part_63 * hvp_score_part_32 * inverse_total
     hvp_score_part_65 = where(event_is_0, 0, hvp_score_part_64)
     hvp_score_part_66 = where(hvp_score_test, 0, hvp_score_part_65)
-    hvp_score_part_67 = scan_exp(hvp_score_part_66, hvp_score_part_9, score, equal(0, 0), time, data=(0, 2, False))
-    hvp_score_part_68 = scan_exp(hvp_score_part_66, hvp_score_part_9, score, equal(0, 0), time, data=(1, 2, True))
+    hvp_score_part_67 = scan_exp(
+        hvp_score_part_66, hvp_score_part_9, score, equal(0, 0), time, data=(0, 2, False)
+    )
+    hvp_score_part_68 = scan_exp(
+        hvp_score_part_66, hvp_score_part_9, score, equal(0, 0), time, data=(1, 2, True)
+    )
     hvp_score_part_69 = hvp_score_part_60 + hvp_score_part_61
     hvp_score_part_70 = hvp_score_part_67 + hvp_score_part_68
     hvp_score_part_71 = hvp_score_part_44 / hvp_score_part_24 * v
@@ -279,20 +319,32 @@ def hessian_product(score, time, event, v):
     hvp_score_part_73 = where(hvp_score_test_3, 0, hvp_score_part_72)
     hvp_score_part_74 = where(event_is_0, 0, where(v_is_0, 0, hvp_score_part_73))
     hvp_score_part_75 = score - 2 * hvp_score_part_8
-    hvp_score_part_76 = scan_exp(hvp_score_part_74, hvp_score_part_75, score, equal(0, 0), time, data=(0, 2, False))
-    hvp_score_part_77 = scan_exp(hvp_score_part_74, hvp_score_part_75, score, equal(0, 0), time, data=(1, 2, True))
+    hvp_score_part_76 = scan_exp(
+        hvp_score_part_74, hvp_score_part_75, score, equal(0, 0), time, data=(0, 2, False)
+    )
+    hvp_score_part_77 = scan_exp(
+        hvp_score_part_74, hvp_score_part_75, score, equal(0, 0), time, data=(1, 2, True)
+    )
     hvp_score_part_78 = (hvp_score_part_76 + hvp_score_part_77) * -1
     hvp_score_part_79 = hvp_score_part_42 - hvp_score_part_43 + hvp_score_part_51
     hvp_score_part_80 = hvp_score_part_69 + hvp_score_part_70 + hvp_score_part_78
     hvp_score_part_81 = where(event_is_0, 0, hvp_score_part_62 * inverse_total)
     hvp_score_part_82 = where(hvp_score_test, 0, hvp_score_part_81)
-    hvp_score_part_83 = scan_exp(hvp_score_part_82, hvp_score_part_9, score, equal(0, 0), time, data=(1, 2, False))
-    hvp_score_part_84 = scan_exp(hvp_score_part_82, hvp_score_part_9, score, equal(0, 0), time, data=(1, 2, True))
+    hvp_score_part_83 = scan_exp(
+        hvp_score_part_82, hvp_score_part_9, score, equal(0, 0), time, data=(1, 2, False)
+    )
+    hvp_score_part_84 = scan_exp(
+        hvp_score_part_82, hvp_score_part_9, score, equal(0, 0), time, data=(1, 2, True)
+    )
     hvp_score_part_85 = hvp_score_part_63 * hvp_score_part_39 * inverse_total
     hvp_score_part_86 = where(event_is_0, 0, hvp_score_part_85)
     hvp_score_part_87 = where(hvp_score_test, 0, hvp_score_part_86)
-    hvp_score_part_88 = scan_exp(hvp_score_part_87, hvp_score_part_9, score, equal(0, 0), time, data=(1, 2, False))
-    hvp_score_part_89 = scan_exp(hvp_score_part_87, hvp_score_part_9, score, equal(0, 0), time, data=(1, 2, True))
+    hvp_score_part_88 = scan_exp(
+        hvp_score_part_87, hvp_score_part_9, score, equal(0, 0), time, data=(1, 2, False)
+    )
+    hvp_score_part_89 = scan_exp(
+        hvp_score_part_87, hvp_score_part_9, score, equal(0, 0), time, data=(1, 2, True)
+    )
     hvp_score_part_90 = times(hvp_score_part_83 + hvp_score_part_84, v)
     hvp_score_part_91 = (hvp_score_part_88 + hvp_score_part_89) * -1
     square = (hvp_score_part_14 / hvp_score_part_24) ** 2
@@ -300,16 +352,24 @@ def hessian_product(score, time, event, v):
     hvp_score_part_93 = hvp_score_part_92 * hvp_score_part_32
     hvp_score_part_94 = where(hvp_score_test, 0, hvp_score_part_93)
     hvp_score_part_95 = where(event_is_0, 0, hvp_score_part_94)
-    hvp_score_part_96 = scan_exp(hvp_score_part_95, hvp_score_part_9, score, equal(0, 0), time, data=(1, 2, False))
-    hvp_score_part_97 = scan_exp(hvp_score_part_95, hvp_score_part_9, score, equal(0, 0), time, data=(1, 2, True))
+    hvp_score_part_96 = scan_exp(
+        hvp_score_part_95, hvp_score_part_9, score, equal(0, 0), time, data=(1, 2, False)
+    )
+    hvp_score_part_97 = scan_exp(
+        hvp_score_part_95, hvp_score_part_9, score, equal(0, 0), time, data=(1, 2, True)
+    )
     hvp_score_part_98 = hvp_score_part_90 + hvp_score_part_91
     hvp_score_part_99 = hvp_score_part_96 + hvp_score_part_97
     hvp_score_part_100 = hvp_score_part_72 * inverse_total * hvp_score_part_14
     hvp_score_part_101 = where(hvp_score_test_3, 0, hvp_score_part_100)
     hvp_score_part_102 = where(event_is_0, 0, where(v_is_0, 0, hvp_score_part_101))
     hvp_score_part_103 = where(hvp_score_test, 0, hvp_score_part_102)
-    hvp_score_part_104 = scan_exp(hvp_score_part_103, hvp_score_part_75, score, equal(0, 0), time, data=(1, 2, False))
-    hvp_score_part_105 = scan_exp(hvp_score_part_103, hvp_score_part_75, score, equal(0, 0), time, data=(1, 2, True))
+    hvp_score_part_104 = scan_exp(
+        hvp_score_part_103, hvp_score_part_75, score, equal(0, 0), time, data=(1, 2, False)
+    )
+    hvp_score_part_105 = scan_exp(
+        hvp_score_part_103, hvp_score_part_75, score, equal(0, 0), time, data=(1, 2, True)
+    )
     hvp_score_part_106 = (hvp_score_part_104 + hvp_score_part_105) * -1
     hvp_score_part_107 = hvp_score_part_98 + hvp_score_part_99 + hvp_score_part_106
     hvp_score_part_108 = where(event_is_1, hvp_score_part_107, 0)

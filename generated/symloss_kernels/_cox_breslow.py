@@ -57,8 +57,12 @@ def gradient(score, time, event):
     d_score_part_7 = d_score_part_5 + d_score_part_6
     d_score_part_8 = event / (exp(score - d_score_part_3) + d_score_part_7)
     d_score_part_9 = where(event_is_0, 0, d_score_part_8)
-    d_score_part_10 = scan_exp(d_score_part_9, d_score_part_4, score, equal(0, 0), time, data=(0, 2, False))
-    d_score_part_11 = scan_exp(d_score_part_9, d_score_part_4, score, equal(0, 0), time, data=(1, 2, True))
+    d_score_part_10 = scan_exp(
+        d_score_part_9, d_score_part_4, score, equal(0, 0), time, data=(0, 2, False)
+    )
+    d_score_part_11 = scan_exp(
+        d_score_part_9, d_score_part_4, score, equal(0, 0), time, data=(1, 2, True)
+    )
     d_score_part_12 = where(event_is_0, 0, d_score_part_8 * d_score_part_7)
     d_score = d_score_part_10 + d_score_part_11 - d_score_part_12
     return [finite(d_score)]
@@ -77,15 +81,23 @@ def hessian_diagonal(score, time, event):
     d2_score_part_8 = exp_difference + d2_score_part_7
     d2_score_part_9 = event / d2_score_part_8
     d2_score_part_10 = where(event_is_0, 0, d2_score_part_9)
-    d2_score_part_11 = scan_exp(d2_score_part_10, d2_score_part_4, score, equal(0, 0), time, data=(0, 2, False))
-    d2_score_part_12 = scan_exp(d2_score_part_10, d2_score_part_4, score, equal(0, 0), time, data=(1, 2, True))
+    d2_score_part_11 = scan_exp(
+        d2_score_part_10, d2_score_part_4, score, equal(0, 0), time, data=(0, 2, False)
+    )
+    d2_score_part_12 = scan_exp(
+        d2_score_part_10, d2_score_part_4, score, equal(0, 0), time, data=(1, 2, True)
+    )
     d2_score_part_13 = exp_difference / d2_score_part_8 * event / d2_score_part_8
     d2_score_part_14 = where(event_is_0, 0, d2_score_part_13 * d2_score_part_7)
     d2_score_part_15 = where(event_is_0, 0, d2_score_part_9 / d2_score_part_8)
     d2_score_part_16 = -(2 * d2_score_part_3)
     d2_score_part_17 = finite(2 * score)
-    d2_score_part_18 = scan_exp(d2_score_part_15, d2_score_part_16, d2_score_part_17, equal(0, 0), time, data=(0, 2, False))
-    d2_score_part_19 = scan_exp(d2_score_part_15, d2_score_part_16, d2_score_part_17, equal(0, 0), time, data=(1, 2, True))
+    d2_score_part_18 = scan_exp(
+        d2_score_part_15, d2_score_part_16, d2_score_part_17, equal(0, 0), time, data=(0, 2, False)
+    )
+    d2_score_part_19 = scan_exp(
+        d2_score_part_15, d2_score_part_16, d2_score_part_17, equal(0, 0), time, data=(1, 2, True)
+    )
     d2_score_part_20 = d2_score_part_11 + d2_score_part_12 + d2_score_part_14
     d2_score = d2_score_part_20 - (d2_score_part_18 + d2_score_part_19)
     return [finite(d2_score)]
@@ -116,17 +128,29 @@ def hessian_product(score, time, event, v):
     hvp_score_part_19 = event / hvp_score_part_8
     hvp_score_part_20 = hvp_score_part_19 * hvp_score_part_14 / hvp_score_part_8
     hvp_score_part_21 = where(event_is_0, 0, hvp_score_part_20)
-    hvp_score_part_22 = scan_exp(hvp_score_part_21, hvp_score_part_4, score, equal(0, 0), time, data=(0, 2, False))
-    hvp_score_part_23 = scan_exp(hvp_score_part_21, hvp_score_part_4, score, equal(0, 0), time, data=(1, 2, True))
+    hvp_score_part_22 = scan_exp(
+        hvp_score_part_21, hvp_score_part_4, score, equal(0, 0), time, data=(0, 2, False)
+    )
+    hvp_score_part_23 = scan_exp(
+        hvp_score_part_21, hvp_score_part_4, score, equal(0, 0), time, data=(1, 2, True)
+    )
     hvp_score_part_24 = where(event_is_0, 0, hvp_score_part_19)
-    hvp_score_part_25 = scan_exp(hvp_score_part_24, hvp_score_part_4, score, equal(0, 0), time, data=(0, 2, False))
-    hvp_score_part_26 = scan_exp(hvp_score_part_24, hvp_score_part_4, score, equal(0, 0), time, data=(1, 2, True))
+    hvp_score_part_25 = scan_exp(
+        hvp_score_part_24, hvp_score_part_4, score, equal(0, 0), time, data=(0, 2, False)
+    )
+    hvp_score_part_26 = scan_exp(
+        hvp_score_part_24, hvp_score_part_4, score, equal(0, 0), time, data=(1, 2, True)
+    )
     hvp_score_part_27 = times(hvp_score_part_25 + hvp_score_part_26, -v)
     hvp_score_part_28 = v / hvp_score_part_8 * event / hvp_score_part_8
     hvp_score_part_29 = where(event_is_0, 0, where(v_is_0, 0, hvp_score_part_28))
     hvp_score_part_30 = score - 2 * hvp_score_part_3
-    hvp_score_part_31 = scan_exp(hvp_score_part_29, hvp_score_part_30, score, equal(0, 0), time, data=(0, 2, False))
-    hvp_score_part_32 = scan_exp(hvp_score_part_29, hvp_score_part_30, score, equal(0, 0), time, data=(1, 2, True))
+    hvp_score_part_31 = scan_exp(
+        hvp_score_part_29, hvp_score_part_30, score, equal(0, 0), time, data=(0, 2, False)
+    )
+    hvp_score_part_32 = scan_exp(
+        hvp_score_part_29, hvp_score_part_30, score, equal(0, 0), time, data=(1, 2, True)
+    )
     hvp_score_part_33 = hvp_score_part_22 + hvp_score_part_23 + hvp_score_part_27
     hvp_score_part_34 = hvp_score_part_31 + hvp_score_part_32
     hvp_score_part_35 = hvp_score_part_17 - hvp_score_part_18

@@ -54,8 +54,12 @@ def gradient(score, grade):
     d_score_part_7 = d_score_part_5 + d_score_part_6
     d_score_part_8 = exp(score - d_score_part_3) + d_score_part_7
     inverse_total = 1 / d_score_part_8
-    d_score_part_9 = scan_exp(inverse_total, d_score_part_4, score, equal(0, 0), grade, data=(1, 2, False))
-    d_score_part_10 = scan_exp(inverse_total, d_score_part_4, score, equal(0, 0), grade, data=(0, 1, True))
+    d_score_part_9 = scan_exp(
+        inverse_total, d_score_part_4, score, equal(0, 0), grade, data=(1, 2, False)
+    )
+    d_score_part_10 = scan_exp(
+        inverse_total, d_score_part_4, score, equal(0, 0), grade, data=(0, 1, True)
+    )
     d_score_part_11 = d_score_part_9 + d_score_part_10
     return [finite(d_score_part_11 - d_score_part_7 / d_score_part_8)]
 
@@ -71,13 +75,21 @@ def hessian_diagonal(score, grade):
     d2_score_part_7 = d2_score_part_5 + d2_score_part_6
     d2_score_part_8 = exp_difference + d2_score_part_7
     inverse_total = 1 / d2_score_part_8
-    d2_score_part_9 = scan_exp(inverse_total, d2_score_part_4, score, equal(0, 0), grade, data=(1, 2, False))
-    d2_score_part_10 = scan_exp(inverse_total, d2_score_part_4, score, equal(0, 0), grade, data=(0, 1, True))
+    d2_score_part_9 = scan_exp(
+        inverse_total, d2_score_part_4, score, equal(0, 0), grade, data=(1, 2, False)
+    )
+    d2_score_part_10 = scan_exp(
+        inverse_total, d2_score_part_4, score, equal(0, 0), grade, data=(0, 1, True)
+    )
     d2_score_part_11 = inverse_total / d2_score_part_8
     d2_score_part_12 = -(2 * d2_score_part_3)
     d2_score_part_13 = 2 * score
-    d2_score_part_14 = scan_exp(d2_score_part_11, d2_score_part_12, d2_score_part_13, equal(0, 0), grade, data=(1, 2, False))
-    d2_score_part_15 = scan_exp(d2_score_part_11, d2_score_part_12, d2_score_part_13, equal(0, 0), grade, data=(0, 1, True))
+    d2_score_part_14 = scan_exp(
+        d2_score_part_11, d2_score_part_12, d2_score_part_13, equal(0, 0), grade, data=(1, 2, False)
+    )
+    d2_score_part_15 = scan_exp(
+        d2_score_part_11, d2_score_part_12, d2_score_part_13, equal(0, 0), grade, data=(0, 1, True)
+    )
     d2_score_part_16 = d2_score_part_14 + d2_score_part_15
     d2_score_part_17 = exp_difference / d2_score_part_8 * d2_score_part_7
     d2_score_part_18 = d2_score_part_9 + d2_score_part_10 - d2_score_part_16
@@ -103,16 +115,28 @@ def hessian_product(score, grade, v):
     hvp_score_part_13 = hvp_score_part_11 + hvp_score_part_12
     hvp_score_part_14 = hvp_score_part_9 * hvp_score_part_13 / hvp_score_part_8
     hvp_score_part_15 = hvp_score_part_13 / hvp_score_part_8 / hvp_score_part_8
-    hvp_score_part_16 = scan_exp(hvp_score_part_15, hvp_score_part_4, score, equal(0, 0), grade, data=(1, 2, False))
-    hvp_score_part_17 = scan_exp(hvp_score_part_15, hvp_score_part_4, score, equal(0, 0), grade, data=(0, 1, True))
+    hvp_score_part_16 = scan_exp(
+        hvp_score_part_15, hvp_score_part_4, score, equal(0, 0), grade, data=(1, 2, False)
+    )
+    hvp_score_part_17 = scan_exp(
+        hvp_score_part_15, hvp_score_part_4, score, equal(0, 0), grade, data=(0, 1, True)
+    )
     inverse_total = 1 / hvp_score_part_8
-    hvp_score_part_18 = scan_exp(inverse_total, hvp_score_part_4, score, equal(0, 0), grade, data=(1, 2, False))
-    hvp_score_part_19 = scan_exp(inverse_total, hvp_score_part_4, score, equal(0, 0), grade, data=(0, 1, True))
+    hvp_score_part_18 = scan_exp(
+        inverse_total, hvp_score_part_4, score, equal(0, 0), grade, data=(1, 2, False)
+    )
+    hvp_score_part_19 = scan_exp(
+        inverse_total, hvp_score_part_4, score, equal(0, 0), grade, data=(0, 1, True)
+    )
     hvp_score_part_20 = times(hvp_score_part_18 + hvp_score_part_19, -v)
     hvp_score_part_21 = where(v_is_0, 0, v / hvp_score_part_8 / hvp_score_part_8)
     hvp_score_part_22 = score - 2 * hvp_score_part_3
-    hvp_score_part_23 = scan_exp(hvp_score_part_21, hvp_score_part_22, score, equal(0, 0), grade, data=(1, 2, False))
-    hvp_score_part_24 = scan_exp(hvp_score_part_21, hvp_score_part_22, score, equal(0, 0), grade, data=(0, 1, True))
+    hvp_score_part_23 = scan_exp(
+        hvp_score_part_21, hvp_score_part_22, score, equal(0, 0), grade, data=(1, 2, False)
+    )
+    hvp_score_part_24 = scan_exp(
+        hvp_score_part_21, hvp_score_part_22, score, equal(0, 0), grade, data=(0, 1, True)
+    )
     hvp_score_part_25 = hvp_score_part_16 + hvp_score_part_17 + hvp_score_part_20
     hvp_score_part_26 = hvp_score_part_23 + hvp_score_part_24
     hvp_score_part_27 = where(v_is_0, 0, hvp_score_part_10) - hvp_score_part_14

@@ -62,7 +62,9 @@ def hessian_diagonal(location, log_concentration, target):
     common_product_3 = bessel_gap_concentration * concentration
     common_product_4 = 2 * (square * concentration)
     d2_log_concentration = common_product_2 - common_product_3 + common_product_4
-    d2_log_concentration_2 = estimated(d2_log_concentration, 18, [location, log_concentration], [target])
+    d2_log_concentration_2 = estimated(
+        d2_log_concentration, 18, [location, log_concentration], [target]
+    )
     common_total = abs(common_product_2) + abs(common_product_3)
     common_magnitude = abs((common_total + common_product_4) * ratio(1, 16))
     common_condition = abs(d2_log_concentration_2) < common_magnitude

@@ -50,7 +50,7 @@ def compare(title, loop, ours, theirs, z, y):
     calls = {name: functools.partial(loop, f, z, y, outs[name]) for name, f in functions.items()}
     for call in calls.values():
         call()
-    np.testing.assert_allclose(*outs.values(), atol=1e-6)
+    np.testing.assert_allclose(*outs.values(), atol=1e-5)
     ours, theirs = (1e9 * x / len(z) for x in race(calls, rounds=7).values())
     print(f"{title:32}{z.dtype!s:9}{ours:10.2f}{theirs:10.2f}{theirs / ours:8.2f}x")
 

@@ -58,6 +58,22 @@ def test_threads_share_one_row_and_change_no_bit():
     np.testing.assert_allclose(shared, slopes.sum(axis=0) - slopes.sum(axis=1), atol=1e-10)
 
 
+def test_threads_share_the_scans_of_one_row_and_change_no_bit():
+    score, time = np.random.default_rng(0).normal(size=(2, 300_001))
+    event = np.ones(len(time), bool)
+    alone, shared = (cox_breslow.value_and_grad(score, time, event, n_threads=n) for n in (1, 3))
+    np.testing.assert_equal(alone, shared)
+
+
+@pytest.mark.parametrize("count", [1, 2, 9, 256, 257, 5000])
+def test_keys_of_either_sign_with_ties_are_sorted(count):
+    rng = np.random.default_rng(count)
+    score, time = rng.normal(size=count), rng.choice([-1e300, -2.5, -0.0, 0, 5e-324, 1, 7], count)
+    time = np.where(rng.random(count) < 0.5, time, rng.normal(size=count))
+    expected = np.sum(np.log((time >= time[:, None]) @ np.exp(score)) - score)
+    np.testing.assert_allclose(cox_breslow(score, time, np.ones(count)), expected, atol=1e-10)
+
+
 @pytest.mark.parametrize("kernel", [ranknet, list_mle], ids=lambda x: x.__name__)
 def test_a_nan_key_spoils_its_own_row_alone(kernel):
     values, gradient = kernel.value_and_grad(

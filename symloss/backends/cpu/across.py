@@ -109,7 +109,7 @@ class AcrossRows(RowLoops):
 
         def over(count: Word, column: Callable[[Word], Word]) -> State:
             def run(start: Word, stop: Word, state: State) -> State:
-                return self.stages[step].sweep(
+                return self.stages(step).sweep(
                     start,
                     stop,
                     state,

@@ -22,7 +22,7 @@ from symloss.passes.schedule import Pass
 _LARGEST_UNMASKED = 100
 
 
-class _Row(NamedTuple):
+class Row(NamedTuple):
     # The row's index in the chunk, and in its group of rows.
     sample: Word
     number: Word
@@ -106,9 +106,7 @@ class AlongRows(RowLoops):
                 node: simd.splat(builder.extract_element(vector, number.value))
                 for node, vector in uniform.items()
             }
-            row = _Row(sample, number, labels, known)
-            run = functools.partial(self._run, step, row)
-            tree[number] = self._sweep(step, self.columns, run)
+            tree[number] = self._whole_row(step, Row(sample, number, labels, known))
         if not step.folds:
             return []
         with code.loop(group.lanes.count, width) as number:
@@ -122,7 +120,16 @@ class AlongRows(RowLoops):
 
         return tree.root(halved)
 
-    def _run(self, step: Pass, row: _Row, start: Word, stop: Word, state: State) -> State:
+    def _whole_row(self, step: Pass, row: Row) -> State:
+        return self._sweep(step, self.columns, functools.partial(self._run, step, row))
+
+    def part_of_row(self, step: Pass, row: Row, first: Word, count: Word) -> State:
+        def run(start: Word, stop: Word, state: State) -> State:
+            return self._run(step, row, first + start, first + stop, state)
+
+        return self._sweep(step, count, run)
+
+    def _run(self, step: Pass, row: Row, start: Word, stop: Word, state: State) -> State:
         simd, is_unmasked = self.simd, step.size <= _LARGEST_UNMASKED
 
         def lanes(column: Word) -> Lanes:
@@ -136,9 +143,9 @@ class AlongRows(RowLoops):
             return self._vector(step, row, column, staged, state, lanes(column))
 
         if not is_unmasked:
-            return self.stages[step].sweep(start, stop, state, early, advance)
+            return self.stages(step).sweep(start, stop, state, early, advance)
         whole = stop & -simd.width
-        state = self.stages[step].sweep(start, whole, state, early, advance)
+        state = self.stages(step).sweep(start, whole, state, early, advance)
         merged = [self.code.variable(x) for x in state]
         with self.code.when(whole < stop):
             rest = Lanes(simd, self.columns & (simd.width - 1))
@@ -147,10 +154,10 @@ class AlongRows(RowLoops):
                 variable.value = value
         return [x.value for x in merged]
 
-    def _address(self, view: Strided, row: _Row, column: Word) -> Word:
+    def _address(self, view: Strided, row: Row, column: Word) -> Word:
         return view.address + row.sample * view.sample_step + column * self.size
 
-    def _prefetch(self, step: Pass, row: _Row, column: Word) -> None:
+    def _prefetch(self, step: Pass, row: Row, column: Word) -> None:
         for view, is_output, user in self._streams(step):
             address = self._address(view, row, column)
             if user is step:
@@ -159,11 +166,11 @@ class AlongRows(RowLoops):
                 later = 0 if is_output else view.sample_step * self.group_size
                 self.simd.prefetch(address + later, self.size)
 
-    def _saved(self, node: Node, row: _Row, column: Word) -> Word:
+    def _saved(self, node: Node, row: Row, column: Word) -> Word:
         return self.scratch[node] + (row.number * self._padded() + column) * SIZES[node.type]
 
     def _fetch(
-        self, step: Pass, row: _Row, column: Word, lanes: Lanes, node: Node
+        self, step: Pass, row: Row, column: Word, lanes: Lanes, node: Node
     ) -> ir.Value | None:
         simd, scalar = self.simd, SCALARS[node.type]
         if node in step.loads:
@@ -179,7 +186,7 @@ class AlongRows(RowLoops):
         return None
 
     def _vector(
-        self, step: Pass, row: _Row, column: Word, staged: Known, state: State, lanes: Lanes
+        self, step: Pass, row: Row, column: Word, staged: Known, state: State, lanes: Lanes
     ) -> State:
         self._prefetch(step, row, column)
         elements = self._elements(

@@ -22,8 +22,8 @@ from symloss.backends.cpu.reading import (
     waits_for_memory,
     width_of,
 )
-from symloss.backends.cpu.records import Chunk, Problem, View
-from symloss.backends.cpu.row_loops import Direction, Group, Strided, direction_for, scanned
+from symloss.backends.cpu.records import Chunk, Problem
+from symloss.backends.cpu.row_loops import Direction, Group, direction_for, scanned
 from symloss.backends.cpu.scratch import scratch_of
 from symloss.backends.cpu.second_index import RowsWithSecondIndex
 from symloss.backends.cpu.simd import SIZES, HoldingSimd, Lanes, Simd, State
@@ -135,12 +135,6 @@ class _BlockWriter:
         self.converts = dict(reading.converts)
         self.chunk = chunk = Record(Chunk, self.code.arguments[0])
         self.samples, self.columns, self.flagged = chunk.samples, chunk.columns, chunk.flagged
-        count = len(program.arrays) + (program.term is not None) + len(program.derivatives)
-        records = [Record(View, chunk.views, index) for index in range(count)]
-        views = [Strided(x.address, x.sample_step, x.column_step, x.upcoming) for x in records]
-        self.inputs = {array.name: view for array, view in zip(program.arrays, views, strict=False)}
-        self.values = views[len(program.arrays)] if program.term is not None else None
-        self.derivatives = views[count - len(program.derivatives) :]
         self.ignored = chunk.numbers[0]
         self.numbers = {
             name: (chunk.numbers + 8 * index).load(DOUBLE)
@@ -154,7 +148,8 @@ class _BlockWriter:
             if Varies.BY_COLUMN not in x.node.varies and x not in self.once
         ]
         loops = RowsWithSecondIndex if program.has_second_index else _ROWS[reading.direction]
-        self.rows = loops(program, simd, chunk, self.inputs, self.derivatives, self.check_writer)
+        self.rows = rows = loops(program, simd, chunk, self.check_writer)
+        self.inputs, self.values, self.derivatives = rows.inputs, rows.values, rows.derivatives
         self.valid = self.code.variable(simd.constant(True, Type.BOOL))
         self.flagged_count = self.code.variable(0)
         self.weight = variable(WEIGHT.name, Varies.BY_SAMPLE, program.type)

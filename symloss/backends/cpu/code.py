@@ -176,6 +176,12 @@ class Code:
         room = (self._entry if fixed else self.builder).alloca(WORD, raw(count))
         return self.address_of(room)
 
+    def aligned(self, size: int, alignment: int) -> Word:
+        """As `words`, in bytes. The address serves anywhere in the function."""
+        room = self._entry.alloca(ir.IntType(8), size)
+        room.align = alignment
+        return Word(self, self._entry.ptrtoint(room, WORD))
+
     def address_of(self, pointer: ir.Value) -> Word:
         return Word(self, self.builder.ptrtoint(pointer, WORD))
 

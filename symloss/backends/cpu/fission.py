@@ -51,7 +51,7 @@ class Stages:
         longest = _LONGEST_FILLED_CHAIN if is_filled else _LONGEST_CHAIN
         self._saves, self._slots = _saves(_cut(nodes, longest), outputs)
         room = len(set(self._slots.values())) * RUN * self._size
-        self._memory = (simd.code.words((room + CACHE_LINE) // 8) + CACHE_LINE - 1) & -CACHE_LINE
+        self._memory = simd.code.aligned(room, CACHE_LINE)
 
     @property
     def exist(self) -> bool:

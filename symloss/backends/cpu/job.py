@@ -175,7 +175,7 @@ class JobMaker:
         return {"threads": min(max(useful, 1), wanted), **dict.fromkeys(Team._fields, 0)}
 
     def _row_threads(self, work: int) -> int:
-        if not self.program.size_of_pair:
+        if not self.program.has_second_index:
             return 1
         useful = min(work // max(self.count, 1) // _WORK_PER_THREAD, MAX_THREADS)
         return self._threads(useful)["threads"]

@@ -27,7 +27,7 @@ class Job(NamedTuple):
     # The rows that go through each pass together, where lanes run along a row.
     group: int
     threads: int
-    # Where there are too few rows for that: the threads that share a row's pairs, and their pool.
+    # Where there are too few rows for that: the threads that share a row's loops, and their pool.
     row_threads: int
     pool: int
     # The fields of `Team`, if the threads are borrowed from OpenMP, or else 0.

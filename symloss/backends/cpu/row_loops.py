@@ -12,7 +12,7 @@ from llvmlite import ir
 from symloss.backends.cpu.check_writer import CheckWriter
 from symloss.backends.cpu.code import WORD, Record, Word, WordLike
 from symloss.backends.cpu.fission import Stages
-from symloss.backends.cpu.records import CACHE_LINE
+from symloss.backends.cpu.records import CACHE_LINE, View
 from symloss.backends.cpu.scratch import scratch_of
 from symloss.backends.cpu.simd import LOOKAHEAD, RUN, SIZES, WIDTHS, Lanes, Simd, State, integers
 from symloss.backends.llvm_printer import LlvmPrinter
@@ -84,6 +84,18 @@ class Strided(NamedTuple):
     upcoming: Word
 
 
+def _views_of(
+    program: Program, chunk: Record
+) -> tuple[dict[str, Strided], Strided | None, list[Strided]]:
+    """The inputs by name, the values if the program has them, and the derivatives."""
+    count = len(program.arrays) + (program.term is not None) + len(program.derivatives)
+    records = [Record(View, chunk.views, index) for index in range(count)]
+    views = [Strided(x.address, x.sample_step, x.column_step, x.upcoming) for x in records]
+    inputs = {array.name: view for array, view in zip(program.arrays, views, strict=False)}
+    values = views[len(program.arrays)] if program.term is not None else None
+    return inputs, values, views[count - len(program.derivatives) :]
+
+
 @dataclass
 class Group:
     """Up to one vector of samples, and their per-sample values that are computed so far."""
@@ -151,19 +163,15 @@ class RowLoops(abc.ABC):
         program: Program,
         simd: Simd,
         chunk: Record,
-        inputs: dict[str, Strided],
-        derivatives: list[Strided],
         check_writer: CheckWriter,
     ) -> None:
         self.program, self.simd, self.code, self.builder = program, simd, simd.code, simd.builder
-        self.inputs, self.derivatives, self.check_writer = inputs, derivatives, check_writer
+        self.inputs, self.values, self.derivatives = _views_of(program, chunk)
+        self.check_writer = check_writer
         self.columns, self.size = chunk.columns, SIZES[program.type]
         self.samples, self.passes = chunk.samples, schedule(program)
         self.group_size = self._group_size(chunk)
-        self.stages = {
-            x: Stages(simd, self._stride(), self._roots(x), Varies.BY_COLUMN, x.loads)
-            for x in self.passes
-        }
+        self._stages: dict[Pass, Stages] = {}
         self.chunk, offsets = chunk, scratch_of(program).offsets.items()
         self.scratch = {x: chunk.scratch + self._scratch_elements() * at for x, at in offsets}
 
@@ -180,6 +188,14 @@ class RowLoops(abc.ABC):
     @abc.abstractmethod
     def _fold(self, group: Group, step: Pass, uniform: dict[Node, ir.Value]) -> State:
         """Write one pass; return the results of its reductions, with one row in each lane."""
+
+    def stages(self, step: Pass) -> Stages:
+        if step not in self._stages:
+            roots = self._roots(step)
+            self._stages[step] = Stages(
+                self.simd, self._stride(), roots, Varies.BY_COLUMN, step.loads
+            )
+        return self._stages[step]
 
     def run_passes(self, group: Group) -> None:
         for step in self.passes:
@@ -268,7 +284,7 @@ class RowLoops(abc.ABC):
         if step.folds:
             merge = functools.partial(self._merge, step)
             return self.simd.accumulate(count, stride, self._identity(step), merge, run)
-        if not self.stages[step].exist:
+        if not self.stages(step).exist:
             return run(self.code.word(0), count, [])
         with self.code.loop(0, count, stride * RUN) as start:
             return run(start, (start + stride * RUN).at_most(count), [])

@@ -2,84 +2,144 @@
 
 import collections
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from llvmlite import ir
 
-from symloss.backends.cpu import threads
-from symloss.backends.cpu.along import AlongRows
-from symloss.backends.cpu.code import INT, VOID, Code, Record, Word
+from symloss.backends.cpu.along import AlongRows, Row
+from symloss.backends.cpu.code import Code, Record, Word
 from symloss.backends.cpu.fission import Known, Stages
-from symloss.backends.cpu.records import Share
+from symloss.backends.cpu.records import Chunk
 from symloss.backends.cpu.row_loops import Group, merged_states
-from symloss.backends.cpu.scratch import Sorting, scratch_of
-from symloss.backends.cpu.simd import SIZES, Simd, State
+from symloss.backends.cpu.row_threads import VECTOR_WORDS, RowThreads
+from symloss.backends.cpu.scratch import Sorting
+from symloss.backends.cpu.simd import RUN, SIZES, Simd, State
 from symloss.backends.cpu.sorting import write_sort
 from symloss.backends.llvm_printer import SCALARS, LlvmPrinter
 from symloss.ir import ops
 from symloss.ir.graph import Node, Varies
 from symloss.ir.ops import keys_of
 from symloss.passes.schedule import Pass, as_saved, operands_of, state_of
-from symloss.system.float_mode import ENVIRONMENT_WORDS
 
-# The elements that a thread claims at a time, when several share one row.
+# What a thread claims at a time, when several share one row: so many elements' pairs,
 _TILE = 64
+# so many scans, whose chains of additions overlap,
+_SCANS_TOGETHER = 3
+# or one part of a pass. A part is a power of two long, so the order of a sum stays the same.
+_SHORTEST_PART = 4096
+_MOST_PARTS = 64
 
-
-class _Row(NamedTuple):
-    """What a loop over pairs needs to know of its row."""
-
-    scratch: int
-    # The elements in the whole group of rows, and the index of this row's first.
-    elements: int
-    first: int
-    columns: int
-    # The first element that no thread has claimed.
-    unclaimed: int
+# The address of a saved row.
+type _Saved = Callable[[Hashable], Word]
 
 
 class RowsWithSecondIndex(AlongRows):
+    """Such a row may be the whole data set, so its loops are tasks that threads can share."""
+
+    @functools.cached_property
+    def _threads(self) -> RowThreads:
+        return RowThreads(self.code, self.chunk)
+
     def _fold(self, group: Group, step: Pass, uniform: dict[Node, ir.Value]) -> State:
         if step.over_j:
             with self.code.loop(0, group.lanes.count) as number:
-                self._over_j(step, number * self._padded())
+                first = number * self._padded()
+                self._sort(step, _saved_rows(self, first))
+                self._scan(step, first)
+                self._reduce_pairs(step, first)
         return super()._fold(group, step, uniform) if self._roots(step) else []
 
-    def _over_j(self, step: Pass, first: Word) -> None:
-        def row(saved: Hashable) -> Word:
-            return self.scratch[saved] + first * _size(saved)
+    def _inside(self, task: Code, chunk: Word) -> AlongRows:
+        """These loops, as the function of a task sees them."""
+        simd = type(self.simd)(task, self.simd.width, self.simd.avx512)
+        return AlongRows(self.program, simd, Record(Chunk, chunk), self.check_writer)
 
-        scans = collections.defaultdict(list)
-        for node in (x for x in step.over_j if x.op is ops.SCAN):
-            scans[keys_of(node), node.data[2].above].append(node)
+    def _seats_for_linear_work(self) -> Word:
+        return (self.columns > _SHORTEST_PART).choose(self.chunk.row_threads, 1)
+
+    def _sort(self, step: Pass, row: _Saved) -> None:
         earlier = self.passes[: self.passes.index(step)]
         in_order = {keys_of(x) for other in earlier for x in other.over_j if x.op is ops.SCAN}
-        for (keys, above), nodes in scans.items():
+        for keys in dict.fromkeys(keys_of(x) for x in step.over_j if x.op is ops.SCAN):
             if keys and keys not in in_order:
                 order, depth, *spares = (row(Sorting(keys, part)) for part in range(4))
                 write_sort(self.code, list(map(row, keys)), order, depth, spares, self.columns)
-                in_order.add(keys)
-            _write_scans(self.code, nodes, row, self.columns, above)
-        if pairs := [x for x in step.over_j if x.op is ops.FOLD_OVER_J]:
-            self._call_on_threads(_PairLoops(self, pairs).code, first)
 
-    def _call_on_threads(self, function: Code, first: Word) -> None:
-        code, chunk = self.code, self.chunk
-        address, shared = code.words(len(_Row._fields)), code.words(len(Share._fields))
-        row, share = Record(_Row, address), Record(Share, shared)
-        row.scratch, row.elements, row.first = chunk.scratch, self._scratch_elements(), first
-        row.columns, row.unclaimed = self.columns, 0
-        share.work, share.job = code.address_of(function.function), address
-        with code.either(chunk.row_threads > 1) as (several, one):
-            with several:
-                share.environment = code.words(ENVIRONMENT_WORDS)
-                code.call("fegetenv", share.environment, result=INT)
-                worker = threads.write_worker(function.function.module, function.function.name)
-                seats = threads.start_workers(code, chunk.pool, worker, chunk.row_threads)
-                threads.work_together(code, chunk.pool, shared, seats)
-            with one:
-                code.call(function, shared, 0, result=VOID)
+    def _scan(self, step: Pass, first: Word) -> None:
+        by_order = collections.defaultdict(list)
+        for node in (x for x in step.over_j if x.op is ops.SCAN):
+            by_order[keys_of(node), node.data[2].above].append(node)
+        batches = [
+            (list(itertools.chain(*batch)), above)
+            for (_, above), nodes in by_order.items()
+            for batch in itertools.batched(_folds_of(nodes).values(), _SCANS_TOGETHER, strict=False)
+        ]
+
+        def scan(code: Code, task: Word, arguments: list[Any]) -> None:
+            rows = self._inside(code, arguments[0])
+            for number, (nodes, above) in enumerate(batches):
+                with code.when(task == number):
+                    _write_scans(code, nodes, _saved_rows(rows, arguments[1]), rows.columns, above)
+
+        if batches:
+            seats = self._seats_for_linear_work().at_most(len(batches))
+            self._threads.run(seats, len(batches), [self.code.arguments[0], first], scan)
+
+    def _reduce_pairs(self, step: Pass, first: Word) -> None:
+        def tile(code: Code, task: Word, arguments: list[Any]) -> None:
+            rows = self._inside(code, arguments[0])
+            pairs = _PairLoop(rows.simd, nodes, _saved_rows(rows, arguments[1]), rows.columns)
+            stop = ((task + 1) * _TILE).at_most(rows.columns)
+            with code.loop(task * _TILE, stop, rows.simd.width) as i:
+                pairs.write(i)
+
+        if nodes := [x for x in step.over_j if x.op is ops.FOLD_OVER_J]:
+            tiles = (self.columns + (_TILE - 1)) // _TILE
+            self._threads.run(self.chunk.row_threads, tiles, [self.code.arguments[0], first], tile)
+
+    def _whole_row(self, step: Pass, row: Row) -> State:
+        assert not step.checks, "a program with a second index has no fast path"
+        code, identity = self.code, self._identity(step)
+        span = code.variable(_SHORTEST_PART)
+        with code.repeat(lambda: span.value * _MOST_PARTS < self.columns):
+            span.value *= 2
+        parts = (self.columns + span.value - 1) // span.value
+        results = code.words(_MOST_PARTS * VECTOR_WORDS * len(identity))
+
+        def place(results: Word, part: Word, index: int) -> Word:
+            return results + (part * len(identity) + index) * (8 * VECTOR_WORDS)
+
+        def sweep(code: Code, part: Word, arguments: list[Any]) -> None:
+            chunk, span, results, sample, number, *values = arguments
+            labels = dict(zip(row.labels, values, strict=False))
+            known = dict(zip(row.known, values[len(labels) :], strict=True))
+            rows, start = self._inside(code, chunk), part * span
+            state = rows.part_of_row(
+                step,
+                Row(sample, number, labels, known),
+                start,
+                (rows.columns - start).at_most(span),
+            )
+            for index, value in enumerate(state):
+                place(results, part, index).store(value)
+
+        def load(start: Word, stop: Word, state: State) -> State:
+            return [place(results, start // RUN, i).load(x.type) for i, x in enumerate(state)]
+
+        arguments = [code.arguments[0], span.value, results, row.sample, row.number]
+        given = [*arguments, *row.labels.values(), *row.known.values()]
+        self._threads.run(self._seats_for_linear_work(), parts, given, sweep)
+        if not step.folds:
+            return []
+        return self.simd.accumulate(
+            parts * RUN, 1, identity, functools.partial(self._merge, step), load
+        )
+
+
+def _saved_rows(rows: AlongRows, first: Word) -> _Saved:
+    return lambda saved: rows.scratch[saved] + first * _size(saved)
 
 
 def _size(saved: Hashable) -> int:
@@ -95,9 +155,9 @@ def _folds_of(nodes: Sequence[Node]) -> dict[Any, list[Node]]:
 
 
 def _write_scans(
-    code: Code, nodes: Sequence[Node], row: Callable[[Hashable], Word], columns: Word, above: bool
+    code: Code, nodes: Sequence[Node], row: _Saved, columns: Word, above: bool
 ) -> None:
-    """One loop for all scans in one order, whose chains of additions then overlap."""
+    """One loop for some scans in one order."""
     printer, builder, keys = LlvmPrinter(code.builder), code.builder, keys_of(nodes[0])
     scans = _folds_of(nodes)
     empty = {
@@ -137,34 +197,16 @@ def _write_scans(
                 variable.value = value
 
 
-class _PairLoops:
-    """Writes `pairs(share, seat)`. Lanes hold neighbouring i, and an inner loop runs over j."""
+class _PairLoop:
+    """Lanes hold neighbouring i, and the loop runs over j."""
 
-    def __init__(self, rows: RowsWithSecondIndex, nodes: Sequence[Node]) -> None:
-        outer, self._offsets = rows.code.function, scratch_of(rows.program).offsets
-        self.code = code = Code(
-            outer.module, outer.module.get_unique_name(outer.name + "_pairs"), 2, VOID
-        )
-        self._simd = simd = Simd(code, rows.simd.width, rows.simd.avx512)
-        self._row = row = Record(_Row, Record(Share, code.arguments[0]).job)
-        self._parts = _folds_of(nodes)
+    def __init__(self, simd: Simd, nodes: Sequence[Node], row: _Saved, columns: Word) -> None:
+        self._simd, self._columns, self._parts = simd, columns, _folds_of(nodes)
         self._states = [x for _, state in self._parts for x in state]
         self._stages = Stages(simd, 1, self._states, Varies.BY_J)
-        saved = dict.fromkeys(x for node in nodes for x in (node, *operands_of(node)))
-        self._addresses = {
-            x: row.scratch + row.elements * self._offsets[x] + row.first * _size(x) for x in saved
-        }
-        self._columns = row.columns
-        start = code.variable(row.place("unclaimed").atomic("add", _TILE))
-        with code.repeat(lambda: start.value < self._columns):
-            with code.loop(
-                start.value, (start.value + _TILE).at_most(self._columns), simd.width
-            ) as i:
-                self._reduce(i)
-            start.value = row.place("unclaimed").atomic("add", _TILE)
-        code.leave()
+        self._addresses = {x: row(x) for node in nodes for x in (node, *operands_of(node))}
 
-    def _reduce(self, i: Word) -> None:
+    def write(self, i: Word) -> None:
         simd, folds = self._simd, list(self._parts)
         identity = [
             simd.constant(value, node.type)

@@ -18,6 +18,8 @@ from symloss.passes.validation import WEIGHT
 MAX_PAIRED_ROW = 100_000
 # The share of the work that may remain, if the defaults are to be worth a program of their own.
 _WORTHWHILE = 0.965
+# The same share, if a blunt error bound is to be tried before the sharp one.
+_WORTH_A_PATH = 0.65
 
 
 class Version:
@@ -31,6 +33,15 @@ class Version:
     @functools.cached_property
     def wide(self) -> Program:
         return method_program(self.formula, self.method, self.type, wide=True)
+
+    @functools.cached_property
+    def wide_paths(self) -> list[Program]:
+        """The programs that a flagged sample meets on the CPU, until one does not flag it."""
+        if self.type is Type.FLOAT32 and not self.program.has_second_index:
+            blunt = method_program(self.formula, self.method, self.type, wide=True, blunt=True)
+            if blunt.size < _WORTH_A_PATH * self.wide.size:
+                return [blunt, self.wide]
+        return [self.wide]
 
     @functools.cached_property
     def longest_row(self) -> tuple[float, str]:

@@ -10,9 +10,11 @@ from symloss import interpret
 from symloss.accuracy.points import DTYPES, Points, is_flagged
 from symloss.check.references import Expected
 from symloss.ir.formula import OUTPUTS, Formula, directions
+from symloss.ir.graph import Type
 from symloss.ir.methods import METHODS
+from symloss.ir.ops import has_second_index
 from symloss.ir.signature import Array, Signature
-from symloss.passes.precision import lower, lower_wide
+from symloss.passes.precision import lower, lower_blunt, lower_wide
 from symloss.passes.precision.tolerance import tolerances
 from symloss.runtime.kernel import Kernel
 
@@ -35,6 +37,11 @@ def interpreted(formula: Formula, points: Points, exact: Expected) -> Found:
         allowed = [x for name in exact for x in tolerances(formula, name, points.type)]
         outputs, flag = lower_wide(nodes, points.type, allowed)
         unresolved, *wide = interpret.evaluate([flag, *outputs], points[some].inputs)
+        if points.type is Type.FLOAT32 and not has_second_index(nodes):
+            outputs, flag = lower_blunt(nodes)
+            is_left, *blunt = interpret.evaluate([flag, *outputs], points[some].inputs)
+            wide = [np.where(is_left, *pair) for pair in zip(wide, blunt, strict=True)]
+            unresolved = unresolved & is_left
         for result, mask, second, third in zip(results, masks, wide, last_resort, strict=True):
             with np.errstate(over="ignore"):
                 refined = np.where(unresolved, third[some].astype(DTYPES[points.type]), second)

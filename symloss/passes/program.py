@@ -106,11 +106,18 @@ def real_outputs(formula: Formula, method: Method) -> list[Node]:
     return [node for name in method.outputs for node in formula.outputs[name]]
 
 
-def method_program(formula: Formula, method: Method, type: Type, wide: bool = False) -> Program:
-    """With `wide`, the program that computes flagged samples again with more precision."""
+def method_program(
+    formula: Formula, method: Method, type: Type, wide: bool = False, blunt: bool = False
+) -> Program:
+    """With `wide`, a program that computes flagged samples again with more precision.
+
+    With `blunt` too, it is the quicker one that float32 has.
+    """
     signature = formula.signature
     real = real_outputs(formula, method)
-    if wide:
+    if blunt:
+        outputs, flag = precision.lower_blunt(real)
+    elif wide:
         allowed = [x for name in method.outputs for x in tolerances(formula, name, type)]
         outputs, flag = precision.lower_wide(real, type, allowed)
     else:

@@ -121,12 +121,15 @@ class JobMaker:
     def pack(
         self,
         general: Program | None = None,
-        wide: Program | None = None,
+        wides: Sequence[Program] = (),
+        wide_paths: int = 1,
         samples: range | None = None,
     ) -> bytes:
-        """The job, with its operands and their axes."""
+        """The job, with its operands and their axes. `wides` are the wide paths needed so far."""
         samples = range(self.count) if samples is None else samples
-        blocks = [x and self.compiled(x, self.reading) for x in (self.program, general, wide)]
+        wide, second, *_ = *wides, None, None
+        programs = self.program, general, wide, second
+        blocks = [x and self.compiled(x, self.reading) for x in programs]
         size = wide.size if wide and self.program.always_wide else self.program.size
         size += _MEMORY_OPERATIONS + _TRANSPOSING_OPERATIONS * self.across
         size += _FOLD_OPERATIONS * sum(bool(x.folds) for x in schedule(self.program))
@@ -152,6 +155,8 @@ class JobMaker:
             block=addresses[0],
             general=addresses[1],
             wide=addresses[2],
+            second_wide=addresses[3],
+            wide_paths=wide_paths,
             start=samples.start,
             stop=samples.stop,
             task=self.task,

@@ -31,11 +31,11 @@ from symloss.passes.scaling import SHRINK, Scales, mean_scales
 from symloss.passes.validation import WEIGHT
 from symloss.system.cache import BUILDING
 
-# The general path and the one in twice the precision are compiled on demand. These `Problem`
+# The general path and those in twice the precision are compiled on demand. These `Problem`
 # bits say which of them each fast path has needed so far.
 _NEEDS: defaultdict[tuple[Program, Reading], int] = defaultdict(int)
 _REPORT = struct.Struct("ddqq")
-_SLOWER_BLOCKS = Problem.NEEDS_GENERAL | Problem.NEEDS_WIDE
+_SLOWER_BLOCKS = Problem.NEEDS_GENERAL | Problem.NEEDS_WIDE | Problem.NEEDS_SECOND_WIDE
 
 
 class Plan:
@@ -114,7 +114,9 @@ class Plan:
         needs = _NEEDS[program, self.maker.reading]
         general = program.general if needs & Problem.NEEDS_GENERAL else None
         widens = program.always_wide or needs & Problem.NEEDS_WIDE
-        return self.maker.pack(general, self.version.wide if widens else None, samples)
+        paths = self.version.wide_paths if widens else []
+        wide = paths if needs & Problem.NEEDS_SECOND_WIDE else paths[:1]
+        return self.maker.pack(general, wide, max(len(paths), 1), samples)
 
     def _set_numbers(self, numbers: dict[str, float]) -> None:
         names = self.version.program.numbers[len(Scales._fields) + 1 :]

@@ -13,11 +13,13 @@ CACHE_LINE = 64
 class Job(NamedTuple):
     """How a program runs on arrays of one layout. Its `Operand`s follow it, then their axes."""
 
-    # The addresses of three blocks: the fast path, the general path, and the general path in twice
-    # the precision. The last two are 0 until some sample needs them.
+    # The addresses of the blocks: the fast path, the general path, and one or two paths in twice
+    # the precision. All but the first are 0 until some sample needs them.
     block: int
     general: int
     wide: int
+    second_wide: int
+    wide_paths: int
     # The range of samples, then the samples in a task (a thread's unit of work) and in a chunk.
     start: int
     stop: int
@@ -120,6 +122,8 @@ class Problem(enum.IntEnum):
     NEEDS_GENERAL = 16
     # A float64 weight or scalar is beyond the range of float32.
     NEEDS_FLOAT64 = 32
+    # The first path in twice the precision flags a sample, and the second is not compiled yet.
+    NEEDS_SECOND_WIDE = 64
 
 
 class Report(NamedTuple):

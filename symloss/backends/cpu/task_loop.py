@@ -106,8 +106,9 @@ def write_work(module: ir.Module, prefix: str) -> Code:
                 weight.add(chunk.place("weight").load(DOUBLE))
                 with code.when(chunk.problems != 0):
                     _report(share, chunk.problems)
-                with code.when(chunk.flagged_count != 0):
-                    total.add(code.call(refine, address, chunk_address, start))
+                with code.loop(0, job.wide_paths) as path, code.when(chunk.flagged_count != 0):
+                    total.add(code.call(refine, address, chunk_address, path))
+                _report_unresolved(code, share, chunk, start)
                 code.call(stage, address, chunk_address, start, 1)
             share.sums[2 * task.value], share.sums[2 * task.value + 1] = total.value, weight.value
             task.value = cursor.atomic("add", 1)
@@ -134,6 +135,14 @@ def _run_block(code: Code, job: Record, chunk: Word, general_left: Variable) -> 
 
 def _report(share: Record, problems: Word | int) -> None:
     Record(Report, share.report).place("problems").atomic("or", problems)
+
+
+def _report_unresolved(code: Code, share: Record, chunk: Record, start: Word) -> None:
+    with code.loop(0, chunk.flagged_count) as index:
+        _report(share, Problem.UNRESOLVED.value)
+        position = Record(Report, share.report).place("unresolved").atomic("add", 1)
+        with code.when(position < MAX_UNRESOLVED):
+            share.report[position + len(Report._fields)] = start + chunk.flagged[index]
 
 
 def _write_stage(module: ir.Module, prefix: str) -> Code:
@@ -177,15 +186,17 @@ def _write_stage(module: ir.Module, prefix: str) -> Code:
 
 
 def _write_refine(module: ir.Module, prefix: str) -> Code:
-    """`refine(share, chunk, start)`: recompute the flagged samples in twice the precision.
+    """`refine(share, chunk, path)`: recompute the flagged samples in twice the precision.
 
-    They are gathered, run and scattered back. Those flagged again are reported to Python, for Arb.
+    They are gathered, run and scattered back. Those that are flagged again stay on the list.
     """
     code = Code(module, prefix + "refine", 3, DOUBLE)
     share, chunk = Record(Share, code.arguments[0]), Record(Chunk, code.arguments[1])
-    job, start = Record(Job, share.job), code.arguments[2]
-    with code.when(job.wide == 0):
-        _report(share, Problem.NEEDS_WIDE.value)
+    job, path = Record(Job, share.job), code.arguments[2]
+    block = job.place("wide")[path]
+    with code.when(block == 0):
+        _report(share, (path == 0).choose(Problem.NEEDS_WIDE.value, Problem.NEEDS_SECOND_WIDE.value))
+        chunk.flagged_count = 0
         code.leave(DOUBLE(0))
     address = code.words(len(Chunk._fields))
     wide = Record(Chunk, address)
@@ -203,18 +214,15 @@ def _write_refine(module: ir.Module, prefix: str) -> Code:
         spare.upcoming = 0
         with code.when(~in_place & (operand.is_output == 0)):
             _copy_flagged(code, chunk, operand, view, spare)
-    total = code.call(job.wide, address, result=DOUBLE)
+    total = code.call(block, address, result=DOUBLE)
     with each_operand(code, share.job) as (index, operand):
         view, spare = Record(View, chunk.views, index), Record(View, wide.views, index)
         with code.when((view.address != spare.address) & (operand.is_output != 0)):
             _copy_flagged(code, chunk, operand, view, spare, back=True)
 
     with code.loop(0, wide.flagged_count) as index:
-        _report(share, Problem.UNRESOLVED.value)
-        position = Record(Report, share.report).place("unresolved").atomic("add", 1)
-        with code.when(position < MAX_UNRESOLVED):
-            sample = start + chunk.flagged[wide.flagged[index]]
-            share.report[position + len(Report._fields)] = sample
+        chunk.flagged[index] = chunk.flagged[wide.flagged[index]]
+    chunk.flagged_count = wide.flagged_count
     code.leave(total)
     return code
 

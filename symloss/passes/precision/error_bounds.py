@@ -76,9 +76,10 @@ class ErrorBounds:
     def size(self, node: Node) -> Node:
         return self.near(node) if is_never_negative(node) else abs(self.near(node))
 
-    def rounding(self, node: Node) -> Node:
+    def rounding(self, node: Node, underflow: Node | None = None) -> Node:
         """The most that rounding the node's own result can add."""
-        return maximum(self.underflow, self.roundoff * self.size(node))
+        least = self.underflow if underflow is None else underflow
+        return maximum(least, self.roundoff * self.size(node))
 
     def near(self, node: Node) -> Node:
         """The node's value, in the bounds' own type."""
@@ -200,7 +201,7 @@ class ErrorBounds:
         a, b = node.args
         floor = minimum(self._reach(a), minimum(self._reach(b), self.underflow))
         if not self._sharp:
-            rounding = maximum(floor, self.roundoff * self.size(node))
+            rounding = self.rounding(node, floor)
             return _plus_product(
                 _plus_product(rounding, a_error, self._reach(b)), b_error, self.size(a)
             )
@@ -227,7 +228,7 @@ class ErrorBounds:
 
     def of_quotient(self, node: Node) -> Node:
         a, b = node.args
-        rounding = maximum(minimum(self._reach(a), self.underflow), self.roundoff * self.size(node))
+        rounding = self.rounding(node, minimum(self._reach(a), self.underflow))
         least = self.size(b) if is_constant(self[b], 0) else maximum(0, self.size(b) - self[b])
         # Dividing first keeps the product of two small numbers from underflowing.
         carried = _scaled(self._dividend_error(a), least, Node.__truediv__)

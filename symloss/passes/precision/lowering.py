@@ -8,8 +8,9 @@ from typing import NamedTuple
 from symloss.ir import folds
 from symloss.ir.float_types import FORMATS, WIDER
 from symloss.ir.graph import Node, Type, Varies, constant, walk
-from symloss.ir.guarding import forms_of, has_support
+from symloss.ir.guarding import forms_of, has_support, unguarded
 from symloss.ir.ops import convert, fma, minimum, where
+from symloss.passes.precision.blunt_bounds import BluntBounds
 from symloss.passes.precision.double_double import expand
 from symloss.passes.precision.error_bounds import ErrorBounds
 from symloss.passes.precision.flags import failing_guards, in_any_column
@@ -36,6 +37,25 @@ def lower_each(outputs: Sequence[Node], type: Type) -> list[Lowered]:
     """As `lower`, with a separate `flag` for each output."""
     values = Values(outputs, type)
     return [Lowered([values[x]], in_any_column(failing_guards([x], values), type)) for x in outputs]
+
+
+def lower_blunt(outputs: Sequence[Node]) -> Lowered:
+    """From and to float32 by way of float64, with a blunt error bound and no tolerances.
+
+    That settles most flagged samples in a fraction of the operations of `lower_wide`, and gives
+    them the same results.
+    """
+    nodes = unguarded(outputs)
+    bounds = BluntBounds(nodes)
+    flags = [*bounds.undecided, *(~_has_all_digits(x, bounds, Type.FLOAT32) for x in nodes)]
+    narrow = [convert(bounds.values[x], Type.FLOAT32) for x in nodes]
+    *narrow, flag = (x[0] for x in expand([*narrow, in_any_column(flags, Type.FLOAT64)]))
+    return Lowered(narrow, flag)
+
+
+def _has_all_digits(node: Node, bounds: ErrorBounds, type: Type) -> Node:
+    limits = FORMATS[type]
+    return bounds[node] < limits.eps / 4 * (bounds.size(node) + limits.smallest_normal)
 
 
 def lower_wide(
@@ -96,7 +116,8 @@ def lower_wide(
         value, flag = result(node), uncertified(node, *allowance(node, tolerance, is_first=True))
         for other in others:
             is_usable = ~uncertified(other, *allowance(other, tolerance, is_first=False))
-            is_better = is_usable & (flag | (bounds[other] < bounds[node]))
+            is_closer = (bounds[other] < bounds[node]) & ~_has_all_digits(node, bounds, type)
+            is_better = is_usable & (flag | is_closer)
             value, flag = where(is_better, result(other), value), flag & ~is_usable
         return value, flag
 

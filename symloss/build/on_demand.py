@@ -25,8 +25,10 @@ class OnDemandKernel(Kernel):
         routes = {x.name: Route(signature, x, self._part) for x in METHODS.values()}
         self._bind(signature, routes, definition.doc)
 
-    def formula_for(self, method: Method) -> Formula:
-        narrow, wide = (self._part(method, type) for type in (Type.FLOAT32, Type.FLOAT64))
+    def formula_for(self, method: Method, type: Type | None = None) -> Formula:
+        if type is not None:
+            return self._part(method, type)
+        narrow, wide = self._part(method, Type.FLOAT32), self._part(method, Type.FLOAT64)
         return wide if narrow.nodes == wide.nodes else self.formula
 
     def _part(self, method: Method, type: Type) -> Formula:

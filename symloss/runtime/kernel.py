@@ -48,8 +48,11 @@ class Kernel:
         members["__signature__"] = inspect.signature(members["value"].__get__(self))
         self.__class__ = type(self.__name__, (type(self),), members)
 
-    def formula_for(self, method: Method) -> Formula:
-        """A formula whose outputs for this method, at least, are guarded and checked."""
+    def formula_for(self, method: Method, type: Type | None = None) -> Formula:
+        """A formula that is guarded and checked for this method, in this dtype or else in both.
+
+        A decorated definition builds no more than that.
+        """
         return self.formula
 
     @property

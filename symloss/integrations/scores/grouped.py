@@ -88,9 +88,7 @@ class GroupedSamples(Samples):
                 x.name: values if x.name in rows else self.by_group(x.name, values)
                 for x, values in zip(loss.observed, self.arrays, strict=True)
             }
-            # The kernel's own `formula_for` would have a definition built in both dtypes.
-            route = loss.kernel._routes["value"]
-            outputs = route._formula_for(route.method, Type.FLOAT64).nodes
+            outputs = loss.kernel.formula_for(METHODS["value"], Type.FLOAT64).nodes
             groups = self.groups.presorted(outputs, arrays)
             self._prepared.update(arrays, sample_weight=self.group_weight(), groups=groups)
         return self._prepared

@@ -11,6 +11,7 @@ from torch import Tensor
 from symloss.integrations.torch.handover import Call, run, sample_shape, working_dtype
 from symloss.ir.formula import OUTPUTS, Formula, input_node
 from symloss.ir.graph import Type, constant, walk
+from symloss.ir.methods import METHODS
 from symloss.ir.signature import IGNORED_LABEL, LABEL, REAL, Array
 from symloss.runtime.kernel import Kernel
 
@@ -23,8 +24,7 @@ def denominator_kernel(call: Call, arguments: Sequence[Any]) -> Kernel:
     Unlike `Kernel.denominator`, it runs on a GPU too, and keeps the samples apart.
     """
     type = Type.FLOAT32 if working_dtype(call, arguments) is torch.float32 else Type.FLOAT64
-    # For a decorated definition, `formula` would build all outputs in both dtypes.
-    return _denominator_kernel(call.kernel._routes["value"].versions(type).all[0].formula)
+    return _denominator_kernel(call.kernel.formula_for(METHODS["value"], type))
 
 
 @functools.cache

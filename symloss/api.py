@@ -85,7 +85,7 @@ class Loss(ExportedLoss):
 
     def __call__(self, /, *arrays: Any, **options: Any) -> Any:
         """The loss of arrays. Inside another definition: one sample's loss, as a formula."""
-        if any(isinstance(x, sp.Basic) for x in arrays):
+        if any(isinstance(x, sp.Basic) for x in arrays or options.values()):
             with untraced():
                 return applied(self.definition, self._function, self._formula, arrays, options)
         return self.value(*arrays, **options)

@@ -14,6 +14,9 @@ from symloss.language.definition import Definition
 if TYPE_CHECKING:
     from symloss.accuracy.points import Points
 
+# A relation or a fixed index may rule out short rows. Points then have rows of this length.
+LONGEST_REQUIRED_ROW = 12
+
 
 def satisfying(signature: Signature, points: Points, *, same_count: bool = False) -> Points:
     """The points, repaired. Those that cannot be are dropped, or give way to copies of others."""
@@ -30,11 +33,13 @@ def require_satisfiable(definition: Definition, signature: Signature) -> None:
     """`signature` is the kernel's, which has the relations as graphs."""
     from symloss.accuracy.points import typical_points
 
-    if signature.requires and not len(typical_points(signature, Type.FLOAT32, columns=12)):
+    if signature.requires and not len(
+        typical_points(signature, Type.FLOAT32, LONGEST_REQUIRED_ROW)
+    ):
         stated = " and ".join(relation.text for relation in signature.requires)
         raise DefinitionError(
             f"{definition.requires_at}: {definition.name}: found no sample within the domains that "
             f"satisfies {stated}"
-            + ", in rows of 12" * signature.has_rows
+            + f", in rows of {LONGEST_REQUIRED_ROW}" * signature.has_rows
             + ", so the kernel cannot be checked"
         )

@@ -11,7 +11,7 @@ import numpy as np
 
 from symloss import interpret
 from symloss.accuracy.draws import GRADED_UP_TO, Draws
-from symloss.accuracy.feasible import satisfying
+from symloss.accuracy.feasible import LONGEST_REQUIRED_ROW, satisfying
 from symloss.functions import log
 from symloss.interpret import exact
 from symloss.ir import ops
@@ -99,16 +99,18 @@ def sample_points(
     sizes = _ROWS + _LONG_ROWS * long_rows if formula.signature.has_rows else _ELEMENTWISE
     if ops.has_second_index(formula.nodes):
         sizes = _ROWS_OF_PAIRS + _LONG_ROWS_OF_PAIRS * long_rows
-    return _sample(formula, type, Draws(DTYPES[type], seed), _scaled(sizes, share))
+    draws = Draws(DTYPES[type], seed)
+    return _sample(formula, type, draws, _scaled(sizes, share)) or _sample(
+        formula, type, draws, _scaled([(LONGEST_REQUIRED_ROW, 48)], share)
+    )
 
 
 def screening_points(formula: Formula, seed: int, share: float = 1) -> list[Points]:
     """Many more of the same, in float32."""
     sizes = _SCREENED_ROWS if formula.signature.has_rows else _SCREENED_ELEMENTWISE
     draws = Draws(np.float32, seed)
-    # A relation may ask for longer rows.
     shortest, *rest = _sample(formula, Type.FLOAT32, draws, _scaled(sizes, share)) or _sample(
-        formula, Type.FLOAT32, draws, _scaled([(12, 4000)], share)
+        formula, Type.FLOAT32, draws, _scaled([(LONGEST_REQUIRED_ROW, 4000)], share)
     )
     # A miss matters most at ordinary inputs, and they cancel most in short rows.
     count = math.ceil(_SCREENED_ORDINARY * share)

@@ -24,16 +24,10 @@ _NEAR, _NEARER = sp.Rational(1, 10**10), sp.Rational(1, 10**13)
 _AGREEMENT = 1e-6
 _DEEPEST_POLE = 2
 # No derivative of these beyond the second is at hand.
-_GAMMAS: tuple[type, ...] = (
-    sp.gamma,
-    sp.loggamma,
-    sp.factorial,
-    sp.binomial,
-    sp.beta,
-    sp.polygamma,
-    sp.besseli,
+_SPECIAL_FUNCTIONS = (
+    *(sp.gamma, sp.loggamma, sp.factorial, sp.binomial, sp.beta, sp.polygamma, sp.besseli),
+    *(sp.lowergamma, sp.uppergamma, sp.betainc, sp.betainc_regularized),
 )
-_GAMMAS += (sp.lowergamma, sp.uppergamma, sp.betainc, sp.betainc_regularized)
 
 
 @rule(sp.Expr)
@@ -96,7 +90,7 @@ def _expanded(node: Any, x: sp.Symbol, point: sp.Expr, facts: Facts) -> sp.Expr:
     )
     depth = max((order for _, order in split), default=0)
     count = 3 if x in facts.wrt else 1
-    is_reachable = 0 < depth <= _DEEPEST_POLE and not node.has(*_GAMMAS)
+    is_reachable = 0 < depth <= _DEEPEST_POLE and not node.has(*_SPECIAL_FUNCTIONS)
     if not (is_reachable and _holds_at_samples(node, x, point, facts, has_case=False)):
         return node.func(*(_expanded(arg, x, point, facts) for arg in node.args))
     numerator = sp.Add(*(rest * (x - point) ** (depth - order) for rest, order in split))

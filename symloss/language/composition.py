@@ -7,9 +7,19 @@ from typing import Any
 import sympy as sp
 
 from symloss.errors import DefinitionError
-from symloss.ir.signature import IGNORED_LABEL, LABEL
+from symloss.ir.signature import (
+    IGNORED_LABEL,
+    LABEL,
+    PROBABILITY,
+    Array,
+    Domain,
+    Parameter,
+    Signature,
+)
 from symloss.language.definition import Definition
-from symloss.language.rows import RealFunction, is_vector
+from symloss.language.domains import contains
+from symloss.language.rows import Indexed, RealFunction, is_vector
+from symloss.language.symbolic_call import DOMAINS
 
 
 class Dropped(RealFunction):
@@ -43,13 +53,35 @@ def applied(
         if not isinstance(given, sp.Expr | int | float):
             raise DefinitionError(f"`{argument.name}` of {name} takes a formula, not {given!r}")
         value = values[definition.symbols[argument.name]] = sp.sympify(given)
-        if signature.has_rows and not argument.vector and is_vector(value):
-            raise DefinitionError(f"`{argument.name}` of {name} takes one number, not a vector")
-        if argument.vector and argument.name in signature.wrt and not is_vector(value):
-            raise DefinitionError(f"`{argument.name}` of {name} takes a vector, not `{value}`")
-        if argument.domain == LABEL and not value.is_integer:
-            raise DefinitionError(f"`{argument.name}` of {name} takes an sl.Label, not `{value}`")
+        if wanted := _misfit(value, argument, signature):
+            raise DefinitionError(f"`{argument.name}` of {name} takes {wanted}")
     return loss.xreplace(values)
+
+
+def _misfit(value: sp.Expr, argument: Array | Parameter, signature: Signature) -> str | None:
+    """What the argument takes, if `value` is plainly something else."""
+    if signature.has_rows and value.has(Indexed):
+        return "no element at an sl.Index, since it reads whole rows. Write its formula out"
+    if signature.has_rows and not argument.vector and is_vector(value):
+        return "one number, not a vector"
+    if argument.vector and argument.name in signature.wrt and not is_vector(value):
+        return f"a vector, not `{value}`"
+    if argument.domain == LABEL and not value.is_integer:
+        return f"an sl.Label, not `{value}`"
+    if value.is_comparable and not contains(argument.domain, float(value)):
+        return f"{argument.domain.rule}, not {float(value):g}"
+    outer = DOMAINS.get({}).get(value)
+    if outer and _clashes(outer, argument.domain):
+        return f"{argument.domain.rule}, but `{value}` is declared as {outer.rule}"
+    return None
+
+
+def _clashes(outer: Domain, inner: Domain) -> bool:
+    """A wider domain is no clash, since the call may stand in one case of a `Piecewise`."""
+    if outer.two_valued:
+        return not (contains(inner, outer.low) and contains(inner, outer.high))
+    is_soft_label = inner.two_valued and outer == PROBABILITY
+    return is_soft_label or outer.low >= inner.high or outer.high <= inner.low
 
 
 def with_needed_constants(formula: Any, wrt: Collection[sp.Symbol]) -> Any:

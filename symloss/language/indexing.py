@@ -7,7 +7,7 @@ import sympy as sp
 from sympy.logic.boolalg import Boolean
 
 from symloss.errors import DefinitionError
-from symloss.language.pairs import Constant, MaxOverJ, RowMax, SumOverJ, at_j, reads_i
+from symloss.language.pairs import Constant, MaxOverJ, RowMax, SumOverJ, at_j, reads_i, with_leaves
 from symloss.language.rows import (
     POSITION,
     ClassLabel,
@@ -77,7 +77,7 @@ def pick(vector: Any, index: Any) -> Any:
     """The element of a vector at a `Label` argument, an `Index` or a whole number."""
     vector = _vector("pick", vector)
     if not isinstance(index, Index):
-        return Pick(vector, _column("pick", index))
+        return _in_column(vector, _column("pick", index))
     if vector.has(Indexed):
         raise DefinitionError(_THREE_INDICES)
     return Indexed(vector, index)
@@ -129,6 +129,15 @@ def _reduced(
             {x: at_j(x.args[0]) if x.args[1] == over else x.args[0] for x in indexed}
         )
     return Indexed(over_j(*pair), *outer) if outer else over_j(*pair)
+
+
+def _in_column(vector: sp.Expr, column: sp.Expr) -> sp.Expr:
+    if not vector.has(Indexed):
+        return Pick(vector, column)
+    # An element at an index stays outside, where the sum over that index will find it.
+    hidden = {x: sp.Dummy(real=True) for x in vector.atoms(Indexed)}
+    picked = with_leaves(vector.xreplace(hidden), lambda leaf: Pick(leaf, column))
+    return picked.xreplace({y: x for x, y in hidden.items()})
 
 
 def _has_bare_vector(expression: sp.Basic) -> bool:

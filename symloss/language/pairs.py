@@ -118,7 +118,7 @@ def transposed(expression: Any) -> Any:
             return (AtMax if isinstance(node, TransposedAtMax) else TransposedAtMax)(*node.args)
         return AtJ(node) if _is_leaf(node) else node
 
-    return _with_leaves(expression, exchanged)
+    return with_leaves(expression, exchanged)
 
 
 def at_j(vector: Any) -> Any:
@@ -128,10 +128,11 @@ def at_j(vector: Any) -> Any:
 
 def on_diagonal(expression: Any) -> Any:
     """The formula of a pair, where j is i."""
-    return _with_leaves(expression, lambda x: x.args[0] if isinstance(x, AtJ) else x)
+    return with_leaves(expression, lambda x: x.args[0] if isinstance(x, AtJ) else x)
 
 
-def _with_leaves(expression: Any, change: Any) -> Any:
+def with_leaves(expression: Any, change: Any) -> Any:
+    """The formula, with `change` of each vector and each outermost row function in it."""
     leaves = (x for x in outer_nodes(expression) if isinstance(x, Element | OneHot | RowFunction))
     return expression.xreplace({leaf: change(leaf) for leaf in leaves})
 

@@ -5,6 +5,7 @@ from typing import Any
 import sympy as sp
 
 from symloss.language import indexing
+from symloss.language.rows import Index
 
 
 def sigmoid(x: Any) -> Any:
@@ -37,7 +38,9 @@ def log_softmax(vector: Any) -> Any:
     return sp.log(softmax(vector))
 
 
-def mean(vector: Any, **keywords: Any) -> Any:
-    """The sum of the terms over their number. It takes the keywords of `sum`."""
-    total = indexing.sum(vector, **keywords)
-    return total / (indexing.sum(1, **keywords) if keywords else indexing.size(vector))
+def mean(vector: Any, *, over: Index | None = None, where: Any = True) -> Any:
+    """The sum of the terms over their number."""
+    total = indexing.sum(vector, over=over, where=where)
+    # SymPy decides a condition that the domains prove.
+    takes_all = over is None and sp.sympify(where) is sp.true
+    return total / (indexing.size(vector) if takes_all else indexing.sum(1, over=over, where=where))

@@ -8,6 +8,7 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sized
+from contextvars import ContextVar
 from types import CodeType, FrameType
 from typing import Any
 
@@ -23,6 +24,9 @@ from symloss.language.rows import is_vector
 
 MAX_CALLS = 1_500_000
 _FIRST_CALLS = 16
+
+# Those of the definition that is running, for the definitions that it calls.
+DOMAINS: ContextVar[densities.Domains] = ContextVar("domains")
 
 _USE_PIECEWISE = (
     "Python's `if`, `and`, `or`, `max` and `min` need a number, but the arguments are symbols "
@@ -90,7 +94,8 @@ def run(
     truth = [(kind, "__bool__", _truth) for kind in (sp.Expr, BooleanFunction)]
     had_densities = densities.is_loaded()
     try:
-        with patched(truth), patched(densities.with_supports(domains)), _traced() as frames:
+        supports = densities.with_supports(domains)
+        with DOMAINS.set(domains), patched(truth), patched(supports), _traced() as frames:
             result = call()
     except Mistake:
         raise

@@ -78,7 +78,8 @@ def _trace(
         stated["closed_gradient"] = formulas(options.closed_grad, vectors)
     if options.requires is not None:
         stated["requires"] = _relations(options.requires, signature, symbols, domains)
-    if needed := _shortest_row(expression):
+    indexed = sp.Tuple(expression, stated.get("mean_weight", 1), *stated.get("requires", ()))
+    if needed := _shortest_row(indexed):
         stated["requires"] = (*stated.get("requires", ()), needed <= K)
     doc = inspect.cleandoc(function.__doc__ or "")
     stated = dict(zip(stated, frozen(list(stated.values()), domains), strict=True))
@@ -92,9 +93,9 @@ def _trace(
     )
 
 
-def _shortest_row(expression: sp.Expr) -> int:
-    """The length that the formula's fixed indices need of a row, or 0 if any row will do."""
-    columns = (x.args[-1] for x in expression.atoms(Pick, OneHot))
+def _shortest_row(formulas: sp.Basic) -> int:
+    """The length that fixed indices need of a row, or 0 if any row will do."""
+    columns = (x.args[-1] for x in formulas.atoms(Pick, OneHot))
     lengths = [x + 1 if x.is_Integer else K - x for x in columns]
     return max((int(x) for x in lengths if x.is_Integer and x > 1), default=0)
 

@@ -33,7 +33,16 @@ def formula_of(body):
             lambda x, y, j, k: sl.sum(sl.sum(x * y[j], over=j, where=y[j] < y)),
         ),
         (lambda x, y, j, k: sl.sum(x[j] * y[j], over=j), lambda x, y, j, k: sl.sum(x * y)),
+        (
+            lambda x, y, j, k: sl.sum(sl.pick(sp.exp(x - y[j]) * sl.sum(y), 0), over=j),
+            lambda x, y, j, k: sl.sum(sp.exp(x[0] - y) * sl.sum(y)),
+        ),
+        (
+            lambda x, y, j, k: sl.sum(catalog.mse(prediction=x, target=y)),
+            lambda x, y, j, k: sl.sum((x - y) ** 2),
+        ),
         (lambda x, y, j, k: sl.mean(x), lambda x, y, j, k: sl.sum(x) / sl.size(x)),
+        (lambda x, y, j, k: sl.mean(x, where=y**2 >= 0), lambda x, y, j, k: sl.mean(x)),
         (lambda x, y, j, k: sl.logsumexp(x), lambda x, y, j, k: sp.log(sl.sum(sp.exp(x)))),
         (lambda x, y, j, k: sl.sum(catalog.mse(x, y)), lambda x, y, j, k: sl.sum((x - y) ** 2)),
     ],
@@ -58,6 +67,9 @@ def test_two_spellings_are_one_formula(body, same):
         (lambda x, y, j, k: catalog.mse(x, y, reduction="sum"), "takes its own arguments alone"),
         (lambda x, y, j, k: catalog.cross_entropy(x, y), "`label` of cross_entropy takes one"),
         (lambda x, y, j, k: catalog.mse(x, np.ones(3)), "takes a formula"),
+        (lambda x, y, j, k: catalog.distillation(x - x[j], y), "no element at an sl.Index"),
+        (lambda x, y, j, k: catalog.huber(x, y, delta=-1), "`delta` of huber takes .* not -1"),
+        (lambda x, y, j, k: catalog.cross_entropy(x, -1), "from 0 to K - 1, not -1"),
         (lambda x, y, j, k: symloss_kernels.mse(x, y), "symloss.catalog"),
     ],
 )
@@ -90,6 +102,49 @@ def test_an_inner_likelihood_keeps_the_constants_that_the_outer_one_differentiat
 
     assert "loggamma" not in str(sl.loss(counts).definition.expression)
     assert "loggamma" in str(sl.loss(counts, wrt="y").definition.expression)
+
+
+@pytest.mark.parametrize(
+    ("inner", "domain", "fits"),
+    [
+        (catalog.hinge, sl.Binary, False),
+        (catalog.bce_with_logits, sl.Sign, False),
+        (catalog.focal, sl.Probability, False),
+        (catalog.poisson, sl.LogProbability, False),
+        (catalog.bce_with_logits, sl.Binary, True),
+        (catalog.gamma, sl.NonNegative, True),
+        (catalog.hinge, sl.Real, True),
+    ],
+)
+def test_an_argument_that_is_declared_as_something_else_is_refused(inner, domain, fits):
+    def outer(z: sl.Real, y: domain):
+        return inner(z, y) + z**2
+
+    if fits:
+        assert sl.loss(outer).signature.wrt == ("z",)
+    else:
+        with pytest.raises(sl.DefinitionError, match=r"takes .* but `y` is declared as"):
+            sl.loss(outer)
+
+
+def test_a_first_call_is_checked_where_a_fixed_index_rules_out_short_rows():
+    @sl.loss(closed_value=lambda x: x[6])
+    def running(x: Row):
+        return x[6] + sl.sum(sl.cumsum(x))
+
+    with pytest.raises(sl.AccuracyError, match="closed form"):
+        running(np.ones(7))
+
+
+@pytest.mark.parametrize(
+    "options", [{"mean_weight": lambda w: w[3]}, {"requires": lambda w: w[3] < 1}]
+)
+def test_a_fixed_index_in_an_option_requires_its_row_length_too(options):
+    @sl.loss(**options)
+    def weighted(x: Row, w: sl.Vector[sl.Positive]):
+        return sl.sum(w * x)
+
+    assert "K >= 4" in map(str, weighted.definition.requires)
 
 
 def test_fixed_indices_maxima_and_constants():

@@ -6,14 +6,14 @@ from symloss.derive.engine import rule
 from symloss.derive.facts import Facts
 from symloss.derive.primitives import expm1
 from symloss.derive.row_functions import LogSoftmax, LogSumExp, Others
-from symloss.derive.terms import each_factor, outer_nodes, partition, terms
-from symloss.language.rows import Element, OneHot, Pick, RowFunction, RowSum, is_vector
+from symloss.derive.terms import each_factor, partition, terms
+from symloss.language.pairs import with_leaves
+from symloss.language.rows import Pick, RowSum, is_vector
 
 
 def picked(expression: sp.Expr, label: sp.Symbol) -> sp.Expr:
     """The element of `expression` at `label`, computed from the picked elements of its parts."""
-    parts = (x for x in outer_nodes(expression) if isinstance(x, Element | OneHot | RowFunction))
-    return expression.xreplace({part: Pick(part, label) for part in parts})
+    return with_leaves(expression, lambda leaf: Pick(leaf, label))
 
 
 @rule(Pick)

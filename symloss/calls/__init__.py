@@ -1,1 +1,1 @@
-"""What every backend does with a call: checking arguments, naming a bad value, the last resort."""
+"""What every backend does with a call: argument checks, groups, bad values, the last resort."""

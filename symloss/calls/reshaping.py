@@ -3,6 +3,7 @@
 `run` takes a method's arguments in the order of a `Call`, and returns what the method does.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -73,24 +74,39 @@ def in_groups(
     groups, (*_, reduction, weight, _, out) = Groups.of(ids), arguments
     calls = by_bucket(signature, method, groups, arguments)
     try:
+        divisor = sum(total_weight(*call) for call in calls) if reduction == "mean" else 1
+        if is_far_from_one(divisor):
+            shares = np.divide(_weights(weight), divisor, dtype=np.float64)
+            scaled = (*arguments[:-3], shares, *arguments[-2:])
+            calls, divisor = by_bucket(signature, method, groups, scaled), 1
         parts = [flattened(run(*call)) for call in calls]
     except InputError as error:
         for x, value in _arrays(signature, method, arguments).items():
             _require_domain(x, value, signature)
-        _require_domain(WEIGHT, as_array(WEIGHT.name, 1 if weight is None else weight), signature)
+        _require_domain(WEIGHT, _weights(weight), signature)
         error.add_note("With `groups`, a row's index counts only the groups of its own length.")
         raise
-    divisor = sum(total_weight(*call) for call in calls) if reduction == "mean" else 1
     outputs = [None] * method.has_value + method.differentiated(signature)
     results = []
     with np.errstate(all="ignore"):
         for array, pieces in zip(outputs, zip(*parts, strict=True), strict=True):
             result = _joined(array, pieces, groups, is_reduced=reduction != "none")
-            # A mean of nothing is NaN, and its derivatives are 0.
-            if divisor != 1 and (divisor or array is None):
+            if divisor == 0:
+                # A mean of nothing is NaN, and its derivatives are 0.
+                result = np.full_like(result, np.nan if array is None else 0)[()]
+            elif divisor != 1:
                 result = result / np.float64(divisor)
             results.append(result.astype(pieces[0].dtype, copy=False))
     return _returned(signature, method, results, out, arguments[:-1])
+
+
+def is_far_from_one(divisor: float) -> bool:
+    """Whether a mean's weights must be divided first, to keep its sums within float32's range."""
+    return 0 < divisor < 1e-6 or 1e12 < divisor < math.inf
+
+
+def _weights(weight: Any) -> np.ndarray:
+    return as_array(WEIGHT.name, 1 if weight is None else weight)
 
 
 def by_bucket(

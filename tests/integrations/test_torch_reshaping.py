@@ -24,6 +24,23 @@ def test_groups(reduction):
     np.testing.assert_allclose(logits.grad, gradient)
 
 
+@pytest.mark.parametrize("scale", [1e-60, 1e60])
+def test_a_float32_mean_does_not_depend_on_the_scale_of_its_weights(scale):
+    logits, results = torch.tensor(LOGITS, dtype=torch.float32, requires_grad=True), []
+    for weights in np.outer([1, scale], [1, 2, 3, 4]):
+        loss = as_function(cross_entropy)(logits, [1, 0, 2, 0], groups=IDS, sample_weight=weights)
+        results.append((loss, *torch.autograd.grad(loss, logits)))
+    torch.testing.assert_close(*results)
+
+
+def test_a_mean_whose_class_weights_add_up_to_zero_is_nan_and_flat():
+    options = {"groups": [0, 0, 1, 1], "class_weight": [0, 1], "label_smoothing": 0.2}
+    logits = torch.tensor(LOGITS[:4], requires_grad=True)
+    loss = as_function(cross_entropy)(logits, [0, 0], **options)
+    assert loss.isnan()
+    assert not torch.autograd.grad(loss, logits)[0].any()
+
+
 def test_ids_of_the_wrong_length_are_refused():
     with pytest.raises(sl.InputError, match="each element, and `groups` has 2"):
         as_function(cross_entropy)(torch.zeros(3), [0, 0], groups=[1, 2])

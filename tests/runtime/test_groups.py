@@ -45,6 +45,23 @@ def test_labels_weights_and_means_are_by_group(dtype):
     np.testing.assert_allclose(value, total, rtol=1e-6)
 
 
+@pytest.mark.parametrize("scale", [1e-60, 1e60])
+def test_a_float32_mean_does_not_depend_on_the_scale_of_its_weights(scale):
+    logits, label, weights = SCORE.astype(np.float32), [0, 2, 1, 0, 6], np.arange(5.0)
+    plain, scaled = (
+        cross_entropy.value_and_grad(logits, label, groups=IDS, sample_weight=x)
+        for x in (weights, weights * scale)
+    )
+    np.testing.assert_allclose(np.hstack(scaled), np.hstack(plain), rtol=1e-6)
+
+
+def test_a_mean_whose_class_weights_add_up_to_zero_is_nan_and_flat():
+    options = {"groups": [0, 0, 1, 1], "class_weight": [0, 1], "label_smoothing": 0.2}
+    value, gradient = cross_entropy.value_and_grad(SCORE[:4], [0, 0], **options)
+    assert np.isnan(value)
+    assert not gradient.any()
+
+
 def test_sorting_the_keys_beforehand_changes_no_bit():
     event, vector = GRADE > 0, SCORE[::-1]
     groups = sl.Groups(IDS).presorted(cox_breslow.formula.nodes, {"time": GRADE})

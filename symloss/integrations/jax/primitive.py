@@ -79,7 +79,7 @@ def _forward(operands: Any, tangents: Any, *, call: Call) -> tuple[Any, Any]:
         if index not in call.wrt:
             raise InputError(
                 f"{name} has no gradient for `{call.names[index]}`: pass it through "
-                "`jax.lax.stop_gradient`, or define the loss with it as an array named in `wrt`"
+                "`jax.lax.stop_gradient`, or name it in the definition's `wrt`"
             )
         if call.method == "hvp":
             raise NotImplementedError(f"{name} has two derivatives, and a third was asked for")

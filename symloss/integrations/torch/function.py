@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from symloss.calls.conversion import as_array
+from symloss.calls.reshaping import is_far_from_one
 from symloss.errors import InputError, InputTypeError
 from symloss.integrations._optional import as_kernel
 from symloss.integrations.torch import blocks, means, operator, registry, reshaping
@@ -119,7 +120,8 @@ class KernelFunction:
         if any(isinstance(x, LazyLogits) for x in data):
             raise InputTypeError("`groups` takes flat vectors, and LazyLogits are rows")
         groups, weight = reshaping.groups_of(options.pop("groups")), options.get(WEIGHT.name, 1)
-        given = *zip(self._declared, data, strict=False), (WEIGHT, _ready(WEIGHT.name, weight))
+        weight = _ready(WEIGHT.name, weight)
+        given = *zip(self._declared, data, strict=False), (WEIGHT, weight)
         buckets = zip(*(reshaping.in_buckets(*x, groups) for x in given), strict=True)
         each, values, total = "sum" if reduction == "mean" else reduction, [], 0.0
         for *rows, options[WEIGHT.name] in buckets:
@@ -132,11 +134,15 @@ class KernelFunction:
                     total += means.denominators(call, arguments).sum().item()
         if reduction == "none":
             return reshaping.by_sorted_id(values, groups)
+        if is_far_from_one(total):
+            shares = (weight.double() if isinstance(weight, Tensor) else weight) / total
+            scaled = options | {"groups": groups, WEIGHT.name: shares}
+            return self._in_groups(data, learned, "sum", scaled)
         summed = torch.stack(values).sum()
         if reduction == "sum":
             return summed
         # A mean of nothing is NaN, and its gradient is 0.
-        return summed / total if total else summed + math.nan
+        return summed / total if total else summed * 0 + math.nan
 
     def unrounded(self, /, *arrays: Any, reduction: str, **options: Any) -> Tensor:
         """The loss in the kernel's working dtype, with rows along the last axis."""

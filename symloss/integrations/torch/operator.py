@@ -170,7 +170,7 @@ def no_gradient(kernel: Kernel, keywords: tuple[str, ...], index: int) -> str:
     name = (*(array.name for array in signature.arrays), *keywords)[index]
     return (
         f"`{name}` requires grad, but {signature.name} has no gradient for it: detach it, or "
-        "define the loss with it as an array named in `wrt`"
+        "name it in the definition's `wrt`"
     )
 
 

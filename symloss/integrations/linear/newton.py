@@ -132,16 +132,61 @@ def finite_start(objective: Objective, x: np.ndarray, *, hessian: bool) -> Point
     return point
 
 
+def _asymptote_watch(
+    objective: Objective, origin: Point, negligible: float
+) -> Callable[[Point], None]:
+    """A function to show each point to. It raises if they follow an exponential tail for good.
+
+    There every Newton step is the same and divides the gain by e, so dozens would pass before the
+    gain is negligible. One look at where they would end shows whether the tail reaches so far.
+    """
+    last, tried = origin, np.inf
+
+    def watch(point: Point) -> None:
+        nonlocal last, tried
+        if not point.value < last.value:
+            return
+        taken, last = point.x - last.x, point
+        slope = -point.gradient @ taken
+        # A tail that has been seen to end is not looked along again at every step.
+        if negligible < slope < tried / 100 and _is_about(taken @ point.hessian @ taken, slope):
+            tried = slope
+            _require_end(objective, point, np.log(slope / negligible) + _UNSHRINKING_STEPS + 1)
+
+    return watch
+
+
+def _require_end(objective: Objective, point: Point, steps: float) -> None:
+    """So many steps on, the loss must not have the height and the Newton step of the same tail."""
+    spectrum = Spectrum(point.hessian)
+    if not spectrum.is_positive:
+        return
+    step = -spectrum.solve(point.gradient)
+    far = objective.at(point.x + steps * step, hessian=True)
+    if far.is_finite and (spectrum := Spectrum(far.hessian)).is_positive:
+        gain, onward = -point.gradient @ step, -spectrum.solve(far.gradient)
+        fall = point.value - far.after(onward).value
+        if _is_about(fall, gain) and _is_about(-point.gradient @ onward, gain):
+            raise diagnosis.separation(objective, onward)
+
+
+def _is_about(value: float, positive: float) -> bool:
+    return abs(value - positive) < 0.05 * positive
+
+
 def _trust_region(
     objective: Objective, origin: Point, whitening: np.ndarray, negligible: float
 ) -> Point:
     """A trust region is a ball, so it runs in coordinates where the Hessian starts as 1."""
+
+    watch = _asymptote_watch(objective, origin, negligible)
 
     @functools.lru_cache(maxsize=1)
     def evaluate(u: tuple[float, ...]) -> tuple[float, np.ndarray, np.ndarray, Point]:
         point = objective.at(origin.x + whitening @ u, hessian=True) if any(u) else origin
         parts = point.value, whitening.T @ point.gradient, whitening.T @ point.hessian @ whitening
         if all(np.max(np.abs(part)) < _HUGE for part in parts):
+            watch(point)
             return *parts, point
         return np.inf, np.ones(len(u)), np.eye(len(u)), point
 

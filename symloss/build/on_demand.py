@@ -29,6 +29,9 @@ class OnDemandKernel(Kernel):
         narrow, wide = (self._part(method, type) for type in (Type.FLOAT32, Type.FLOAT64))
         return wide if narrow.nodes == wide.nodes else self.formula
 
+    def float64_formula(self) -> Formula:
+        return self._part(METHODS["value"], Type.FLOAT64)
+
     def _part(self, method: Method, type: Type) -> Formula:
         # One build serves the value, the gradient and both.
         is_first_order = set(method.outputs) <= set(METHODS["value_and_grad"].outputs)

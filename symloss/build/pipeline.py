@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from symloss.accuracy.feasible import require_satisfiable
@@ -105,7 +105,7 @@ class Pipeline:
         progress("deriving")
         references = self._references
         progress("measuring errors")
-        formula = self._placement.guarded(names)
+        formula = replace(self._placement.guarded(names), dropped=references.dropped)
 
         # For each output, the forms that the later precisions try beside the stable one.
         others: dict[str, list[Formula]] = {name: [] for name in names}

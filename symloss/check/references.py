@@ -16,6 +16,7 @@ from symloss.check.jets import Jet, Order
 from symloss.derive.derivation import Derivation, as_written, translated
 from symloss.derive.lowering.expressions import Lowering
 from symloss.interpret.balls import each, precision
+from symloss.ir import ops
 from symloss.ir.float_types import FORMATS
 from symloss.ir.formula import OUTPUTS, Formula, directions
 from symloss.ir.graph import Node, Type
@@ -71,6 +72,15 @@ class References:
     def written_value(self) -> Node:
         return self._lower(translated(self._loss, self.derivation.facts))
 
+    @cached_property
+    def dropped(self) -> Node | None:
+        """A fit asks for these terms once, so twice the precision spares a search for guards."""
+        if not self.signature.likelihood:
+            return None
+        # A lowering of its own, since what one has met shapes the graphs that it gives later.
+        node = Lowering(self.derivation)(translated(self.derivation.dropped, self.derivation.facts))
+        return ops.widened(node) if node.args else node
+
     def definition(self, points: Points, names: Sequence[str] = OUTPUTS) -> Reference:
         """`1 - sigmoid(1e6)` would take over a million bits, so there the rewritten form stands in.
 
@@ -120,10 +130,11 @@ class References:
         return self._resolved(evaluate, points)
 
     def mean_weight(self, points: Points) -> np.ndarray:
-        weight = self.derivation.definition.mean_weight
+        return self.value_of(self.derivation.definition.mean_weight, points)
 
+    def value_of(self, term: sp.Expr, points: Points) -> np.ndarray:
         def evaluate(some: Points) -> Expected:
-            return {"value": [self._evaluator(some)(weight).value + self._blanks("value", some)[0]]}
+            return {"value": [self._evaluator(some)(term).value + self._blanks("value", some)[0]]}
 
         return self._resolved(evaluate, points)["value"][0]
 

@@ -18,7 +18,7 @@ class Result:
     # "definition", "finite differences", "closed form" or "sums".
     against: str
     dtype: str
-    # One of `formula.OUTPUTS`.
+    # One of `formula.OUTPUTS`, or "dropped".
     output: str
     grade: str
     # Samples compared, and those left out because the reference gave no value there.

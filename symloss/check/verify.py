@@ -34,6 +34,7 @@ def verify(kernel: Kernel, references: References, seed: int) -> Checks:
         yield from _by_definition(
             kernel.formula, references, points, found, references.definition(points)
         )
+        yield from _dropped_terms(kernel.formula, references, points)
         ordinary, found = _ordinary(points, found)
         for against, expected in (
             ("finite differences", references.finite_differences(ordinary)),
@@ -57,6 +58,8 @@ def verify_outputs(
             exact = references.exact(formula, names, points)
         found = running.interpreted(formula, points, exact)
         yield from _by_definition(formula, references, points, found, reference)
+        if "value" in names:
+            yield from _dropped_terms(formula, references, points)
         usual = points.ordinary & at_defaults(formula.signature, points)
         if (defaults := defaults_of(formula.signature, type)) and usual.any():
             # A call with the defaults may run a formula of its own.
@@ -119,6 +122,21 @@ def _by_definition(
             escaped = _escaped(formula, name, points[wrong], references)
             lacks_value = bool((wrong & lacking & points.graded).any())
             yield replace(result, escaped=escaped, lacks_value=lacks_value)
+
+
+def _dropped_terms(formula: Formula, references: References, points: Points) -> Iterator[Result]:
+    """The value's reference is less these terms, so the two add up to the whole likelihood."""
+    stated, points = references.derivation.dropped, points[points.graded]
+    if formula.dropped is None or stated == 0 or points.type is Type.FLOAT32 or not len(points):
+        return
+    terms = formula.of_dropped()
+    exact = references.exact(terms, ["value"], points)
+    (found,) = running.interpreted(terms, points, exact)["value"]
+    expected = references.value_of(stated, points)
+    errors = measure(terms.signature, [terms.value], points, [found[0]], [expected])
+    result = _grade("definition", "value", errors, points, terms, references)[0]
+    message = result.message and f"in the dropped terms, {result.message}"
+    yield replace(result, output="dropped", message=message)
 
 
 def _wrong_formula(

@@ -21,7 +21,7 @@ LINE_LENGTH = 100
 
 _DOMAINS = {value: name for name, value in vars(signatures).items() if isinstance(value, Domain)}
 _DERIVATIVES = {"gradient": "d", "hessian_diagonal": "d2", "hessian_product": "hvp"}
-_ROLES = {"value": "loss", "mean_weight": "weight", "requires": "relation"}
+_ROLES = {"value": "loss", "mean_weight": "weight", "requires": "relation", "dropped": "terms"}
 _RESERVED = frozenset({*functions.__all__, *OPS, "ratio", "float", "Relation"})
 
 
@@ -33,6 +33,8 @@ def module_source(formula: Formula, doc: str, variables: Mapping[Node, str] | No
         parts["mean_weight"] = (formula.mean_weight,)
     if signature.requires:
         parts["requires"] = tuple(node for x in signature.requires for node in x.nodes)
+    if formula.dropped is not None:
+        parts["dropped"] = (formula.dropped,)
     used: set[str] = set()
     definitions = [
         _function(name, signature, nodes, variables or {}, used) for name, nodes in parts.items()
@@ -42,7 +44,7 @@ def module_source(formula: Formula, doc: str, variables: Mapping[Node, str] | No
     declaration = _signature(signature, used)
     trace = bracketed(
         "formula = Formula.trace(",
-        ["signature", *(f"{x}={x}" if x == "requires" else x for x in parts)],
+        ["signature", *(f"{x}={x}" if x in ("requires", "dropped") else x for x in parts)],
         ")",
     )
     sections = [
@@ -110,7 +112,7 @@ def _function(
     ending = f"    return {results[0]}"
     if name == "requires":
         ending = bracketed("return [", _relations(signature, iter(results)), "]", "    ")
-    elif name not in ("value", "mean_weight"):
+    elif name in _DERIVATIVES:
         ending = bracketed("return [", results, "]", "    ")
     lines = [bracketed(f"def {name}(", list(names.values()), "):")]
     return "\n".join([*lines, *(f"    {line}" for line in printer.statements), ending])

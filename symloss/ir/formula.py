@@ -33,6 +33,9 @@ class Formula:
     outputs: Mapping[str, tuple[Node, ...]]
     # What a sample adds to the mean's denominator, before its sample weight. Free of `wrt`.
     mean_weight: Node
+    # What a likelihood's value lacks of the negative log-likelihood, or None if that is not known.
+    # No method reads it, so it is not among `nodes`.
+    dropped: Node | None = None
 
     @classmethod
     def from_nodes(cls, signature: Signature, nodes: Sequence[Node]) -> Formula:
@@ -56,6 +59,15 @@ class Formula:
     def with_outputs(self, name: str, nodes: Sequence[Node]) -> Formula:
         return replace(self, outputs={**self.outputs, name: tuple(nodes)})
 
+    def of_dropped(self) -> Formula:
+        """The formula whose value is `dropped`. It takes any predictions, since it reads none."""
+        assert self.dropped is not None
+        wrt = self.signature.wrt
+        arrays = (replace(x, domain=REAL) if x.name in wrt else x for x in self.signature.arrays)
+        signature = replace(self.signature, arrays=tuple(arrays), requires=())
+        derivatives = [constant(0)] * (len(OUTPUTS[1:]) * len(wrt))
+        return self.from_nodes(signature, [self.dropped, *derivatives, constant(1)])
+
     @classmethod
     @default_float_mode()
     def trace(
@@ -67,6 +79,7 @@ class Formula:
         hessian_product: Callable[..., Sequence[Operand]],
         mean_weight: Callable[..., Operand] | None = None,
         requires: Callable[..., Sequence[Any]] | None = None,
+        dropped: Callable[..., Operand] | None = None,
     ) -> Formula:
         """Run a generated module's functions. The product also takes the vector's parts, last."""
         inputs = [input_node(argument) for argument in signature.inputs]
@@ -80,7 +93,8 @@ class Formula:
             *hessian_product(*inputs, *vector),
             mean_weight(*inputs) if mean_weight else 1,
         )
-        return cls.from_nodes(signature, list(map(_node, operands)))
+        formula = cls.from_nodes(signature, list(map(_node, operands)))
+        return replace(formula, dropped=_node(dropped(*inputs))) if dropped else formula
 
 
 def _node(operand: Operand) -> Node:

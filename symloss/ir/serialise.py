@@ -50,6 +50,7 @@ def to_data(formula: Formula) -> dict[str, Any]:
         "signature": asdict(replace(formula.signature, requires=())),
         "requires": [(x.text, list(x.shown), flatten(x.nodes)) for x in relations],
         "graph": flatten(formula.nodes),
+        "dropped": None if formula.dropped is None else flatten([formula.dropped]),
     }
 
 
@@ -61,4 +62,5 @@ def from_data(data: dict[str, Any]) -> Formula:
     fields = data["signature"] | {"requires": tuple(relation(*x) for x in data["requires"])}
     for key, kind in (("arrays", Array), ("parameters", Parameter)):
         fields[key] = tuple(kind(**x | {"domain": Domain(**x["domain"])}) for x in fields[key])
-    return Formula.from_nodes(Signature(**fields), unflatten(data["graph"]))
+    formula = Formula.from_nodes(Signature(**fields), unflatten(data["graph"]))
+    return replace(formula, dropped=unflatten(data["dropped"])[0]) if data["dropped"] else formula

@@ -52,6 +52,10 @@ class Kernel:
         """A formula whose outputs for this method, at least, are guarded and checked."""
         return self.formula
 
+    def float64_formula(self) -> Formula:
+        """A formula whose value and dropped terms, at least, are guarded and checked in float64."""
+        return self.formula
+
     @property
     def fingerprint(self) -> str:
         """A hash of all that the kernel computes."""

@@ -154,6 +154,17 @@ def test_a_term_that_is_dropped_must_be_a_constant(isolated):
         normal([1.0], [2.0])
 
 
+def test_a_fault_in_the_dropped_terms_stops_the_first_call(isolated):
+    isolated.setitem(expressions._DIRECT, p.loggamma, functions.log)
+
+    @sl.likelihood
+    def counts(z: sl.Real, y: sl.Count):
+        return sp.exp(y * z - sp.exp(z)) / sp.factorial(y)
+
+    with pytest.raises(sl.AccuracyError, match="in the dropped terms"):
+        counts([1.0], [2.0])
+
+
 def test_a_fault_in_specialising_stops_the_first_call(isolated):
     isolated.setattr("symloss.passes.specialise._as_small_power", lambda name, args: args[0])
 

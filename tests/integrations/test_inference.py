@@ -9,10 +9,12 @@ import pytest
 import statsmodels.api as sm
 import sympy as sp
 from scipy import sparse, stats
+from scipy.special import expit
 from statsmodels.tools.numdiff import approx_fprime
 
 import symloss as sl
 import symloss_kernels as kernels
+from symloss.emit.module import load, module_source
 from symloss.errors import FitError, InputError
 from symloss.integrations.linear.bounded import Link
 from symloss.integrations.scipy import (
@@ -22,6 +24,8 @@ from symloss.integrations.scipy import (
     SingularDesignError,
     fit_linear,
 )
+from symloss.ir.serialise import flatten
+from symloss.runtime.kernel import _unpickle
 
 rng = np.random.default_rng(0)
 X = pd.DataFrame(rng.normal(size=(500, 2)), columns=["age", "dose"])
@@ -188,6 +192,27 @@ def test_a_result_outlives_its_data_and_a_pickle():
     close([fit.log_likelihood, copy.log_likelihood], expected, 1e-10)
 
 
+def test_a_stored_kernel_has_the_whole_likelihood():
+    @sl.likelihood(requires=lambda heads, tosses: heads <= tosses)
+    def coins(logit: sl.Real, heads: sl.Count, tosses: sl.Count):
+        p = sl.sigmoid(logit)
+        return sp.binomial(tosses, heads) * p**heads * (1 - p) ** (tosses - heads)
+
+    formula = coins.kernel.float64_formula()
+    generated = load(module_source(formula, ""))
+    for kernel in coins, generated, pickle.loads(pickle.dumps(generated)):
+        fit = fit_linear(kernel, X, (COUNTS, COUNTS + 2))
+        expected = stats.binom.logpmf(COUNTS, COUNTS + 2, expit(fit.predict(X))).sum()
+        close([fit.log_likelihood, fit.aic], [expected, 6 - 2 * expected], 1e-12)
+
+
+def test_a_kernel_of_format_1_says_why_it_has_no_likelihood():
+    formula = kernels.poisson.formula
+    fit = fit_linear(_unpickle(1, formula.signature, flatten(formula.nodes), ""), X, COUNTS)
+    assert fit.log_likelihood is None and fit.aic is None
+    assert "poisson was stored by an earlier symloss" in str(fit.summary())
+
+
 def test_a_fit_that_an_earlier_release_pickled_still_predicts():
     fit = LinearFit.__new__(LinearFit)
     state = {"coef": np.array([1.0, 2.0]), "_weights": np.array([[1.0, 2.0, 3.0]])}
@@ -331,7 +356,16 @@ def test_a_parameter_that_runs_away_is_named_after_few_passes(monkeypatch):
     narrow = np.random.default_rng(0).binomial(8, 1 / (1 + np.exp(-SIGNAL)))
     with pytest.raises(SeparationError, match=r"as `log_size` runs to infinity\."):
         fit_linear(kernels.negative_binomial, X, narrow)
-    assert len(passes) - usual < 10 * usual
+    assert len(passes) - usual < 2 * usual
+
+
+def test_a_long_exponential_tail_with_a_minimum_at_its_end_is_no_asymptote():
+    expected = fit_linear(kernels.poisson, X, COUNTS)
+    for start in 10, 30:
+        fit = fit_linear(kernels.poisson, X, COUNTS, start={"intercept": start})
+        close(fit.estimates, expected.estimates)
+    rare = fit_linear(kernels.bce_with_logits, None, [0, 1], sample_weight=[1e9, 1], start=[0])
+    close(rare.intercept, np.log(1e-9))
 
 
 def test_a_column_that_separates_or_repeats_is_named():

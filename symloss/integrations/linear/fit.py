@@ -131,7 +131,7 @@ def fit_linear(
         intercept_stderr,
         objective.predictor(point.x),
         estimates,
-        LogLikelihood(kernel, objective.loss, samples, objective.count, loss),
+        LogLikelihood(objective.loss, samples, objective.count, loss),
         title,
         None if objective.penalty.any() else objective.size,
     )

@@ -11,7 +11,6 @@ from symloss.calls.argument_checks import flattened
 from symloss.calls.groups import Groups
 from symloss.errors import InputError
 from symloss.integrations.scores.loss import Samples, ScoreLoss, spread_rows
-from symloss.ir.graph import Type
 from symloss.ir.methods import METHODS
 
 # A subset with fewer whole groups than this would be no guide to the rest.
@@ -88,10 +87,7 @@ class GroupedSamples(Samples):
                 x.name: values if x.name in rows else self.by_group(x.name, values)
                 for x, values in zip(loss.observed, self.arrays, strict=True)
             }
-            # The kernel's own `formula_for` would have a definition built in both dtypes.
-            route = loss.kernel._routes["value"]
-            outputs = route._formula_for(route.method, Type.FLOAT64).nodes
-            groups = self.groups.presorted(outputs, arrays)
+            groups = self.groups.presorted(loss.kernel.float64_formula().nodes, arrays)
             self._prepared.update(arrays, sample_weight=self.group_weight(), groups=groups)
         return self._prepared
 

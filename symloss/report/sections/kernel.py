@@ -162,7 +162,8 @@ def checks(found: Checks) -> Iterator[Block]:
         grades = {result.dtype: result.grade for result in results}
         fields = ("compared", "stand_ins", "unresolved")
         counts = [sum(getattr(x, field) for x in results) for field in fields]
-        cells = [against, _OUTPUTS.get(output, output), *(grades.get(x, "") for x in dtypes)]
+        label = "dropped terms" if output == "dropped" else _OUTPUTS.get(output, output)
+        cells = [against, label, *(grades.get(x, "") for x in dtypes)]
         rows.append([[cell] for cell in (*cells, *(f"{count:,}" for count in counts))])
     yield Table(
         [[x] for x in ("Reference", "Output", *dtypes, "Points", "Stand-ins", "Unresolved")], rows

@@ -14,8 +14,8 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import symloss as sl
 from symloss.errors import InputError, SeparationError, SingularDesignError
-from symloss.integrations.linear import coupled
 from symloss.integrations.scipy import LinearObjective, fit_linear
+from symloss.integrations.scores.loss import ScoreLoss
 from symloss.integrations.sklearn import LinearRegressor
 from symloss_kernels import cox, cox_breslow, cross_entropy, mse, ordered_logit
 
@@ -54,16 +54,44 @@ def test_strata_give_statsmodels_estimates(form):
     assert_close(fit.log_likelihood, peer.llf, 1e-10)
 
 
-def test_a_tall_fit_takes_one_hessian_of_all_rows(monkeypatch):
-    design = rng.normal(size=(30_000, 2))
-    time = np.ceil(20 * rng.exponential(np.exp(-design @ [0.5, -0.3])))
-    event, lengths, hessian = rng.random(len(time)) < 0.7, [], coupled.hessian
-    monkeypatch.setattr(coupled, "hessian", lambda *x: lengths.append(len(x[1])) or hessian(*x))
+def _tall_survival():
+    own = np.random.default_rng(1)
+    design = own.normal(size=(30_000, 2))
+    time = np.ceil(20 * own.exponential(np.exp(-design @ [0.5, -0.3])))
+    return design, (time, own.random(len(time)) < 0.7)
+
+
+@pytest.fixture
+def whole_calls(monkeypatch):
+    """The kernel's methods that ran on all rows of the tall data."""
+    calls, call = [], ScoreLoss._call
+
+    def counted(self, method, scores, *rest):
+        calls.extend([method] * (len(scores) == 30_000))
+        return call(self, method, scores, *rest)
+
+    monkeypatch.setattr(ScoreLoss, "_call", counted)
+    return calls
+
+
+def test_a_tall_fit_takes_few_gradients_of_all_rows_and_no_product(whole_calls):
+    design, (time, event) = _tall_survival()
     # So far from 0, a column would cost an uncentred Hessian all its digits.
     fit = fit_linear(cox_breslow, design + np.array([1e8, 0]), (time, event))
-    assert lengths.count(len(time)) == 1
+    assert set(whole_calls) == {"grad", "value_and_grad"} and len(whole_calls) <= 8
     peer = sm.PHReg(time, design, event).fit()
-    assert_close([fit.coef, fit.coef_stderr], [peer.params, peer.bse], 1e-4)
+    assert_close([fit.coef, fit.coef_stderr], [peer.params, peer.bse])
+
+
+def test_a_row_far_out_gets_a_tall_fit_the_exact_hessian(whole_calls):
+    design, y = _tall_survival()
+    # It has next to no effect on the score, and a great one on the curvature.
+    design[-1] = [300, 500]
+    y[0][-1], y[1][-1] = np.median(y[0]), True
+    fit = fit_linear(cox_breslow, design, y)
+    assert "hvp" in whole_calls
+    peer = sm.PHReg(y[0], design, y[1])
+    assert_close(fit.covariance, np.linalg.inv(-peer.hessian(fit.coef)))
 
 
 def test_conditional_logit_and_its_sandwich():

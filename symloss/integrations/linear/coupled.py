@@ -1,13 +1,14 @@
 """What a linear model does differently where the loss couples the samples of a group."""
 
 import itertools
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from symloss.integrations.linear.problem import NoCovariance
+from symloss.integrations.linear.problem import NoCovariance, Point
 from symloss.integrations.scores.grouped import GroupedSamples
 from symloss.integrations.scores.loss import Samples, ScoreLoss
 from symloss.system.cores import core_count
@@ -40,25 +41,48 @@ def hessian(
     loss: ScoreLoss, samples: Samples, scores: np.ndarray, matrix: Any, free: np.ndarray
 ) -> np.ndarray:
     """One Hessian product for each coefficient. `free` marks them, by score and by column."""
-    length, count = scores.shape
-    width, rows = matrix.shape[1], []
-    # A scan along one row is serial, so the products run side by side.
-    workers = core_count() if length >= _LONG else 1
 
-    def product(score: int, column: int) -> np.ndarray:
+    def product(place: np.ndarray) -> np.ndarray:
+        score, column = place
         direction = np.zeros(scores.shape, order="F")
-        values: Any = matrix[:, column] if column < width else 1
+        values: Any = matrix[:, column] if column < matrix.shape[1] else 1
         direction[:, score] = values.toarray() if sparse.issparse(values) else values
+        return loss.hessian_product(scores, samples, direction, n_threads=1)
+
+    result = _projected(np.argwhere(free), product, matrix)[:, free]
+    return (result + result.T) / 2
+
+
+def slope_changes(
+    loss: ScoreLoss, samples: Samples, point: Point, matrix: Any, tables: Iterable[np.ndarray]
+) -> np.ndarray:
+    """For each small change of the table of coefficients, that of the gradient in the table."""
+
+    def change(table: np.ndarray) -> np.ndarray:
+        scores = point.scores + (matrix @ table[:, :-1].T + table[:, -1])
+        # Sample by sample, since the rounding of whole sums would swamp their difference.
+        return loss.gradient(scores, samples, n_threads=1) - point.slopes
+
+    return _projected(tables, change, matrix)
+
+
+def _projected(
+    items: Iterable[np.ndarray], slopes: Callable[[np.ndarray], np.ndarray], matrix: Any
+) -> np.ndarray:
+    """Each item's slopes in the scores, as slopes by score and by column, the intercept last."""
+    # A scan along one row is serial, so the items run side by side.
+    workers, parts = core_count() if matrix.shape[0] >= _LONG else 1, []
+
+    def transposed(item: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
-            return loss.hessian_product(scores, samples, direction, n_threads=1).T
+            return slopes(item).T
 
     with ThreadPoolExecutor(workers) as pool:
-        for batch in itertools.batched(np.argwhere(free), _BATCH, strict=False):
-            flat = np.concatenate(list(pool.map(product, *np.transpose(batch))))
+        for batch in itertools.batched(items, _BATCH, strict=False):
+            flat = np.concatenate(list(pool.map(transposed, batch)))
             sums = np.c_[flat @ matrix, flat.sum(axis=1)]
-            rows.append(sums.reshape(len(batch), count, -1)[:, free])
-    result = np.concatenate(rows)
-    return (result + result.T) / 2
+            parts.append(sums.reshape(len(batch), -1, sums.shape[1]))
+    return np.concatenate(parts)
 
 
 def clusters_of_groups(

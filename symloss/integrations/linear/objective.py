@@ -78,7 +78,11 @@ class LinearObjective:
         if matrix.shape[0] != length:
             raise InputError(f"`X` has {matrix.shape[0]} rows, but `y` has {length}")
         self.count = loss.count_scores(self.samples)
-        loss.require_valid(self.samples, self.count)
+        if loss.is_grouped:
+            # The kernel sees all samples below, in the test for an idle shift.
+            loss.require_finite_observations(self.samples)
+        else:
+            loss.require_valid(self.samples, self.count)
         self.offset = None if offset is None else loss.offset_table(offset, length, self.count)
         if self.offset is not None:
             refuse_bounded_offset(self.offset, self.links, signature.wrt)
@@ -246,11 +250,14 @@ class LinearObjective:
     def at(self, x: np.ndarray, *, hessian: bool = False) -> Point:
         """Each block of X is read once, for the scores, the gradient and the Hessian."""
         weights, scores = self.weights(x), np.empty((self.design.length, self.count))
+        kept = None
 
         def terms(rows: slice, block: Any) -> list[Any]:
+            nonlocal kept
             scores[rows] = self._scores(weights, rows, block)
             arguments = scores[rows], self.samples[rows]
             value, slopes = self.loss.value_and_gradient(*arguments, **self._threads)
+            kept = slopes if self.design.is_whole else None
             sums = [value, _transposed_product(block, slopes)]
             return [*sums, self._block_hessian(block, *arguments)] if hessian else sums
 
@@ -259,7 +266,13 @@ class LinearObjective:
             value += self.penalty @ x**2 / 2
             gradient = (self.mix @ slopes)[self.free] + self.penalty * x
         matrix = blocks[0] + np.diag(self.penalty) if hessian else None
-        return Point(np.array(x), float(value), gradient, matrix, scores)
+        return Point(np.array(x), float(value), gradient, matrix, scores, slopes=kept)
+
+    def gradient_changes(self, point: Point, steps: np.ndarray) -> np.ndarray:
+        """What each row of `steps` adds to the gradient, where the loss couples the samples."""
+        tables = [self.weights(step) for step in steps]
+        sums = coupled.slope_changes(self.loss, self.samples, point, self.design.matrix, tables)
+        return sums[:, self.free] + self.penalty * steps
 
     @property
     def _threads(self) -> dict[str, Any]:

@@ -5,6 +5,8 @@ digit in each pass. And where those rows have one finite minimum, all the rows t
 separation and no singular design either.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.optimize import BFGS
 
@@ -18,6 +20,8 @@ _ROWS_PER_COEFFICIENT = 300
 _PASSES = 25
 # From this near, one exact Newton step is enough, and the Hessian is the minimum's to five digits.
 _NEAR = 1e-5
+# A difference of gradients over this share of a typical residual has about seven digits.
+_DIFFERENCE = 1e-7
 
 
 def solve_tall(
@@ -36,13 +40,40 @@ def solve_tall(
     if pilot is None:
         return None
     whitening = Spectrum(pilot.hessian * (length / few.design.length)).whitening
-    target = (max(tol, _NEAR) if hessian else tol) * _slope_of_noise(few, pilot, length)
+    noise = _slope_of_noise(few, pilot, length)
+    target = (max(tol, _NEAR) if hessian else tol) * noise
     point = _quasi_newton(objective, pilot.x, whitening, target)
     if point is None or not hessian:
         return point
-    point = objective.at(point.x, hessian=True)
+    steps = _DIFFERENCE * noise * whitening.T
+    found = _by_differences(objective, point.x, steps) if _can_differ(few, pilot, steps) else None
+    point = found or objective.at(point.x, hessian=True)
     spectrum = Spectrum(point.hessian)
     return point.after(-spectrum.solve(point.gradient)) if spectrum.is_positive else None
+
+
+def _can_differ(few: LinearObjective, pilot: Point, steps: np.ndarray) -> bool:
+    """Whether differences of gradients are the cheaper way to the Hessian, and right on few rows.
+
+    Where a loss couples the samples, each column takes a call, and a product costs two gradients.
+    """
+    if not few.loss.is_grouped or few.size == 1:
+        return False
+    return _agree(few.gradient_changes(pilot, steps) @ steps.T, steps @ pilot.hessian @ steps.T)
+
+
+def _by_differences(objective: LinearObjective, x: np.ndarray, steps: np.ndarray) -> Point | None:
+    """The point with its Hessian, unless a kink or a far-out row makes that asymmetric."""
+    point = objective.at(x)
+    products = objective.gradient_changes(point, steps) @ steps.T
+    if not _agree(products, products.T):
+        return None
+    inverse = np.linalg.inv(steps)
+    return replace(point, hessian=inverse @ (products + products.T) @ inverse.T / 2)
+
+
+def _agree(a: np.ndarray, b: np.ndarray) -> bool:
+    return bool(abs(a - b).max() <= _NEAR / 10 * abs(b.diagonal()).min())
 
 
 def _slope_of_noise(few: LinearObjective, pilot: Point, length: int) -> float:

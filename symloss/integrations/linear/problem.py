@@ -1,6 +1,6 @@
 """What the solvers, the diagnoses and the standard errors ask of a model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -22,6 +22,8 @@ class Point:
     hessian: Any
     scores: np.ndarray
     at_kink: bool = False
+    # The gradient in the scores, which is kept only where the loss couples the samples.
+    slopes: Any = None
 
     @property
     def is_finite(self) -> bool:
@@ -31,7 +33,7 @@ class Point:
     def after(self, step: np.ndarray) -> Point:
         """The point after a last Newton step, so short that the quadratic model is exact."""
         value = self.value + self.gradient @ step / 2
-        return Point(self.x + step, value, np.zeros_like(step), self.hessian, self.scores)
+        return replace(self, x=self.x + step, value=value, gradient=np.zeros_like(step))
 
 
 @dataclass(frozen=True)

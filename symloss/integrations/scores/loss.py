@@ -19,6 +19,9 @@ from symloss.ir.methods import METHODS
 from symloss.ir.signature import LABEL, Array
 from symloss.runtime.kernel import Kernel
 
+# So many samples show what a loss is like on the data.
+PROBED_ROWS = 512
+
 
 @dataclass(frozen=True)
 class Samples:
@@ -226,8 +229,7 @@ class ScoreLoss:
 
     def _shortest(self, samples: Samples) -> int:
         assert self.learned_vector
-        for array, values in zip(self.observed, samples.arrays, strict=True):
-            require_finite(array.name, values)
+        self.require_finite_observations(samples)
         # A relation with a length is hardest to meet at the ends of the observations.
         ends = [end(x) for x in samples.arrays for end in (np.argmin, np.argmax)]
         few = samples[np.union1d(ends, samples.some_rows(256))]
@@ -243,10 +245,13 @@ class ScoreLoss:
     def _read_names(self) -> set[str]:
         return {argument.name for argument in self.signature.inputs}
 
-    def require_valid(self, samples: Samples, count: int) -> None:
-        """Let the kernel see all the samples at once, so that its errors give the right row."""
+    def require_finite_observations(self, samples: Samples) -> None:
         for array, values in zip(self.observed, samples.arrays, strict=True):
             require_finite(array.name, values)
+
+    def require_valid(self, samples: Samples, count: int) -> None:
+        """Let the kernel see all the samples at once, so that its errors give the right row."""
+        self.require_finite_observations(samples)
         self.value(np.tile(self.plain_rows(count)[0], (len(samples), 1)), samples)
 
     def is_shift_invariant(self, samples: Samples, count: int) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import sympy as sp
 
 from symloss.report.analysis.measure import measure
-from symloss.report.document import Block, Display, Equation, say
+from symloss.report.document import Block, Display, Equation, Inline, say
 from symloss.report.sections.symbols import explained
 from symloss.report.subject import Subject
 from symloss.report.typeset import math as m
@@ -14,6 +14,7 @@ from symloss.report.typeset.math import EQUALS, LOSS, Math, literal
 PROBABILITY, LIKELIHOOD = literal("P"), literal("L")
 TOTAL_LOSS = Math(r"\sum_i \ell_i", "Σᵢ ℓᵢ", 2.4)
 _MINUS_LOG = m.MINUS + Math(r"\log ", "log ", 1.5)
+_FACTORIAL = Math(r"x! = \Gamma(1 + x)", "x! = Γ(1 + x)", 6)
 
 Line = tuple[Math, sp.Expr]
 
@@ -33,7 +34,9 @@ def model(subject: Subject) -> Iterator[Block]:
     yield from _over_samples(subject)
     whole = _negative_log(subject)
     if subject.derivation.dropped != 0 and whole is not None:
-        yield say("For one sample, the rules of logarithms give")
+        has_factorial = subject.probability.has(sp.factorial)
+        also: list[Inline] = [" and ", _FACTORIAL] if has_factorial else []
+        yield say("For one sample, the rules of logarithms", *also, " give")
         yield from explained(subject, (_MINUS_LOG + PROBABILITY, folded(whole)))
     if subject.derivation.dropped != 0:
         yield say("Terms that do not depend on the prediction are dropped, which leaves the loss")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import sympy as sp
 
 from symloss.derive.calculus import derivative
-from symloss.derive.primitives import SYMPY_TWINS
+from symloss.derive.primitives import SYMPY_TWINS, ndtr
 from symloss.derive.row_functions import LogSoftmax, LogSumExp, Shift
 from symloss.ir.signature import Array, Parameter
 from symloss.language.pairs import AtMax, Constant
@@ -44,6 +44,7 @@ from symloss.report.typeset.math import (
 )
 
 _KRONECKER = Math(r"\delta_{jk}", "δⱼₖ", 1.2)
+_NORMAL_SYMMETRY = Math(r"\Phi(-x) = 1 - \Phi(x)", "Φ(−x) = 1 − Φ(x)", 8)
 HEADER = [["Symbol"], ["Name"], ["Takes"], ["Role"]]
 _SPECIAL = {
     "loggamma": "the logarithm of the gamma function",
@@ -126,6 +127,7 @@ def conventions(subject: Subject) -> list[Inline]:
             subject.notation.sample,
             ". ",
         ]
+    lead = "A softmax is "
     for x in subject.notation.letters:
         if isinstance(x, OneHot):
             text += [
@@ -139,7 +141,7 @@ def conventions(subject: Subject) -> list[Inline]:
             power = sp.exp(x.args[0])
             ratio = subject.show.flat(power) + literal("/") + subject.show.flat(RowSum(power))
             text += [
-                "A softmax is ",
+                lead,
                 subject.show(x)
                 + EQUALS
                 + subject.show.in_full(x, Place(small=True))
@@ -147,6 +149,7 @@ def conventions(subject: Subject) -> list[Inline]:
                 + ratio,
                 ". ",
             ]
+            lead = "Likewise, "
     if any(map(subject.derivation.facts.varies, subject.loss.atoms(Softmax))):
         text += ["The elements of a softmax add up to 1. "]
         j, k = literal("j"), literal("k")
@@ -199,6 +202,8 @@ def _signs(subject: Subject, node: sp.Basic) -> Iterator[tuple[Math, str]]:
 
     if isinstance(node, Indicator | AtMax) or is_bare(node):
         yield iverson(Math(r"\cdot", "·", 0.3)), " is 1 if the condition in it holds, and else 0. "
+    if isinstance(node, ndtr):
+        yield _NORMAL_SYMMETRY, ", since it is the standard normal distribution function. "
     if isinstance(node, Constant):
         yield upright("const"), " is its argument, held fixed in every derivative. "
     if isinstance(node, Diagonal | Outer) and any(map(is_bare, node.atoms(OneHot))):

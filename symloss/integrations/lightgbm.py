@@ -17,17 +17,10 @@ else:
 from symloss.integrations.boosting.callables import BaseMetric, BaseObjective
 from symloss.integrations.boosting.callers import arguments_of
 from symloss.integrations.boosting.curvature import ClassCurvature
-from symloss.integrations.boosting.estimators import (
-    BaseClassifier,
-    BaseRanker,
-    BaseRegressor,
-    Boosted,
-    Rows,
-)
+from symloss.integrations.boosting.estimators import BaseRanker, Boosted, Rows
 from symloss.integrations.boosting.host import (
     Contents,
     Host,
-    column_or_table,
     group_codes,
     rows_of,
     split_arguments,
@@ -36,6 +29,8 @@ from symloss.integrations.boosting.host import (
 from symloss.integrations.boosting.lightgbm_leaves import BuiltInMetrics, Refitter, add_start
 from symloss.integrations.boosting.lightgbm_settings import Settings
 from symloss.integrations.boosting.training import Training
+from symloss.integrations.scores.estimators import BaseClassifier, BaseRegressor
+from symloss.integrations.scores.frames import column_or_table
 from symloss.integrations.scores.loss import Samples, ScoreLoss
 from symloss.system.internals import require_members
 

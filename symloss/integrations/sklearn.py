@@ -1,6 +1,6 @@
 """scikit-learn estimators over `fit_linear`, with the loss's parameters among their own."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -9,22 +9,16 @@ from symloss.integrations._optional import as_kernel, require
 
 require("sklearn", "sklearn")
 
-from sklearn.base import BaseEstimator, RegressorMixin  # noqa: E402
+from sklearn.base import RegressorMixin  # noqa: E402
 from sklearn.utils.class_weight import compute_class_weight  # noqa: E402
 from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data  # noqa: E402
 
 from symloss.errors import InputError  # noqa: E402
-from symloss.integrations.boosting.estimators import (  # noqa: E402
-    BaseClassifier,
-    BaseRegressor,
-    Boosted,
-    Rows,
-)
 from symloss.integrations.linear.bounded import BoundedLoss  # noqa: E402
 from symloss.integrations.linear.fit import fit_linear  # noqa: E402
 from symloss.integrations.linear.response import inverse_link  # noqa: E402
-from symloss.integrations.linear.result import LinearFit  # noqa: E402
+from symloss.integrations.scores.estimators import BaseClassifier, BaseRegressor, ScoreEstimator  # noqa: E402
 from symloss.integrations.scores.frames import in_order, refuse_categories, require_same_rows  # noqa: E402
 from symloss.integrations.scores.grouped import with_samples  # noqa: E402
 from symloss.integrations.scores.loss import ScoreLoss  # noqa: E402
@@ -32,9 +26,7 @@ from symloss.integrations.scores.loss import ScoreLoss  # noqa: E402
 __all__ = ["LinearClassifier", "LinearRegressor"]
 
 
-class _Linear(Boosted):
-    """Targets and classes are read as by the boosters' estimators."""
-
+class _Linear(ScoreEstimator):
     def __init__(
         self,
         kernel: Any,
@@ -47,12 +39,9 @@ class _Linear(Boosted):
         self.kernel, self.l2, self.fit_intercept, self.tol = kernel, l2, fit_intercept, tol
         self._loss_parameters = loss_parameters
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return BaseEstimator.get_params(self, deep=False) | self._loss_parameters
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = False
+        tags.input_tags.sparse = True
         return tags
 
     def _validated(self, X: Any, y: Any, weight: Any, offset: Any, **checks: Any) -> list[Any]:
@@ -70,27 +59,18 @@ class _Linear(Boosted):
 
     def _fit(self, X: Any, y: Any, weight: Any, offset: Any, **options: Any) -> Self:
         self._loss, samples = with_samples(self._loss, self._observations(y), weight)
-        self.result_ = self._train(options, Rows(X, samples.arrays, samples.weight, offset), {})
-        return self
-
-    def _train(self, params: dict[str, Any], rows: Rows, held: Mapping[str, Rows]) -> LinearFit:
-        y = rows.label if len(rows.label) > 1 else rows.label[0]
-        options: dict[str, Any] = {
-            "l2": self.l2,
-            "fit_intercept": self.fit_intercept,
-            "tol": self.tol,
-        }
-        options |= {"sample_weight": rows.weight, "offset": rows.offset}
+        y = samples.arrays if len(samples.arrays) > 1 else samples.arrays[0]
+        options |= {"l2": self.l2, "fit_intercept": self.fit_intercept, "tol": self.tol}
+        options |= {"sample_weight": samples.weight, "offset": offset}
         options |= self._loss.parameters | self._loss.given
-        return fit_linear(self.kernel, rows.X, y, **options, **params)
+        self.result_ = fit_linear(self.kernel, X, y, **options)
+        return self
 
     def _scores(self, X: Any, offset: Any) -> np.ndarray:
         check_is_fitted(self, "result_")
         require_same_rows({"X": X, "offset": offset})
         refuse_categories(X)
-        return self._predict(validate_data(self, X, accept_sparse="csr", reset=False), offset)
-
-    def _predict(self, X: Any, offset: np.ndarray | None) -> np.ndarray:
+        X = validate_data(self, X, accept_sparse="csr", reset=False)
         return self.result_.predict(X, offset).reshape(-1, self._count)
 
     def negative_loss(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
@@ -133,7 +113,7 @@ class LinearRegressor(_Linear, BaseRegressor):
             tags.target_tags.positive_only = any(x.domain.low >= 0 for x in observed)
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:  # type: ignore[override]
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
         """Several observed arrays, such as a time and an event, are the columns of `y`."""
         wrt = as_kernel(self.kernel).signature.wrt
         # `fit_linear` refuses a bounded parameter that is linear.
@@ -179,7 +159,7 @@ class LinearClassifier(_Linear, BaseClassifier):
         tags.classifier_tags.multi_class = bool(signature and signature.has_rows)
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:  # type: ignore[override]
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
         X, y, weight = self._validated(X, y, sample_weight, offset)
         check_classification_targets(y)
         # A class of no weight would have an intercept of minus infinity.

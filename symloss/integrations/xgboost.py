@@ -22,13 +22,7 @@ from symloss.integrations.boosting import xgboost_models as models
 from symloss.integrations.boosting.callables import BaseMetric, BaseObjective
 from symloss.integrations.boosting.callers import arguments_of
 from symloss.integrations.boosting.curvature import ClassCurvature
-from symloss.integrations.boosting.estimators import (
-    BaseClassifier,
-    BaseRanker,
-    BaseRegressor,
-    Boosted,
-    Rows,
-)
+from symloss.integrations.boosting.estimators import BaseRanker, Boosted, Rows
 from symloss.integrations.boosting.host import (
     Contents,
     Host,
@@ -37,8 +31,9 @@ from symloss.integrations.boosting.host import (
     split_arguments,
     split_label,
 )
-from symloss.integrations.boosting.links import predicts_logits
 from symloss.integrations.boosting.training import Training
+from symloss.integrations.scores.estimators import BaseClassifier, BaseRegressor
+from symloss.integrations.scores.links import predicts_logits
 from symloss.integrations.scores.loss import Samples, ScoreLoss
 
 __all__ = ["Classifier", "DMatrix", "Metric", "Objective", "Ranker", "Regressor", "train"]

@@ -14,13 +14,12 @@ import numpy as np
 
 from symloss.errors import InputError
 from symloss.integrations.boosting.probes import (
-    PROBED_ROWS,
     CurvatureRule,
     choose_rule,
     has_bounded_observations,
     own_minima,
 )
-from symloss.integrations.scores.loss import Samples, ScoreLoss, spread_rows
+from symloss.integrations.scores.loss import PROBED_ROWS, Samples, ScoreLoss, spread_rows
 from symloss.ir.formula import Formula, input_node
 from symloss.ir.graph import Node, constant
 from symloss.ir.methods import METHODS
@@ -134,8 +133,13 @@ class GroupCurvature:
 
     def __call__(self, scores: np.ndarray, **options: Any) -> tuple[np.ndarray, np.ndarray]:
         gradient, diagonal = self._derivatives(scores, self._samples, **options)
-        curvature = np.maximum(abs(diagonal), abs(gradient) / self._reach)
-        return gradient * self._scale, curvature * self._scale
+        least = abs(gradient)
+        least /= self._reach
+        curvature = np.maximum(np.abs(diagonal, out=diagonal), least, out=diagonal)
+        if self._scale != 1:
+            gradient *= self._scale
+            curvature *= self._scale
+        return gradient, curvature
 
     def _derivatives(self, scores: np.ndarray, samples: Samples, **options: Any) -> Any:
         # Boosters keep the results in float32, but wider keys must not be rounded into ties.

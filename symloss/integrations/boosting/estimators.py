@@ -5,22 +5,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.special import expit, softmax
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import ndcg_score
-from sklearn.preprocessing import LabelEncoder
 from sklearn.utils import _safe_indexing, indexable
-from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from symloss.errors import InputError
-from symloss.integrations.boosting.host import column_or_table, split_arguments
-from symloss.integrations.boosting.links import predicts_class, predicts_logits
-from symloss.integrations.scores.frames import in_order, require_same_rows
+from symloss.integrations.boosting.host import split_arguments
+from symloss.integrations.scores.estimators import BaseRegressor, ScoreEstimator
+from symloss.integrations.scores.frames import require_same_rows
 from symloss.integrations.scores.grouped import GroupedSamples, with_samples
-from symloss.integrations.scores.loss import Samples, ScoreLoss
-from symloss.ir.signature import SIGN
+from symloss.integrations.scores.loss import ScoreLoss
 
 
 class Rows(NamedTuple):
@@ -34,7 +28,7 @@ class Rows(NamedTuple):
     sizes: np.ndarray | None = None
 
 
-class Boosted(BaseEstimator, abc.ABC):
+class Boosted(ScoreEstimator):
     """As in `train`, `params` go to the library and other keywords to the loss."""
 
     def __init__(
@@ -51,18 +45,14 @@ class Boosted(BaseEstimator, abc.ABC):
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         nested = {f"params__{name}": x for name, x in (self.params or {}).items() if deep}
-        return super().get_params(deep=False) | self._loss_parameters | nested
+        return super().get_params() | nested
 
     def set_params(self, **changes: Any) -> Self:
         """`params__name` sets one entry of `params`, so that a search can vary it."""
-        own = super().get_params(deep=False)
-        for name in sorted(changes, key=lambda name: name not in own):
-            if name in own:
-                setattr(self, name, changes[name])
-            elif name.startswith("params__"):
-                self.params = {**(self.params or {}), name.removeprefix("params__"): changes[name]}
-            else:
-                self._loss_parameters = self._loss_parameters | {name: changes[name]}
+        nested = {name: x for name, x in changes.items() if name.startswith("params__")}
+        super().set_params(**{name: x for name, x in changes.items() if name not in nested})
+        for name, value in nested.items():
+            self.params = {**(self.params or {}), name.removeprefix("params__"): value}
         return self
 
     def __sklearn_tags__(self) -> Any:
@@ -139,56 +129,12 @@ class Boosted(BaseEstimator, abc.ABC):
         return np.asarray(scores, np.float64).reshape(-1, self._count)
 
     @abc.abstractmethod
-    def _read_targets(self, y: Any, groups: Any = None) -> int:
-        """Learn what `_observations` needs, and return the number of scores."""
-
-    @abc.abstractmethod
-    def _observations(self, y: Any) -> Any:
-        """`y` as the kernel takes it."""
-
-    @abc.abstractmethod
     def _train(self, params: dict[str, Any], rows: Rows, held: Mapping[str, Rows]) -> Any:
         """The library's Booster. The metrics go into `evals_result_`."""
 
     @abc.abstractmethod
     def _predict(self, X: Any, offset: np.ndarray | None) -> np.ndarray:
         """The raw scores of the best round, with the offset."""
-
-
-class BaseRegressor(RegressorMixin, Boosted):
-    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
-        """Raw scores: shape (n,), or (n, K) where the loss takes several."""
-        return column_or_table("scores", self._scores(X, offset))
-
-    def score(
-        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, groups: Any = None
-    ) -> float:
-        """Minus the mean loss. R² would compare the labels with what may be their logarithms."""
-        scores = self._scores(X, offset)
-        loss, samples = self._held_out(X, y, sample_weight, groups)
-        return -float(loss.value(scores, samples, reduction="mean"))
-
-    def _held_out(self, X: Any, y: Any, weight: Any, groups: Any) -> tuple[ScoreLoss, Samples]:
-        # Estimators that were pickled before there were groups lack the attribute.
-        if groups is None and getattr(self, "_has_groups", False):
-            raise InputError(
-                "`score` needs `groups`, as `fit` had them. In a search, turn on scikit-learn's "
-                "metadata routing, and call `set_fit_request` and `set_score_request`"
-            )
-        require_same_rows({"X": X, "groups": groups})
-        return with_samples(self._loss, self._observations(y), weight, groups)
-
-    def _read_targets(self, y: Any, groups: Any = None) -> int:
-        loss, samples = with_samples(self._loss, self._observations(y), None, groups)
-        return loss.count_scores(samples)
-
-    def _observations(self, y: Any) -> Any:
-        """Several arrays may be the columns of a table, since scikit-learn cannot split a tuple."""
-        names = [array.name for array in self._loss.observed]
-        if len(names) > 1 and isinstance(y, tuple):
-            return y
-        y = column_or_table("y", in_order(y, names))
-        return tuple(y.T) if len(names) > 1 and y.ndim == 2 else y
 
 
 class BaseRanker(BaseRegressor):
@@ -214,58 +160,3 @@ class BaseRanker(BaseRegressor):
         if groups is None:
             raise InputError("a Ranker needs `groups`: the id of each sample's query")
         return super()._read_targets(y, groups)
-
-
-class BaseClassifier(ClassifierMixin, Boosted):
-    def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
-        """Raw scores. For two classes there is one, which is above 0 for the second."""
-        scores = self._scores(X, offset)
-        return column_or_table("scores", np.diff(scores) if self._count == 2 else scores)
-
-    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
-        scores = self.decision_function(X, offset)
-        return self.classes_[scores.argmax(axis=1) if scores.ndim > 1 else 1 * (scores > 0)]
-
-    def _require_logits(self) -> bool:
-        if not getattr(self, "_has_logits", True):
-            raise AttributeError(
-                f"the scores of {self._loss.name} are not logits, so a sigmoid or a softmax would "
-                "not give probabilities: apply the loss's own link to `decision_function`"
-            )
-        return True
-
-    @available_if(_require_logits)
-    def predict_proba(self, X: Any, offset: Any = None) -> np.ndarray:
-        scores = self.decision_function(X, offset)
-        return softmax(scores, axis=1) if scores.ndim > 1 else expit(np.outer(scores, [-1, 1]))
-
-    def _read_targets(self, y: Any, groups: Any = None) -> int:
-        loss = self._loss
-        if groups is not None:
-            raise InputError("a Classifier takes no `groups`: use the Ranker or the Regressor")
-        check_classification_targets(y)
-        self._encoder = LabelEncoder().fit(y)
-        self.classes_ = self._encoder.classes_
-        count = len(self.classes_) if loss.has_classes else 1
-        has_vector = any(x.learned and x.vector for x in loss.signature.arrays)
-        if len(loss.observed) > 1 or len(loss.predicted) > 1 or has_vector:
-            raise InputError(f"{loss.name} takes more than scores and a class: use the Regressor")
-        if len(self.classes_) != max(count, 2):
-            needs = "two or more" if loss.has_classes else "two; for more, use a loss of K scores"
-            raise InputError(
-                f"`y` has {len(self.classes_)} class(es), but {loss.name} takes {needs}"
-            )
-        samples = loss.samples(self._observations(self.classes_))
-        if not predicts_class(loss, samples, count):
-            raise InputError(
-                f"the sign of the score of {loss.name} does not tell the class: use a loss of "
-                "logits or of margins, or the Regressor"
-            )
-        self._has_logits = predicts_logits(loss, samples, count)
-        return count
-
-    def _observations(self, y: Any) -> Any:
-        index, (label,) = self._encoder.transform(y), self._loss.observed
-        if label.vector:
-            return np.eye(len(self.classes_))[index]
-        return 2 * index - 1 if label.domain == SIGN else index

@@ -11,9 +11,10 @@ from symloss.calls.groups import Groups
 from symloss.errors import InputError
 from symloss.integrations._optional import as_kernel
 from symloss.integrations.boosting.curvature import LARGEST, AnyCurvature, ClassCurvature
-from symloss.integrations.boosting.links import predicts_label
 from symloss.integrations.boosting.start import starting_score
+from symloss.integrations.scores.frames import column_or_table
 from symloss.integrations.scores.grouped import is_over_groups, with_samples
+from symloss.integrations.scores.links import predicts_label
 from symloss.integrations.scores.loss import Samples, ScoreLoss, require_finite
 
 
@@ -194,12 +195,6 @@ def split_arguments(kernel: Any, arguments: Mapping[str, Any]) -> tuple[ScoreLos
     return ScoreLoss(
         kernel, {name: x for name, x in arguments.items() if name in names}, held
     ), others
-
-
-def column_or_table(name: str, values: Any) -> np.ndarray:
-    """A table of one column, such as `frame[["y"]]`, is that column."""
-    array = as_array(name, values)
-    return array[:, 0] if array.shape[1:] == (1,) else array
 
 
 def split_label(label: Any) -> tuple[Any, tuple[np.ndarray, ...] | None]:

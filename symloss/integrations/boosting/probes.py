@@ -6,10 +6,9 @@ import math
 import numpy as np
 
 from symloss.integrations.boosting.search import sample_minima
-from symloss.integrations.scores.loss import Samples, ScoreLoss, spread_rows
+from symloss.integrations.scores.loss import PROBED_ROWS, Samples, ScoreLoss, spread_rows
 from symloss.ir.signature import LABEL
 
-PROBED_ROWS = 512
 _PRECISION = 1e-3
 # Stands for the minimum of a loss that only levels off.
 _FAR = 1e30

@@ -5,6 +5,9 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from symloss.calls.conversion import as_array
 from symloss.errors import InputError, InputTypeError
 
 
@@ -54,3 +57,9 @@ def in_order(table: Any, names: Sequence[str]) -> Any:
     """A frame whose columns have these names is read by name."""
     is_named = _is_pandas(table, "DataFrame") and set(table.columns) == set(names)
     return table[list(names)] if is_named else table
+
+
+def column_or_table(name: str, values: Any) -> np.ndarray:
+    """A table of one column, such as `frame[["y"]]`, is that column."""
+    array = as_array(name, values)
+    return array[:, 0] if array.shape[1:] == (1,) else array

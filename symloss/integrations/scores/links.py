@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from symloss.integrations.boosting.probes import PROBED_ROWS
-from symloss.integrations.scores.loss import Samples, ScoreLoss, spread_rows
+from symloss.integrations.scores.loss import PROBED_ROWS, Samples, ScoreLoss, spread_rows
 
 # Far enough for a sigmoid's tail, and not as far as losses clip their probabilities.
 _TAIL = 12.0

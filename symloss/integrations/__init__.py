@@ -1,1 +1,1 @@
-"""Adapters that put any kernel to work in PyTorch, LightGBM, XGBoost, SciPy and Dask."""
+"""Adapters that put any kernel to work in PyTorch, JAX, boosters, scikit-learn, SciPy and Dask."""

@@ -84,7 +84,9 @@ IN_TORCH = {getattr(sp, name): getattr(torch, name) for name in NATIVE} | {
 def in_torch(loss, columns):
     """The mean loss as a function of the arrays, with the parameters at their defaults."""
     signature, symbols = loss.signature, loss.definition.symbols
-    fixed = {symbols[x.name]: sp.Float(x.default) for x in signature.parameters if x.name in symbols}
+    fixed = {
+        symbols[x.name]: sp.Float(x.default) for x in signature.parameters if x.name in symbols
+    }
     formula = loss.derivation.loss.xreplace(fixed | {K: sp.Integer(columns)})
 
     def function(arrays):

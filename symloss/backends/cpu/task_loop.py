@@ -195,7 +195,9 @@ def _write_refine(module: ir.Module, prefix: str) -> Code:
     job, path = Record(Job, share.job), code.arguments[2]
     block = job.place("wide")[path]
     with code.when(block == 0):
-        _report(share, (path == 0).choose(Problem.NEEDS_WIDE.value, Problem.NEEDS_SECOND_WIDE.value))
+        _report(
+            share, (path == 0).choose(Problem.NEEDS_WIDE.value, Problem.NEEDS_SECOND_WIDE.value)
+        )
         chunk.flagged_count = 0
         code.leave(DOUBLE(0))
     address = code.words(len(Chunk._fields))

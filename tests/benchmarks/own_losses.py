@@ -113,10 +113,17 @@ def _number(node):
     return int(node) if float(node).is_integer() else float(node)
 
 
+def ordinary(name, loss, columns, elements):
+    """Within the support, since nobody trains on an infinite loss."""
+    arrays = next(walks.walk(name, np.float32, elements, columns)).arrays
+    inside = np.flatnonzero(np.isfinite(loss(*arrays, reduction="none")))
+    return [x[np.resize(inside, len(x))] for x in arrays]
+
+
 def real_cases():
     for name, loss in walks.real_losses().items():
         columns = COLUMNS if loss.signature.has_rows else 1
-        yield name, loss, lambda n, x=name, k=columns: next(walks.walk(x, np.float32, n, k)).arrays
+        yield name, loss, functools.partial(ordinary, name, loss, columns)
 
 
 def unseen_cases():

@@ -104,8 +104,8 @@ class JobMaker:
         self.n_threads = call.n_threads
 
     def _chunk(self, elements: int) -> int:
-        if self.program.size_of_pair and elements**2 > _CHUNK_ELEMENTS:
-            return self.group
+        if self.program.size_of_pair:
+            return _round_up(max(_CHUNK_ELEMENTS // elements**2, 1), self.group)
         if elements == 1:
             return _CHUNK_BYTES // self.dtype.itemsize
         # A staged tile stays in the first-level cache.

@@ -48,12 +48,11 @@ def run(cells, seed, names):
 
 
 def goal(record):
-    return 2 if record["method"] == "value_and_grad" else 1
+    return 3 if record["method"] == "value_and_grad" else 1
 
 
 def loses(record):
-    exempt = record["method"] == "value_and_grad" and record["floor"] <= NEAR_FLOOR
-    return record["ratio"] < goal(record) and not exempt
+    return record["ratio"] < goal(record) and record["floor"] > NEAR_FLOOR
 
 
 def mean_ratio(records):

@@ -53,10 +53,10 @@ def targets(records):
         mean, losing, goal = grid.mean_ratio(own), sum(map(grid.loses, own)), grid.goal(own[0])
         what = f"`{method}`, geometric mean over the fastest peer"
         figures.append(Figure(what, f"{mean:.2f}×", f"{2 * goal}×", mean >= 2 * goal))
-        what = "slower than a peer" if goal == 1 else "below 2× and not within 1.25× of the floor"
+        what = f"below {goal}× and not within {grid.NEAR_FLOOR}× of the floor"
         figures.append(Figure(f"… cells {what}", f"{losing} of {len(own)}", "none", not losing))
         if exempt := sum(x["ratio"] < goal for x in own) - losing:
-            figures.append(Figure("… cells below 2×, but at the floor", str(exempt)))
+            figures.append(Figure(f"… cells below {goal}×, but at the floor", str(exempt)))
     return _figure_table(figures)
 
 

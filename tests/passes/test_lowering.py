@@ -8,7 +8,7 @@ import pytest
 from symloss.interpret.floats import evaluate
 from symloss.ir import ops
 from symloss.ir.graph import Type, Varies, constant, variable, walk
-from symloss.passes.precision import lower, lower_each, lower_wide
+from symloss.passes.precision import lower, lower_blunt, lower_each, lower_wide
 
 INF, NAN = math.inf, math.nan
 row = variable("row", Varies.BY_ELEMENT)
@@ -110,3 +110,17 @@ def test_a_guard_behind_a_row_operation_counts_in_every_column():
 def test_each_output_can_have_its_own_flag():
     first, second = lower_each([ops.finite(x), ops.finite(y) > 0], Type.FLOAT64)
     assert evaluate([first.flag, second.flag], {"x": 1, "y": INF}) == [False, True]
+
+
+def test_the_blunt_bound_settles_a_mild_cancellation_and_flags_a_deep_one():
+    node, inputs = (x + y) - x, {"x": 3, "y": np.float32([[1e-5], [1e-12], [1e-30]])}
+    blunt, sharp = lower_blunt([node]), lower_wide([node], Type.FLOAT32)
+    flag, found, expected = evaluate([blunt.flag, *blunt.outputs, *sharp.outputs], inputs)
+    assert flag.ravel().tolist() == [False, True, True]
+    assert found[0] == expected[0] == inputs["y"][0]
+
+
+def test_the_blunt_bound_flags_a_comparison_that_rounding_could_turn():
+    blunt = lower_blunt([ops.where(x / 3 * 3 < y, x, -x)])
+    (flag,) = evaluate([blunt.flag], {"x": np.float32(0.7), "y": np.float32([[0.7], [0.8]])})
+    assert flag.ravel().tolist() == [True, False]

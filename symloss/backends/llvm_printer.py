@@ -12,6 +12,8 @@ from symloss.ir.graph import Node, Number, Type
 
 SCALARS = {Type.BOOL: ir.IntType(1), Type.FLOAT32: ir.FloatType(), Type.FLOAT64: ir.DoubleType()}
 _BITS = {Type.FLOAT32: 32, Type.FLOAT64: 64}
+# This many doublings make every exponential a normal number.
+_HEADROOM = 100
 
 
 class _Splat(ir.Value):
@@ -86,6 +88,8 @@ class LlvmPrinter:
         if node.op is ops.CONVERT:
             cast = self.builder.fpext if node.type is Type.FLOAT64 else self.builder.fptrunc
             return cast(args[0], self.shaped(SCALARS[node.type]))
+        if node.op is ops.ldexp and node.data:
+            return self.scale_down(*args)
         return node.op.meaning("llvm")(self, *args)
 
     # Some backends have their own instructions for the following.
@@ -101,17 +105,27 @@ class LlvmPrinter:
 
     def ldexp(self, x: ir.Value, power: ir.Value) -> ir.Value:
         """Two factors, the extreme one last: the first product is exact wherever that matters."""
-        type = float_type(x)
-        builder, limits, integer = self.builder, FORMATS[type], ir.IntType(_BITS[type])
+        limits = FORMATS[float_type(x)]
         last = self.extreme(">", power, self.constant_like(limits.min_power, x))
         last = self.extreme("<", last, self.constant_like(limits.max_power, x))
-        # Adding this leaves the biased exponent in the lowest bits.
-        shifter = self.constant(2 ** (limits.bits - 1) + limits.max_power, type)
-        for part in (builder.fsub(power, last), last):
-            bits = builder.bitcast(builder.fadd(part, shifter), self.shaped(integer))
-            factor = builder.shl(bits, self.literal(integer, limits.bits - 1))
-            x = self.multiply(x, builder.bitcast(factor, x.type))
+        for part in (self.builder.fsub(power, last), last):
+            x = self.multiply(x, self._power_of_two(part))
         return x
+
+    def scale_down(self, x: ir.Value, power: ir.Value) -> ir.Value:
+        """`ldexp` of an `x` near 1, by a power from 0 to a little beyond the subnormal numbers."""
+        raised = self.multiply(x, self._power_of_two(power, _HEADROOM))
+        return self.multiply(raised, self.constant_like(2.0**-_HEADROOM, x))
+
+    def _power_of_two(self, power: ir.Value, plus: int = 0) -> ir.Value:
+        type = float_type(power)
+        builder, limits, integer = self.builder, FORMATS[type], ir.IntType(_BITS[type])
+        # Adding this leaves the biased exponent in the lowest bits.
+        shifter = self.constant(2 ** (limits.bits - 1) + limits.max_power + plus, type)
+        bits = builder.bitcast(builder.fadd(power, shifter), self.shaped(integer))
+        return builder.bitcast(
+            builder.shl(bits, self.literal(integer, limits.bits - 1)), power.type
+        )
 
     def exponent(self, x: ir.Value) -> ir.Value:
         type = float_type(x)

@@ -146,7 +146,7 @@ class Pipeline:
 
     @cached_property
     def _wider_placement(self) -> Placement:
-        return Placement(self._references.stable, seeds=[1, 2, 3])
+        return Placement(self._references.stable, seeds=[1, 2, 3], thorough=True)
 
 
 def _with_forms(formula: Formula, others: Mapping[str, Sequence[Formula]]) -> Formula:

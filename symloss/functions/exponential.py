@@ -34,6 +34,7 @@ class Exponential(NamedTuple):
     power: Node
     remainder: Node
     secant: Node
+    is_at_most_one: bool = False
 
     @classmethod
     def of_parts(cls, power: Node, remainder: Node) -> Exponential:
@@ -48,7 +49,7 @@ class Exponential(NamedTuple):
     @classmethod
     def decaying(cls, x: Node) -> Exponential:
         """e^-|x|, which the logistic and the hyperbolic functions of x and of -x all share."""
-        return cls.of(maximum(-saturation(x.type), -abs(x)))
+        return cls.of(maximum(-saturation(x.type), -abs(x)))._replace(is_at_most_one=True)
 
     @property
     def mantissa(self) -> Node:
@@ -56,7 +57,7 @@ class Exponential(NamedTuple):
 
     @property
     def value(self) -> Node:
-        return ldexp(self.mantissa, self.power)
+        return ldexp(self.mantissa, self.power, data=self.is_at_most_one or None)
 
     def minus_one(self, divisor: Node | int = 1) -> Node:
         """(e^x - 1) / divisor, which overflows only if the quotient does."""
@@ -77,13 +78,16 @@ def _clamp(x: Node) -> Node:
 
 
 def _cap(x: Node) -> Node:
-    is_capped = x.op is ops.minimum and is_constant(x.args[1], 0)
-    return x if is_capped else minimum(saturation(x.type), x)
+    return x if _is_capped(x) else minimum(saturation(x.type), x)
+
+
+def _is_capped(x: Node) -> bool:
+    return x.op is ops.minimum and is_constant(x.args[1], 0)
 
 
 @function(slopes=lambda x: [exp(x)], exact=lambda x: x.exp(), error=1, exact_at_zero=True)
 def exp(x: Node) -> Node:
-    return Exponential.of(_clamp(x)).value
+    return Exponential.of(_clamp(x))._replace(is_at_most_one=_is_capped(x)).value
 
 
 def exact_expm1(x: Any) -> Any:

@@ -66,10 +66,14 @@ _ORDER = ("gradient", "value", "hessian_diagonal", "hessian_product")
 
 
 class Placement:
-    """Guards each output when it is first asked for, and alike in whatever order that happens."""
+    """Guards each output when it is first asked for, and alike in whatever order that happens.
 
-    def __init__(self, formula: Formula, seeds: Sequence[int]) -> None:
-        self._formula, self._seeds = formula, seeds
+    Any guard makes a GPU wait, so beyond the graded range only a failure at the default parameters
+    starts one, unless the search is `thorough`.
+    """
+
+    def __init__(self, formula: Formula, seeds: Sequence[int], thorough: bool = False) -> None:
+        self._formula, self._seeds, self._thorough = formula, seeds, thorough
         self._guards: dict[str, list[Guard]] = {}
         self._outputs: dict[str, Sequence[Node]] = {}
         # The budget is a count, so that every machine generates the same code.
@@ -121,7 +125,7 @@ class Placement:
         formula, usual = self._formula, typical_batches(self._formula)
         plain = formula.outputs[name]
         search = _Search(formula, name, self._pools, Draws(np.float32, sum(self._seeds)))
-        guards = search.run(failures, usual, self._guards.get("gradient", ()))
+        guards = search.run(failures, usual, self._guards.get("gradient", ()), self._thorough)
         if guards == [] and may_be_singular(plain):
             guards = standing_guards(plain)
         nodes: Sequence[Node] = guarded(plain, guards or [])
@@ -176,12 +180,16 @@ class _Search:
         self._lines: list[list[Points]] = [[] for _ in pools]
 
     def run(
-        self, failures: list[Failures], usual: Sequence[Typical], shared: Sequence[Guard]
+        self,
+        failures: list[Failures],
+        usual: Sequence[Typical],
+        shared: Sequence[Guard],
+        thorough: bool,
     ) -> list[Guard] | None:
         """The guards, or None if no few will do."""
         plain = self._formula.outputs[self._name]
         failures = [found for found in failures if len(found.points)] + self._slipping(plain)
-        if not any(self._is_reason_for_guards(found.points) for found in failures):
+        if not any(thorough or self._is_reason_for_guards(found.points) for found in failures):
             return []
         cover, caution = Cover(CandidateCosts(self._formula.signature, plain, usual, shared)), 1.0
         for attempt in range(_MAX_ROUNDS):
@@ -202,7 +210,6 @@ class _Search:
         return None
 
     def _is_reason_for_guards(self, failing: Points) -> bool:
-        """Any guard makes a GPU wait, so beyond the graded range only the defaults start one."""
         return bool((failing.graded | at_defaults(self._formula.signature, failing)).any())
 
     def _in_float64(self, nodes: Sequence[Node]) -> list[Failures]:

@@ -519,6 +519,7 @@ rint = Op(
 )
 # `x * 2**power`, rounded once, with gradual underflow and overflow to infinity. The power is a
 # whole number of the type of x, within ±252 for float32 and ±2044 for float64, or NaN where x is.
+# True as its data says that this ends an exponential of at most 1, which takes fewer instructions.
 ldexp = Op(
     "ldexp",
     2,

@@ -21,7 +21,7 @@ VECTOR_WORDS = 16
 class _Tasks(NamedTuple):
     """Its arguments follow it."""
 
-    count: int
+    total: int
     # The first that no thread has claimed.
     unclaimed: int
 
@@ -41,7 +41,7 @@ class RowThreads:
         code = self._code
         address = code.words(len(_Tasks._fields) + VECTOR_WORDS * len(arguments))
         record = Record(_Tasks, address)
-        record.count, record.unclaimed = tasks, 0
+        record.total, record.unclaimed = tasks, 0
         for index, argument in enumerate(arguments):
             _place(address, index).store(argument)
         function, shared = self._function(arguments, body), code.words(len(Share._fields))
@@ -64,7 +64,7 @@ class RowThreads:
             for x, value in zip(like, loaded, strict=True)
         ]
         task = code.variable(record.place("unclaimed").atomic("add", 1))
-        with code.repeat(lambda: task.value < record.count):
+        with code.repeat(lambda: task.value < record.total):
             body(code, task.value, arguments)
             task.value = record.place("unclaimed").atomic("add", 1)
         code.leave()

@@ -39,6 +39,9 @@ class Simd(LlvmPrinter):
             self._by_register("mask.scalef", x, power) if self.avx512 else super().ldexp(x, power)
         )
 
+    def scale_down(self, x: ir.Value, power: ir.Value) -> ir.Value:
+        return self.ldexp(x, power) if self.avx512 else super().scale_down(x, power)
+
     def exponent(self, x: ir.Value) -> ir.Value:
         return self._by_register("mask.getexp", x) if self.avx512 else super().exponent(x)
 

@@ -65,6 +65,10 @@ def hessian_product(probability, target, v):
     return [finite(hvp_probability)]
 
 
+def dropped(probability, target):
+    return 0
+
+
 signature = Signature(
     "bce",
     arrays=(Array("probability", PROBABILITY), Array("target", PROBABILITY)),
@@ -72,5 +76,12 @@ signature = Signature(
     wrt=("probability",),
     likelihood=True,
 )
-formula = Formula.trace(signature, value, gradient, hessian_diagonal, hessian_product)
+formula = Formula.trace(
+    signature,
+    value,
+    gradient,
+    hessian_diagonal,
+    hessian_product,
+    dropped=dropped,
+)
 kernel = Kernel(formula, __doc__)

@@ -55,6 +55,10 @@ def hessian_product(logit, target, pos_weight, v):
     return [unless(finite(v * hvp_logit_part), hvp_logit_test)]
 
 
+def dropped(logit, target, pos_weight):
+    return 0
+
+
 signature = Signature(
     "bce_with_logits",
     arrays=(Array("logit", REAL), Array("target", PROBABILITY)),
@@ -62,5 +66,12 @@ signature = Signature(
     wrt=("logit",),
     likelihood=True,
 )
-formula = Formula.trace(signature, value, gradient, hessian_diagonal, hessian_product)
+formula = Formula.trace(
+    signature,
+    value,
+    gradient,
+    hessian_diagonal,
+    hessian_product,
+    dropped=dropped,
+)
 kernel = Kernel(formula, __doc__)

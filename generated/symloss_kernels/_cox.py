@@ -379,6 +379,10 @@ def hessian_product(score, time, event, v):
     return [where(hvp_score_test_4, hvp_score_part_110, float("nan"))]
 
 
+def dropped(score, time, event):
+    return 0
+
+
 signature = Signature(
     "cox",
     arrays=(
@@ -391,5 +395,12 @@ signature = Signature(
     reduction="sum",
     likelihood=True,
 )
-formula = Formula.trace(signature, value, gradient, hessian_diagonal, hessian_product)
+formula = Formula.trace(
+    signature,
+    value,
+    gradient,
+    hessian_diagonal,
+    hessian_product,
+    dropped=dropped,
+)
 kernel = Kernel(formula, __doc__)

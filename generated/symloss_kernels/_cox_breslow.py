@@ -158,6 +158,10 @@ def hessian_product(score, time, event, v):
     return [finite(hvp_score_part_35 - hvp_score_part_36)]
 
 
+def dropped(score, time, event):
+    return 0
+
+
 signature = Signature(
     "cox_breslow",
     arrays=(
@@ -170,5 +174,12 @@ signature = Signature(
     reduction="sum",
     likelihood=True,
 )
-formula = Formula.trace(signature, value, gradient, hessian_diagonal, hessian_product)
+formula = Formula.trace(
+    signature,
+    value,
+    gradient,
+    hessian_diagonal,
+    hessian_product,
+    dropped=dropped,
+)
 kernel = Kernel(formula, __doc__)

@@ -124,6 +124,10 @@ def mean_weight(logits, label, class_weight, label_smoothing):
     return pick(class_weight, label)
 
 
+def dropped(logits, label, class_weight, label_smoothing):
+    return 0
+
+
 signature = Signature(
     "cross_entropy",
     arrays=(Array("logits", REAL, vector=True), Array("label", LABEL)),
@@ -135,5 +139,13 @@ signature = Signature(
     wrt=("logits",),
     likelihood=True,
 )
-formula = Formula.trace(signature, value, gradient, hessian_diagonal, hessian_product, mean_weight)
+formula = Formula.trace(
+    signature,
+    value,
+    gradient,
+    hessian_diagonal,
+    hessian_product,
+    mean_weight,
+    dropped=dropped,
+)
 kernel = Kernel(formula, __doc__)

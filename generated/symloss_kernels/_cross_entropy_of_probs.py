@@ -45,6 +45,10 @@ def hessian_product(probabilities, target, v):
     return [where(equal(target, 0), 0, hvp_probabilities_part_2)]
 
 
+def dropped(probabilities, target):
+    return 0
+
+
 signature = Signature(
     "cross_entropy_of_probs",
     arrays=(
@@ -55,5 +59,12 @@ signature = Signature(
     wrt=("probabilities",),
     likelihood=True,
 )
-formula = Formula.trace(signature, value, gradient, hessian_diagonal, hessian_product)
+formula = Formula.trace(
+    signature,
+    value,
+    gradient,
+    hessian_diagonal,
+    hessian_product,
+    dropped=dropped,
+)
 kernel = Kernel(formula, __doc__)

@@ -18,9 +18,9 @@ from symloss.stored import (
     Kernel,
     Parameter,
     Signature,
+    finite,
     interval,
     require_format,
-    tracked,
     where,
 )
 
@@ -29,8 +29,7 @@ require_format(2)
 
 def value(prediction, target, level):
     weight = where(prediction < target, level, 1 - level)
-    loss = (prediction - target) ** 2 * weight
-    return tracked(loss, [prediction, level], [target])
+    return finite((prediction - target) ** 2 * weight)
 
 
 def gradient(prediction, target, level):

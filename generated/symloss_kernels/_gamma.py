@@ -49,6 +49,10 @@ def hessian_product(log_mean, target, v):
     return [finite(times(v, target * not_zero(exp(-log_mean))))]
 
 
+def dropped(log_mean, target):
+    return 0
+
+
 signature = Signature(
     "gamma",
     arrays=(Array("log_mean", REAL), Array("target", POSITIVE)),
@@ -56,5 +60,12 @@ signature = Signature(
     wrt=("log_mean",),
     likelihood=True,
 )
-formula = Formula.trace(signature, value, gradient, hessian_diagonal, hessian_product)
+formula = Formula.trace(
+    signature,
+    value,
+    gradient,
+    hessian_diagonal,
+    hessian_product,
+    dropped=dropped,
+)
 kernel = Kernel(formula, __doc__)

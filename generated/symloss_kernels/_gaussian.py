@@ -19,12 +19,15 @@ from symloss.stored import (
     equal,
     exp,
     finite,
+    log,
     not_huge,
     not_zero,
+    pi,
     ratio,
     require_format,
     times,
     unless,
+    widened,
 )
 
 require_format(2)
@@ -61,6 +64,10 @@ def hessian_product(location, log_scale, target, v_location, v_log_scale):
     ]
 
 
+def dropped(location, log_scale, target):
+    return widened(0.5 * log(2) + 0.5 * log(pi))
+
+
 signature = Signature(
     "gaussian",
     arrays=(Array("location", REAL), Array("log_scale", REAL), Array("target", REAL)),
@@ -68,5 +75,12 @@ signature = Signature(
     wrt=("location", "log_scale"),
     likelihood=True,
 )
-formula = Formula.trace(signature, value, gradient, hessian_diagonal, hessian_product)
+formula = Formula.trace(
+    signature,
+    value,
+    gradient,
+    hessian_diagonal,
+    hessian_product,
+    dropped=dropped,
+)
 kernel = Kernel(formula, __doc__)

@@ -19,12 +19,14 @@ from symloss.stored import (
     equal,
     exp,
     finite,
+    log,
     not_zero,
     ratio,
     require_format,
     times,
     unless,
     where,
+    widened,
 )
 
 require_format(2)
@@ -62,6 +64,10 @@ def hessian_product(location, log_scale, target, v_location, v_log_scale):
     return [finite(hvp_location), finite(-times(exp_neg_log_scale, hvp_log_scale_part_2))]
 
 
+def dropped(location, log_scale, target):
+    return widened(log(2))
+
+
 signature = Signature(
     "laplace",
     arrays=(Array("location", REAL), Array("log_scale", REAL), Array("target", REAL)),
@@ -69,5 +75,12 @@ signature = Signature(
     wrt=("location", "log_scale"),
     likelihood=True,
 )
-formula = Formula.trace(signature, value, gradient, hessian_diagonal, hessian_product)
+formula = Formula.trace(
+    signature,
+    value,
+    gradient,
+    hessian_diagonal,
+    hessian_product,
+    dropped=dropped,
+)
 kernel = Kernel(formula, __doc__)

@@ -144,6 +144,10 @@ def hessian_product(score, grade, v):
     return [finite(hvp_score_part_27 - hvp_score_part_28)]
 
 
+def dropped(score, grade):
+    return 0
+
+
 signature = Signature(
     "list_mle",
     arrays=(Array("score", REAL, vector=True), Array("grade", REAL, vector=True)),
@@ -151,5 +155,12 @@ signature = Signature(
     wrt=("score",),
     likelihood=True,
 )
-formula = Formula.trace(signature, value, gradient, hessian_diagonal, hessian_product)
+formula = Formula.trace(
+    signature,
+    value,
+    gradient,
+    hessian_diagonal,
+    hessian_product,
+    dropped=dropped,
+)
 kernel = Kernel(formula, __doc__)

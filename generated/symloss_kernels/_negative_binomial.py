@@ -29,6 +29,7 @@ from symloss.stored import (
     finite,
     log1pmx,
     log1pmx_slope,
+    loggamma,
     loggamma_diff,
     or_else,
     require_format,
@@ -39,6 +40,7 @@ from symloss.stored import (
     trigamma_diff,
     unless,
     where,
+    widened,
 )
 
 require_format(2)
@@ -267,6 +269,10 @@ def hessian_product(log_mean, log_size, count, v_log_mean, v_log_size):
     ]
 
 
+def dropped(log_mean, log_size, count):
+    return widened(loggamma(1 + count))
+
+
 signature = Signature(
     "negative_binomial",
     arrays=(Array("log_mean", REAL), Array("log_size", REAL), Array("count", COUNT)),
@@ -274,5 +280,12 @@ signature = Signature(
     wrt=("log_mean", "log_size"),
     likelihood=True,
 )
-formula = Formula.trace(signature, value, gradient, hessian_diagonal, hessian_product)
+formula = Formula.trace(
+    signature,
+    value,
+    gradient,
+    hessian_diagonal,
+    hessian_product,
+    dropped=dropped,
+)
 kernel = Kernel(formula, __doc__)

@@ -233,6 +233,10 @@ def requires(score, level, cuts):
     return [Relation("level <= K", level <= row_length(), {"level": level, "K": row_length()})]
 
 
+def dropped(score, level, cuts):
+    return 0
+
+
 signature = Signature(
     "ordered_logit",
     arrays=(
@@ -251,5 +255,6 @@ formula = Formula.trace(
     hessian_diagonal,
     hessian_product,
     requires=requires,
+    dropped=dropped,
 )
 kernel = Kernel(formula, __doc__)

@@ -20,9 +20,11 @@ from symloss.stored import (
     exp,
     expm1,
     finite,
+    loggamma,
     require_format,
     times,
     where,
+    widened,
 )
 
 require_format(2)
@@ -48,6 +50,10 @@ def hessian_product(log_mean, target, v):
     return [finite(times(v, mean))]
 
 
+def dropped(log_mean, target):
+    return widened(loggamma(1 + target))
+
+
 signature = Signature(
     "poisson",
     arrays=(Array("log_mean", REAL), Array("target", NON_NEGATIVE)),
@@ -55,5 +61,12 @@ signature = Signature(
     wrt=("log_mean",),
     likelihood=True,
 )
-formula = Formula.trace(signature, value, gradient, hessian_diagonal, hessian_product)
+formula = Formula.trace(
+    signature,
+    value,
+    gradient,
+    hessian_diagonal,
+    hessian_product,
+    dropped=dropped,
+)
 kernel = Kernel(formula, __doc__)

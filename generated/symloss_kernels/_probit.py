@@ -51,6 +51,10 @@ def hessian_product(score, label, v):
     return [finite(times(v, hvp_score_part_2))]
 
 
+def dropped(score, label):
+    return 0
+
+
 signature = Signature(
     "probit",
     arrays=(Array("score", REAL), Array("label", BINARY)),
@@ -58,5 +62,12 @@ signature = Signature(
     wrt=("score",),
     likelihood=True,
 )
-formula = Formula.trace(signature, value, gradient, hessian_diagonal, hessian_product)
+formula = Formula.trace(
+    signature,
+    value,
+    gradient,
+    hessian_diagonal,
+    hessian_product,
+    dropped=dropped,
+)
 kernel = Kernel(formula, __doc__)

@@ -78,6 +78,10 @@ def hessian_product(logits, target, class_weight, label_smoothing, v):
     return [-times(hvp_logits_part_5, hvp_logits_part_4)]
 
 
+def dropped(logits, target, class_weight, label_smoothing):
+    return 0
+
+
 signature = Signature(
     "soft_cross_entropy",
     arrays=(Array("logits", REAL, vector=True), Array("target", PROBABILITY, vector=True)),
@@ -88,5 +92,12 @@ signature = Signature(
     wrt=("logits",),
     likelihood=True,
 )
-formula = Formula.trace(signature, value, gradient, hessian_diagonal, hessian_product)
+formula = Formula.trace(
+    signature,
+    value,
+    gradient,
+    hessian_diagonal,
+    hessian_product,
+    dropped=dropped,
+)
 kernel = Kernel(formula, __doc__)

@@ -22,15 +22,19 @@ from symloss.stored import (
     equal,
     exp,
     finite,
+    log,
     log1p,
+    loggamma,
     not_huge,
     not_tiny,
     not_zero,
+    pi,
     ratio,
     require_format,
     times,
     unless,
     where,
+    widened,
 )
 
 require_format(2)
@@ -96,6 +100,12 @@ def hessian_product(location, log_scale, target, df, v_location, v_log_scale):
     return [finite(-(hvp_location_part_7 * inverse_total)), finite(hvp_log_scale)]
 
 
+def dropped(location, log_scale, target, df):
+    terms_part = 0.5 * df
+    terms_part_2 = 0.5 * log(pi) + 0.5 * log(df) + loggamma(terms_part)
+    return widened(terms_part_2 - loggamma(0.5 + terms_part))
+
+
 signature = Signature(
     "student_t",
     arrays=(Array("location", REAL), Array("log_scale", REAL), Array("target", REAL)),
@@ -103,5 +113,12 @@ signature = Signature(
     wrt=("location", "log_scale"),
     likelihood=True,
 )
-formula = Formula.trace(signature, value, gradient, hessian_diagonal, hessian_product)
+formula = Formula.trace(
+    signature,
+    value,
+    gradient,
+    hessian_diagonal,
+    hessian_product,
+    dropped=dropped,
+)
 kernel = Kernel(formula, __doc__)

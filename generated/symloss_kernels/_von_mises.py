@@ -23,14 +23,17 @@ from symloss.stored import (
     estimated,
     exp,
     finite,
+    log,
     log_i0e,
     not_huge,
     not_zero,
+    pi,
     ratio,
     require_format,
     sin,
     times,
     unless,
+    widened,
 )
 
 require_format(2)
@@ -110,6 +113,10 @@ def hessian_product(location, log_concentration, target, v_location, v_log_conce
     ]
 
 
+def dropped(location, log_concentration, target):
+    return widened(log(2) + log(pi))
+
+
 signature = Signature(
     "von_mises",
     arrays=(Array("location", REAL), Array("log_concentration", REAL), Array("target", REAL)),
@@ -117,5 +124,12 @@ signature = Signature(
     wrt=("location", "log_concentration"),
     likelihood=True,
 )
-formula = Formula.trace(signature, value, gradient, hessian_diagonal, hessian_product)
+formula = Formula.trace(
+    signature,
+    value,
+    gradient,
+    hessian_diagonal,
+    hessian_product,
+    dropped=dropped,
+)
 kernel = Kernel(formula, __doc__)

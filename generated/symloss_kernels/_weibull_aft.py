@@ -114,6 +114,10 @@ def hessian_product(log_scale, log_shape, time, event, v_log_scale, v_log_shape)
     ]
 
 
+def dropped(log_scale, log_shape, time, event):
+    return 0
+
+
 signature = Signature(
     "weibull_aft",
     arrays=(
@@ -126,5 +130,12 @@ signature = Signature(
     wrt=("log_scale", "log_shape"),
     likelihood=True,
 )
-formula = Formula.trace(signature, value, gradient, hessian_diagonal, hessian_product)
+formula = Formula.trace(
+    signature,
+    value,
+    gradient,
+    hessian_diagonal,
+    hessian_product,
+    dropped=dropped,
+)
 kernel = Kernel(formula, __doc__)

@@ -57,7 +57,7 @@ def stepper(function, arrays):
     return step
 
 
-def seconds(steps):
+def seconds(steps, count=STEPS):
     """For each, the median time of a step on the wall clock. Rounds take turns."""
     times = [[] for _ in steps]
     for _ in range(ROUNDS):
@@ -65,10 +65,10 @@ def seconds(steps):
             step()
             torch.cuda.synchronize()
             start = time.perf_counter()
-            for _ in range(STEPS):
+            for _ in range(count):
                 step()
             torch.cuda.synchronize()
-            own.append((time.perf_counter() - start) / STEPS)
+            own.append((time.perf_counter() - start) / count)
     return [statistics.median(own) for own in times]
 
 
@@ -107,6 +107,24 @@ def row(title, ours, theirs, arrays, bandwidth):
     return title, f"{own * 1e6:,.0f}", *ratios, f"{floor / own:.0%}", " / ".join(extra)
 
 
+def lazy_logits(rows=8192, classes=128_000, features=2048):
+    """In bfloat16, against the plain form under torch.compile."""
+    shapes = (rows, features), (classes, features)
+    arrays = [torch.randn(x, device="cuda", dtype=torch.bfloat16).div_(7) for x in shapes]
+    arrays = *(x.requires_grad_() for x in arrays), torch.randint(classes, (rows,), device="cuda")
+
+    def plain(hidden, weight, labels):
+        return F.cross_entropy(F.linear(hidden, weight), labels)
+
+    forms = {"LazyLogits": drop_ins.linear_cross_entropy, "eager": plain}
+    forms["torch.compile"] = torch.compile(plain, dynamic=False)
+    steps = [stepper(function, arrays) for function in forms.values()]
+    print(f"\n{rows:,} x {classes:,} bfloat16 logits from {features:,} features\n")
+    for name, step, time_taken in zip(forms, steps, seconds(steps, 4), strict=True):
+        extra = peak_bytes(step) - sum(x.nbytes for x in arrays[:2])
+        print(f"{name:14}{time_taken * 1e3:7.1f} ms {extra / MEBIBYTE:7,.0f} MiB", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs="+", default=[2**28, 2**14])
@@ -124,6 +142,7 @@ def main():
             for case in cases(size, getattr(torch, dtype)):
                 print("|", " | ".join(row(*case, bandwidth)), "|", flush=True)
     print("\nMemory is that of symloss / eager / torch.compile.")
+    lazy_logits()
 
 
 if __name__ == "__main__":

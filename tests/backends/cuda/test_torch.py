@@ -29,6 +29,14 @@ def arrays_for(name):
         "hinge_embedding_loss": ((x, y.sign()), {}),
         "cosine_embedding_loss": ((x[0], y[0], y[1, :, 0].sign()), {}),
         "kl_div": ((x.log_softmax(1), y.softmax(1)), {}),
+        "soft_margin_loss": ((x, y.sign()), {}),
+        "margin_ranking_loss": ((x[0], y[0], y[1].sign()), {}),
+        "multi_margin_loss": ((x[..., 0], labels[:, 1]), {}),
+        "multilabel_margin_loss": ((x[:, 0], labels.clamp(-1, 3)), {}),
+        "multilabel_soft_margin_loss": ((x[0], (y[0] > 0).float()), {}),
+        "triplet_margin_loss": ((x[0], y[0], y[1]), {}),
+        "gaussian_nll_loss": ((x, y, y.exp()), {}),
+        "poisson_nll_loss": ((x, y.abs().round()), {}),
     }.get(name, ((x.transpose(0, 2), y.transpose(0, 2)), {}))
 
 
@@ -44,7 +52,9 @@ def loss_and_gradient(function, first, *rest, scale=1, **options):
     [
         *("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "hinge_embedding_loss", "kl_div"),
         *("binary_cross_entropy", "binary_cross_entropy_with_logits", "cross_entropy", "nll_loss"),
-        "cosine_embedding_loss",
+        *("cosine_embedding_loss", "soft_margin_loss", "margin_ranking_loss", "multi_margin_loss"),
+        *("multilabel_margin_loss", "multilabel_soft_margin_loss", "triplet_margin_loss"),
+        *("gaussian_nll_loss", "poisson_nll_loss"),
     ],
 )
 def test_drop_ins_agree_with_pytorch(name, reduction):
@@ -127,3 +137,16 @@ def test_a_bad_label_gives_nan_and_then_an_error():
     assert all(x.isnan().all() for x in loss_and_gradient(drop_ins.cross_entropy, logits, labels))
     with pytest.raises(InputError, match=r"label\[1\] is 3"):
         cuda.synchronize()
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_lazy_logits(autocast):
+    torch.manual_seed(0)
+    hidden, weight = (torch.randn(n, 32, device="cuda").requires_grad_() for n in (3000, 5000))
+    labels = torch.randint(5000, (3000,), device="cuda")
+    with torch.autocast("cuda", torch.bfloat16, enabled=autocast):
+        ours = drop_ins.linear_cross_entropy(hidden, weight, labels)
+        theirs = F.cross_entropy(F.linear(hidden, weight), labels)
+    results = ((x, *torch.autograd.grad(x, (hidden, weight))) for x in (ours, theirs))
+    for found, expected in zip(*results, strict=True):
+        assert (found - expected).norm() < (2e-2 if autocast else 1e-5) * expected.norm()

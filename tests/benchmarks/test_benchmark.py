@@ -43,11 +43,13 @@ def test_the_design_covers_every_level(bench):
         assert any(low <= x.shape[-1] <= high for x in cells if len(x.shape) == 2)
 
 
+@pytest.mark.slow
 def test_pytorch_agrees_on_the_whole_catalogue(bench):
     losses = [x for x in bench.formulas.FORMULAS if x not in bench.cells.USER_DEFINED]
     assert [loss for loss in losses if not agree(bench, "torch", loss)] == []
 
 
+@pytest.mark.slow
 def test_pytorch_agrees_on_the_losses_with_a_second_index(bench):
     for name, formula in bench.pairs.FORMULAS.items():
         arrays = bench.pairs.draw(name, 3, 21, float)

@@ -40,6 +40,7 @@ def git_url_of(copy):
 
 
 @pytest.mark.parametrize("distribution_of", [wheel_of, git_url_of])
+@pytest.mark.slow
 def test_an_installed_symloss_works(workspace, tmp_path_factory, distribution_of):
     copy, site = tmp_path_factory.mktemp("copy"), tmp_path_factory.mktemp("site")
     for name in ("symloss", "generated"):

@@ -62,6 +62,7 @@ def start(workspace):
         process.wait()
 
 
+@pytest.mark.slow
 def test_watch_follows_an_edit_a_broken_edit_and_a_repair(workspace, start):
     workspace.define(first=2)
     watcher = start("--watch")
@@ -138,6 +139,7 @@ def test_a_stopped_run_leaves_no_worker_and_the_last_good_output(generated, star
     assert generated.snapshot() == before
 
 
+@pytest.mark.slow
 def test_output_is_the_same_under_any_hash_seed_and_with_workers(workspace, start):
     outputs = []
     # Only the first run has enough to do for workers.

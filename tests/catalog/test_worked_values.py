@@ -88,6 +88,7 @@ def test_the_usual_mistakes_are_named(call, words):
         call()
 
 
+@pytest.mark.slow
 def test_the_extended_losses_follow_their_formulas():
     rng = np.random.default_rng(0)
     z, s, y = rng.normal(size=(3, 50))
@@ -146,6 +147,7 @@ def test_von_mises_at_a_concentration_where_its_bessel_function_overflows(dtype)
     np.testing.assert_allclose([value, *slope], expected, rtol=32 * np.finfo(dtype).eps)
 
 
+@pytest.mark.slow
 def test_ciou_of_equal_and_of_different_boxes():
     boxes = np.array([[1, 2, 3, 4, 1, 2, 3, 4], [1, 2, 3, 4, 1.75, 2.5, 2, 5.5]]).T
     np.testing.assert_allclose(k.ciou(*boxes, reduction="none"), [0, 0.584481746595239], 1e-14)

@@ -100,6 +100,7 @@ def test_guards_are_placed_only_where_needed():
     assert guards(catalog.gamma)
 
 
+@pytest.mark.slow
 def test_a_cancellation_that_no_rule_knows_is_computed_with_more_precision():
     @sl.loss
     def remainder(x: sl.Real):

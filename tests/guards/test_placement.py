@@ -3,6 +3,7 @@
 import functools
 
 import numpy as np
+import pytest
 import sympy as sp
 
 import symloss as sl
@@ -30,6 +31,7 @@ def formulas(loss):
     return plain, Placement(plain, seeds=[1]).guarded(OUTPUTS)
 
 
+@pytest.mark.slow
 def test_fresh_failures_are_caught_although_typical_rows_are_spared():
     plain, guarded = formulas(brier)
     for name in ("gradient", "hessian_product"):

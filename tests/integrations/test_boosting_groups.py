@@ -49,6 +49,7 @@ def data_set(host, X, y, **keywords):
     return (symloss_lgb.Dataset if host is LGB else symloss_xgb.DMatrix)(X, y, **keywords)
 
 
+@pytest.mark.slow
 def test_lambdarank_ranks_as_well_as_the_built_in_objective():
     (X, grades, sizes), (held, truth, _) = queries([30] * 600), queries([30] * 1000)
     data, gains = lgb.Dataset(X, grades, group=sizes), 2.0 ** truth.reshape(-1, 30) - 1

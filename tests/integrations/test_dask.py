@@ -147,6 +147,7 @@ def test_a_bad_value_is_reported_with_its_index_in_the_whole():
         lazy.value(cross_entropy, chunked(LOGITS)[keep], chunked(labels)[keep]).compute()
 
 
+@pytest.mark.slow
 def test_a_users_loss_on_worker_processes():
     @sl.loss
     def cauchy(prediction: sl.Real, target: sl.Real, *, scale: sl.Positive = 1.0):

@@ -194,6 +194,7 @@ def test_a_result_outlives_its_data_and_a_pickle():
     close([fit.log_likelihood, copy.log_likelihood], expected, 1e-10)
 
 
+@pytest.mark.slow
 def test_a_stored_kernel_has_the_whole_likelihood():
     @sl.likelihood(requires=lambda heads, tosses: heads <= tosses)
     def coins(logit: sl.Real, heads: sl.Count, tosses: sl.Count):

@@ -50,6 +50,7 @@ def test_published_logit():
     close([fit.intercept_stderr, *fit.coef_stderr], reference.bse, 1e-5)
 
 
+@pytest.mark.slow
 def test_published_negative_binomial():
     data = sm.datasets.randhie.load_pandas()
     fit = fit_linear(kernels.negative_binomial, data.exog, data.endog)

@@ -323,6 +323,7 @@ def test_transforms(transform, reduction):
     assert_close(*(transform(function)(z) for function in functions))
 
 
+@pytest.mark.slow
 def test_compile_with_changing_shapes_and_parameters():
     def loss(z, labels, smoothing):
         options = {"class_weight": CLASS_WEIGHT, "label_smoothing": smoothing, "ignore_index": 2}
@@ -547,6 +548,7 @@ def test_a_missing_framework_gives_the_command(framework):
     assert f'pip install ".[{framework}]"' in error
 
 
+@pytest.mark.slow
 def test_a_drop_in_compiles_on_first_use_and_needs_no_sympy_before():
     code = """
 import sys, torch

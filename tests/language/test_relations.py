@@ -52,6 +52,7 @@ def unchecked(loss):
     return load(module_source(formula(loss), ""))
 
 
+@pytest.mark.slow
 def test_a_checked_kernel_validates_its_relation():
     assert barrier.checks.grade == "full"
     np.testing.assert_allclose(barrier([1.0, 2.0], 0, [3, 5]), -np.log(2 * 6) / 2)

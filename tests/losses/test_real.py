@@ -16,6 +16,9 @@ with pytest.MonkeyPatch.context() as patch:
     walks = importlib.import_module("walks")
 # These take ten seconds or more in both dtypes.
 SLOW = (
+    "generalised_pareto",
+    "asymmetric",
+    "learned_temperature",
     "aft_interval",
     "gev_piecewise",
     "continuous_bernoulli",

@@ -56,6 +56,7 @@ def test_markdown_keeps_text_as_text_and_avoids_what_github_refuses(report):
     assert formulas and not any("|" in x or "operatorname" in x for x in formulas)
 
 
+@pytest.mark.slow
 def test_reports_do_not_depend_on_the_hash_seed():
     program = """
 from symloss import catalog as c

@@ -29,6 +29,7 @@ def compiled(tex):
 
 
 @needs_lualatex
+@pytest.mark.slow
 def test_east_asian_text_and_names_are_set(report):
     # A comparison has the name in a heading, a legend and a formula too.
     text, notes = compiled(

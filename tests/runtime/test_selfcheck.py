@@ -230,6 +230,7 @@ def test_a_wrong_product_in_the_entry_points(compiler):
     assert compiler.latest[0] not in compiler.kept()
 
 
+@pytest.mark.slow
 def test_a_wrong_product_in_each_module_of_a_generated_kernel(compiler):
     """Each module is faulty when it is first compiled, and sound the second time."""
     planted, writers = [], set()

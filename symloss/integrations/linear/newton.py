@@ -41,10 +41,14 @@ def best_minimum(objective: Objective, starts: Sequence[np.ndarray], tol: float)
     return min(minima, key=lambda point: point.value, default=None)
 
 
+def _magnitude(start: Point) -> float:
+    """The loss at a poor start is no measure of what is negligible, so it is capped."""
+    return min(abs(start.value), len(start.scores))
+
+
 def _solve(objective: Objective, point: Point, tol: float) -> Point | None:
     """The minimum with its Hessian, or None where curvature does not lead to one."""
-    # The loss at a poor start is no measure of what is negligible.
-    magnitude = min(abs(point.value), len(point.scores))
+    magnitude = _magnitude(point)
     if not Spectrum(point.hessian).is_positive:
         diagnosis.require_independent_columns(objective)
         if objective.flat_scores(point).size:
@@ -132,15 +136,13 @@ def finite_start(objective: Objective, x: np.ndarray, *, hessian: bool) -> Point
     return point
 
 
-def _asymptote_watch(
-    objective: Objective, origin: Point, negligible: float
-) -> Callable[[Point], None]:
+def _asymptote_watch(objective: Objective, origin: Point) -> Callable[[Point], None]:
     """A function to show each point to. It raises if they follow an exponential tail for good.
 
     There every Newton step is the same and divides the gain by e, so dozens would pass before the
     gain is negligible. One look at where they would end shows whether the tail reaches so far.
     """
-    last, tried = origin, np.inf
+    last, tried, negligible = origin, np.inf, _NEGLIGIBLE * _magnitude(origin)
 
     def watch(point: Point) -> None:
         nonlocal last, tried
@@ -149,7 +151,7 @@ def _asymptote_watch(
         taken, last = point.x - last.x, point
         slope = -point.gradient @ taken
         # A tail that has been seen to end is not looked along again at every step.
-        if negligible < slope < tried / 100 and _is_about(taken @ point.hessian @ taken, slope):
+        if 0 < negligible < slope < tried / 100 and _is_about(taken @ point.hessian @ taken, slope):
             tried = slope
             _require_end(objective, point, np.log(slope / negligible) + _UNSHRINKING_STEPS + 1)
 
@@ -178,8 +180,7 @@ def _trust_region(
     objective: Objective, origin: Point, whitening: np.ndarray, negligible: float
 ) -> Point:
     """A trust region is a ball, so it runs in coordinates where the Hessian starts as 1."""
-
-    watch = _asymptote_watch(objective, origin, negligible)
+    watch = _asymptote_watch(objective, origin)
 
     @functools.lru_cache(maxsize=1)
     def evaluate(u: tuple[float, ...]) -> tuple[float, np.ndarray, np.ndarray, Point]:

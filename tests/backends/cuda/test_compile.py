@@ -84,6 +84,7 @@ def test_the_search_for_a_broken_relation_compiles(planned):
         assert assemble(compiled(code, AMPERE), AMPERE).startswith(b"\x7fELF")
 
 
+@pytest.mark.slow
 def test_every_launch_of_a_weighted_mean_of_halves_compiles(planned):
     logits, labels = ones(kernels.cross_entropy, 3, np.float16)
     options = {"out": logits.copy(), "class_weight": np.ones(3), "sample_weight": np.ones(2)}
